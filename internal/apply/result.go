@@ -1,0 +1,121 @@
+package apply
+
+import (
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/plan"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// Result is what the module returns and `--json` prints.
+type Result struct {
+	// Whether anything was changed or, in check mode, would be.
+	Changed bool `json:"changed"`
+	// Whether the run failed. Nodes that did come up are still listed.
+	Failed bool `json:"failed"`
+	// What was done, or what went wrong.
+	Msg string `json:"msg"`
+	// Pending changes, copies, degraded guests and the like.
+	Warnings []string `json:"warnings"`
+	// The changes as text, for `--diff`.
+	Diff Diff `json:"diff"`
+	// Each change with its node, action and reason. Those that `update` does not allow are `pending`.
+	Plan []plan.Change `json:"plan"`
+	// The deployment's nodes.
+	Nodes []Node `json:"nodes"`
+	// Lines for `/etc/hosts` that name every node with an address.
+	HostsFile string `json:"hosts_file,omitempty"`
+	// What is wrong with the input, each with its field's path.
+	Faults spec.Faults `json:"faults,omitempty"`
+	// The values of an HCL file's outputs.
+	Outputs map[string]any `json:"outputs,omitempty"`
+
+	// Hosts are the hypervisors, as they were before the run.
+	Hosts []backend.Host `json:"-"`
+}
+
+// Diff is the before and after of Ansible's diff mode.
+type Diff struct {
+	Before string `json:"before"`
+	After  string `json:"after"`
+}
+
+// The states of a Node.
+const (
+	Running = "running"
+	Stopped = "stopped"
+	// Planned is a node that check mode would create.
+	Planned = "planned"
+	Failed  = "failed"
+	// Holder is a removed node whose VM holds its kept disks.
+	Holder = "holder"
+	// Unknown is a node that is blocked, out of sight, or was not reached.
+	Unknown = "unknown"
+)
+
+// Node is one node in a Result.
+type Node struct {
+	// The node's name.
+	Name string `json:"name"`
+	// Its set.
+	Set string `json:"set"`
+	// The VM's id on the platform.
+	ID ID `json:"id"`
+	// The hypervisor that it is on.
+	Host string `json:"host"`
+	// `running`, `stopped`, `planned`, `failed`, `holder` or `unknown`.
+	State string `json:"state"`
+	// Its addresses: the static ones, then those that the guest reports.
+	Addresses []string `json:"addresses"`
+	// The guest's public host keys, with `wait: cloud-init`.
+	SSHHostKeys []string `json:"ssh_host_keys"`
+	// The login user.
+	User string `json:"user,omitempty"`
+	// The guest's full name.
+	FQDN string `json:"fqdn,omitempty"`
+	// The node's number within its set.
+	Index int `json:"index"`
+	// Its NICs' MAC addresses.
+	MACs []string `json:"macs,omitempty"`
+	// The start of its reboot window.
+	RebootWindow string `json:"reboot_window,omitempty"`
+	// The template that its boot disk came from.
+	Template string `json:"template,omitempty"`
+	// That template's build.
+	Build string `json:"build,omitempty"`
+	// Its memory, in bytes.
+	Memory int64 `json:"memory,omitempty"`
+	// Why it failed.
+	Error string `json:"error,omitempty"`
+}
+
+// The stages of an Event.
+const (
+	StageCloning   = "cloning"
+	StageStopping  = "stopping"
+	StageReplacing = "replacing"
+	StageUpdating  = "updating"
+	StageBooting   = "booting"
+	StageCloudInit = "cloud-init"
+	StageHealth    = "health"
+	StageRemoving  = "removing"
+	// A node's last event is one of these.
+	StageReady  = "ready"
+	StageDone   = "done"
+	StageFailed = "failed"
+)
+
+// Event says that a node with work to do has reached a stage.
+type Event struct {
+	Node, Set, Stage string
+	Err              error
+}
+
+// Options steer one run.
+type Options struct {
+	// Check plans and checks, and writes nothing.
+	Check bool
+	// Confirm is shown the check-mode result before the first write. Returning false ends the run.
+	Confirm func(*Result) bool
+	// Progress is called for one event at a time.
+	Progress func(Event)
+}

@@ -1,0 +1,91 @@
+package spec
+
+import "net/netip"
+
+// CloudInit is what the guest is told at its first boot. Changing it needs a replacement.
+type CloudInit struct {
+	// The login user. It may become root without a password. By default, the image's own.
+	User string `json:"user,omitempty" format:"user"`
+	// Public keys for the login user.
+	SSHKeys []string `json:"ssh_keys,omitempty" format:"ssh-key"`
+	// The login user's password: a crypt hash, or plain text that Drover hashes.
+	Password Secret `json:"password,omitempty"`
+	// Further users.
+	Users []User `json:"users,omitempty"`
+	// Packages to install.
+	Packages []string `json:"packages,omitempty" words:"true"`
+	// Upgrade all packages at first boot.
+	Upgrade *bool `json:"upgrade,omitempty" default:"false"`
+	// Files to write.
+	Files []File `json:"files,omitempty"`
+	// Shell commands to run last.
+	Commands []string `json:"commands,omitempty"`
+	// The time zone, such as `Europe/Berlin`.
+	Timezone string `json:"timezone,omitempty"`
+	// NTP servers.
+	NTP []string `json:"ntp,omitempty" words:"true"`
+	// Name servers, for NICs that name none.
+	DNS []netip.Addr `json:"dns,omitempty" words:"true"`
+	// DNS search domains, for NICs that name none.
+	Search []string `json:"search,omitempty" words:"true" format:"dns-name"`
+	// Write every node with a static address into `/etc/hosts`. It never counts as drift.
+	HostsFile *bool `json:"hosts_file,omitempty" default:"false"`
+
+	// Your own user-data: cloud-config, a script or multipart. It is combined with the values above.
+	UserData string `json:"user_data,omitempty"`
+	// Your own vendor-data.
+	VendorData string `json:"vendor_data,omitempty"`
+	// Your own meta-data.
+	MetaData string `json:"meta_data,omitempty"`
+	// Your own network-config. It takes the place of Drover's.
+	NetworkConfig string `json:"network_config,omitempty"`
+	// Like `user_data`, as a template in Terraform's syntax that is rendered for each node.
+	UserDataTemplate string `json:"user_data_template,omitempty"`
+	// Like `vendor_data`, as a template.
+	VendorDataTemplate string `json:"vendor_data_template,omitempty"`
+	// Like `meta_data`, as a template.
+	MetaDataTemplate string `json:"meta_data_template,omitempty"`
+	// Like `network_config`, as a template.
+	NetworkConfigTemplate string `json:"network_config_template,omitempty"`
+	// Your own variables for the templates.
+	Vars map[string]any `json:"vars,omitempty"`
+}
+
+// User is an account in the guest.
+type User struct {
+	// The account's name. `root` sets root's keys and password.
+	Name string `json:"name,omitempty" required:"true" format:"user"`
+	// Public keys.
+	SSHKeys []string `json:"ssh_keys,omitempty" format:"ssh-key"`
+	// A crypt hash, or plain text that Drover hashes.
+	Password Secret `json:"password,omitempty"`
+	// Further groups.
+	Groups []string `json:"groups,omitempty" words:"true"`
+	// The login shell.
+	Shell string `json:"shell,omitempty"`
+	// Let the user become root without a password, by sudo or doas as the distro has it.
+	Sudo bool `json:"sudo,omitempty" default:"false"`
+}
+
+// File is a file in the guest.
+type File struct {
+	// Its absolute path.
+	Path string `json:"path,omitempty" required:"true" format:"absolute"`
+	// Its text.
+	Content string `json:"content,omitempty"`
+	// Its text, as a template.
+	Template string `json:"template,omitempty"`
+	// Its mode, such as "0600".
+	Permissions Mode `json:"permissions,omitempty" default:"0644"`
+	// Its owner, as `user:group`.
+	Owner string `json:"owner,omitempty"`
+	// Add to the file, do not replace it.
+	Append bool `json:"append,omitempty" default:"false"`
+	// Write it after users and packages exist.
+	Defer bool `json:"defer,omitempty" default:"false"`
+}
+
+// Seed is the four NoCloud files of one node. An empty file is left out.
+type Seed struct {
+	UserData, VendorData, MetaData, NetworkConfig []byte
+}

@@ -1,0 +1,132 @@
+// Package spec is the one model of what the user asks for. YAML, JSON and HCL all decode into it.
+//
+// Each option is described once, by the comment and the tags of its field:
+//
+//	json      the option's name
+//	required  it must be given
+//	default   its value when left out, for the reference
+//	enum      the allowed values; letter case is ignored
+//	min, max  the bounds of a number
+//	format    a named check from formats.go
+//	words     the list may also be written as "a,b"
+//
+// A zero value or nil pointer means "not declared": the option is inherited, or left as it is.
+package spec
+
+import "time"
+
+// The states of a deployment.
+const (
+	Present = "present"
+	Stopped = "stopped"
+	Absent  = "absent"
+)
+
+// The levels of Deployment.Wait.
+const (
+	WaitCloudInit = "cloud-init"
+	WaitRunning   = "running"
+	WaitNone      = "none"
+)
+
+// DefaultTimeout bounds each node's wait for readiness.
+const DefaultTimeout = Duration(10 * time.Minute)
+
+// Deployment is a named group of node sets on one platform.
+type Deployment struct {
+	// The deployment's name. It owns the VMs that carry it in their mark.
+	Name string `json:"name" required:"true" format:"name"`
+	// `absent` removes the sets named, or the whole deployment if none is.
+	State string `json:"state" enum:"present,stopped,absent" default:"present"`
+	// How to reach Proxmox.
+	Proxmox *Proxmox `json:"proxmox"`
+	// Any field of a set. Sets and nodes override it field by field.
+	Defaults Set `json:"defaults"`
+	// The node sets, by name.
+	Sets map[string]Set `json:"sets" format:"name"`
+	// Remove the deployment's sets that `sets` does not name.
+	Prune bool `json:"prune" default:"false"`
+	// What success means: cloud-init has finished, the VM runs, or the start was asked for.
+	Wait string `json:"wait" enum:"cloud-init,running,none" default:"cloud-init"`
+	// How long to wait for each node to become ready.
+	Timeout Duration `json:"timeout" default:"10m"`
+	// How many nodes to write to at once. By default the platform's own limits decide.
+	Parallel int `json:"parallel" min:"1" max:"1000"`
+
+	// Groups are the sets with their nodes expanded, each after the sets it depends on.
+	Groups []*Group `json:"-"`
+
+	declared map[string]bool
+}
+
+// Set is a group of alike nodes, given by count or by name.
+type Set struct {
+	// How many nodes. They are named `<set>-0`, `<set>-1` and so on.
+	Count *int `json:"count" min:"0" max:"10000"`
+	// The nodes by name, each with its own overrides. With `count`, it overrides counted nodes.
+	Nodes map[string]NodeSettings `json:"nodes" format:"label"`
+	// Sets that must be ready before this one starts. Removal runs the other way.
+	DependsOn []string `json:"depends_on" words:"true"`
+	// Which disruptive changes this run may make. The others are reported as pending.
+	Update Update `json:"update"`
+
+	Settings
+}
+
+// NodeSettings is what one named node may say beyond its set.
+type NodeSettings struct {
+	// The id or name of an existing VM to take over as this node. No disk is touched.
+	Adopt string `json:"adopt"`
+	// The node's former name. The VM is renamed and not restarted.
+	MovedFrom string `json:"moved_from"`
+	// Let the VM go: its mark is removed and it keeps running.
+	Release bool `json:"release" default:"false"`
+
+	Settings
+}
+
+// Update says which disruptive changes are allowed, and how they roll.
+type Update struct {
+	// Restart nodes whose change needs it.
+	Restart *bool `json:"restart" default:"false"`
+	// Give nodes a fresh boot disk: true, or a list of the causes `template`, `cloud_init` and `boot_disk`.
+	Replace Causes `json:"replace" default:"false"`
+	// Remove nodes that the set no longer lists.
+	Remove *bool `json:"remove" default:"false"`
+	// How many nodes of the set may be down at once, counting those that already are.
+	MaxUnavailable int `json:"max_unavailable" min:"1" default:"1"`
+	// The only nodes that may go down in this run.
+	Only []string `json:"only" words:"true"`
+	// A shell command that must succeed in the guest before a roll moves on.
+	Health string `json:"health"`
+	// Replace or remove a VM even if that loses its snapshots, or disks that the set does not list.
+	Force *bool `json:"force" default:"false"`
+}
+
+// Group is a set after merging, with its nodes in natural order.
+type Group struct {
+	Name      string
+	DependsOn []string
+	Update    Update
+	Nodes     []*Node
+	// Released names the nodes to let go. They are not in Nodes.
+	Released []string
+}
+
+// Nodes lists the nodes of every set.
+func (d *Deployment) Nodes() []*Node {
+	var all []*Node
+	for _, g := range d.Groups {
+		all = append(all, g.Nodes...)
+	}
+	return all
+}
+
+// Declared reports whether the input gave a value at path, such as "sets.web.cores".
+func (d *Deployment) Declared(path string) bool { return d.declared[path] }
+
+// On reads an optional flag that is off by default.
+func On(flag *bool) bool { return flag != nil && *flag }
+
+// Off reads an optional flag that is on by default.
+func Off(flag *bool) bool { return flag != nil && !*flag }

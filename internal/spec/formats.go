@@ -1,0 +1,74 @@
+package spec
+
+import (
+	"errors"
+	"net"
+	"regexp"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+)
+
+const label = `[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?`
+
+// formats are the checks that a `format` tag names. Each returns the clean text, or the remedy.
+// They leave no character that could end a value inside a property string or a URL.
+var formats = map[string]func(string) (string, error){
+	"name":     pattern(`[A-Za-z0-9][A-Za-z0-9_.-]{0,62}`, "use up to 63 letters, digits, '-', '_' and '.'"),
+	"word":     pattern(`[A-Za-z0-9][A-Za-z0-9_.+-]{0,127}`, "use letters, digits, '-', '_', '+' and '.'"),
+	"path":     pattern(`[A-Za-z0-9_][A-Za-z0-9_./-]{0,254}`, "use letters, digits, '-', '_', '.' and '/'"),
+	"label":    pattern(label, "use up to 63 letters, digits and inner '-', as in a host name"),
+	"dns-name": pattern(label+`(\.`+label+`){0,15}`, "use letters, digits and inner '-', with '.' between the parts"),
+	"tag":      pattern(`[A-Za-z0-9_][A-Za-z0-9_+.-]{0,127}`, "use letters, digits, '_', '+', '.' and '-'"),
+	"user":     pattern(`[A-Za-z_][A-Za-z0-9_.-]{0,31}`, "use up to 32 letters, digits, '_', '.' and '-', starting with a letter"),
+	"absolute": pattern(`/[^\x00\r\n]+`, "write an absolute path on one line"),
+	"mac":      macAddress,
+	"ssh-key":  publicKey,
+}
+
+func pattern(expr, remedy string) func(string) (string, error) {
+	re := regexp.MustCompile(`^(?:` + expr + `)$`)
+	return func(text string) (string, error) {
+		if text = strings.TrimSpace(text); !re.MatchString(text) {
+			return "", errors.New(remedy)
+		}
+		return text, nil
+	}
+}
+
+func macAddress(text string) (string, error) {
+	mac, err := net.ParseMAC(strings.TrimSpace(text))
+	if err != nil || len(mac) != 6 || mac[0]&1 != 0 {
+		return "", errors.New(`write a unicast MAC in quotes, such as "02:00:5e:10:00:01"`)
+	}
+	return mac.String(), nil
+}
+
+func publicKey(text string) (string, error) {
+	if strings.Contains(text, "PRIVATE KEY") {
+		return "", errors.New("this is a private key: give the public one, from the .pub file")
+	}
+	text = strings.TrimSpace(text)
+	if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(text)); err != nil || strings.ContainsAny(text, "\r\n") {
+		return "", errors.New(`give one whole line of a .pub file, such as "ssh-ed25519 AAAA..."`)
+	}
+	return text, nil
+}
+
+// keyLines splits authorized_keys files into their keys, so that a whole file may be given as one.
+func keyLines(items []any) []any {
+	keys := []any{}
+	for _, item := range items {
+		text, ok := item.(string)
+		if !ok || strings.Contains(text, "PRIVATE KEY") {
+			keys = append(keys, item)
+			continue
+		}
+		for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+			if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+				keys = append(keys, line)
+			}
+		}
+	}
+	return keys
+}

@@ -1,0 +1,190 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"math/big"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"go4.org/netipx"
+)
+
+// Network is one NIC and its addresses. With no subnet or address it uses DHCP.
+type Network struct {
+	// The bridge or network to join. Left out, the NIC stays on the template's.
+	Bridge string `json:"bridge" format:"word"`
+	// The NIC model. By default the template's, or `virtio`.
+	Model string `json:"model" enum:"virtio,e1000,e1000e,rtl8139,vmxnet3"`
+	// The VLAN tag; 0 is none.
+	VLAN *int `json:"vlan" min:"0" max:"4094"`
+	// The MTU; 1 takes the bridge's.
+	MTU int `json:"mtu" min:"1" max:"65520"`
+	// Put the NIC behind the platform's firewall.
+	Firewall *bool `json:"firewall"`
+	// A fixed MAC address. By default one is given and kept.
+	MAC string `json:"mac" format:"mac"`
+	// The interface's name in the guest.
+	Interface string `json:"interface" format:"word" max:"15" default:"eth<position>"`
+
+	// true drops inherited addressing and uses DHCP; false with no subnet leaves the NIC without an address.
+	DHCP *bool `json:"dhcp"`
+	// The subnet that addresses are taken from, IPv4 or IPv6.
+	Subnet netip.Prefix `json:"subnet"`
+	// A fixed address. It needs a prefix length, or `subnet`.
+	Address Address `json:"address"`
+	// The default gateway.
+	Gateway netip.Addr `json:"gateway"`
+	// An IPv6 subnet beside an IPv4 one.
+	Subnet6 netip.Prefix `json:"subnet6"`
+	// A fixed address in `subnet6`.
+	Address6 Address `json:"address6"`
+	// The default gateway of `subnet6`.
+	Gateway6 netip.Addr `json:"gateway6"`
+	// Get an IPv6 address from the network.
+	IPv6 string `json:"ipv6" enum:"dhcp,slaac"`
+	// The first address to give out, or its number within the subnet.
+	Offset Position `json:"offset" default:"1"`
+	// The last address to give out, or its number within the subnet.
+	Limit Position `json:"limit"`
+	// Addresses, `first-last` ranges and subnets never to give out.
+	Exclude []Range `json:"exclude" words:"true"`
+	// Name servers.
+	DNS []netip.Addr `json:"dns" words:"true"`
+	// DNS search domains.
+	Search []string `json:"search" words:"true" format:"dns-name"`
+}
+
+// Pool is a NIC's static addressing in one address family.
+type Pool struct {
+	Subnet  netip.Prefix
+	Fixed   netip.Addr
+	Gateway netip.Addr
+	// Suffix is "" or "6": the ending of the fields that declared it.
+	Suffix string
+}
+
+// Pools lists the NIC's static addressing: none, one or two families.
+func (n Network) Pools() []Pool {
+	var pools []Pool
+	add := func(subnet netip.Prefix, address Address, gateway netip.Addr, suffix string) {
+		if !subnet.IsValid() && address.Bits > 0 {
+			subnet = netip.PrefixFrom(address.Addr, address.Bits)
+		}
+		if subnet.IsValid() {
+			pools = append(pools, Pool{subnet.Masked(), address.Addr, gateway, suffix})
+		}
+	}
+	add(n.Subnet, n.Address, n.Gateway, "")
+	add(n.Subnet6, n.Address6, n.Gateway6, "6")
+	return pools
+}
+
+// UsesDHCP reports whether the NIC asks for an IPv4 lease.
+func (n Network) UsesDHCP() bool {
+	if n.DHCP != nil {
+		return *n.DHCP
+	}
+	return !n.Subnet.IsValid() && !n.Address.Addr.IsValid()
+}
+
+// Usable is the part of the subnet that a node may hold: all but its network and broadcast addresses.
+func (p Pool) Usable() netipx.IPRange {
+	all := netipx.RangeOfPrefix(p.Subnet)
+	if p.Subnet.Addr().BitLen()-p.Subnet.Bits() < 2 {
+		return all // point-to-point subnets reserve nothing
+	}
+	last := all.To()
+	if last.Is4() {
+		last = last.Prev()
+	}
+	return netipx.IPRangeFrom(all.From().Next(), last)
+}
+
+// Span is the part of the pool between the network's offset and limit. It is invalid when empty.
+func (n Network) Span(p Pool) netipx.IPRange {
+	first, last := p.Usable().From(), p.Usable().To()
+	if a, ok := n.Offset.in(p.Subnet); ok && first.Less(a) {
+		first = a
+	}
+	if a, ok := n.Limit.in(p.Subnet); ok && a.Less(last) {
+		last = a
+	}
+	return netipx.IPRangeFrom(first, last)
+}
+
+// Address is an address with an optional prefix length.
+type Address struct {
+	Addr netip.Addr
+	Bits int
+}
+
+// UnmarshalText reads "192.0.2.5" or "192.0.2.5/24".
+func (a *Address) UnmarshalText(text []byte) error {
+	if p, err := netip.ParsePrefix(string(text)); err == nil {
+		*a = Address{p.Addr(), p.Bits()}
+		return nil
+	}
+	addr, err := netip.ParseAddr(string(text))
+	if err != nil || addr.Zone() != "" {
+		return errors.New("write an address such as 192.0.2.10/24, or `dhcp: true`")
+	}
+	*a = Address{Addr: addr}
+	return nil
+}
+
+// Position is a place in a subnet: a host number or an address.
+type Position struct {
+	Number uint32
+	Addr   netip.Addr
+	Given  bool
+}
+
+// UnmarshalText reads "10" or "192.0.2.10".
+func (p *Position) UnmarshalText(text []byte) error {
+	if n, err := strconv.ParseUint(string(text), 10, 32); err == nil {
+		*p = Position{Number: uint32(n), Given: true}
+		return nil
+	}
+	addr, err := netip.ParseAddr(string(text))
+	if err != nil {
+		return errors.New("write a number such as 10, or an address")
+	}
+	*p = Position{Addr: addr, Given: true}
+	return nil
+}
+
+// in is the address that p names, if it applies to the subnet's family.
+func (p Position) in(subnet netip.Prefix) (netip.Addr, bool) {
+	if !p.Given || p.Addr.IsValid() {
+		return p.Addr, p.Given && p.Addr.Is4() == subnet.Addr().Is4()
+	}
+	raw := subnet.Addr().AsSlice()
+	sum := new(big.Int).SetBytes(raw)
+	sum.Add(sum, big.NewInt(int64(p.Number)))
+	if sum.BitLen() > len(raw)*8 {
+		return netipx.PrefixLastIP(subnet), true
+	}
+	return netip.AddrFromSlice(sum.FillBytes(raw))
+}
+
+// Range is a run of addresses.
+type Range struct{ netipx.IPRange }
+
+// UnmarshalText reads an address, "first-last" or a subnet.
+func (r *Range) UnmarshalText(text []byte) error {
+	s := strings.ReplaceAll(string(text), " ", "")
+	if p, err := netip.ParsePrefix(s); err == nil {
+		r.IPRange = netipx.RangeOfPrefix(p)
+		return nil
+	}
+	if !strings.Contains(s, "-") {
+		s = fmt.Sprintf("%s-%[1]s", s)
+	}
+	var err error
+	if r.IPRange, err = netipx.ParseIPRange(s); err != nil {
+		return errors.New("write an address, a subnet, or a range such as 192.0.2.20-192.0.2.29")
+	}
+	return nil
+}

@@ -1,0 +1,215 @@
+package spec
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"gopkg.in/yaml.v3"
+)
+
+// The limits of the input.
+const (
+	MaxNodes = 10_000
+	MaxInput = 16 << 20
+	MaxDepth = 64
+	// MaxValues bounds the keys and values of one input, with YAML's aliases expanded.
+	MaxValues = 500_000
+	// MaxDevices bounds a node's NICs, and its disks.
+	MaxDevices = 30
+)
+
+// Read reads one input as text. A byte order mark picks the encoding and is dropped.
+func Read(r io.Reader) ([]byte, error) {
+	text, err := io.ReadAll(transform.NewReader(io.LimitReader(r, MaxInput+1), unicode.BOMOverride(transform.Nop)))
+	if err == nil && len(text) > MaxInput {
+		return nil, fmt.Errorf("the input is over the limit of %s", Size(int64(MaxInput)))
+	}
+	return text, err
+}
+
+// ParseJSON reads one JSON object into a tree for Decode.
+func ParseJSON(text []byte) (map[string]any, error) {
+	dec := json.NewDecoder(bytes.NewReader(text))
+	dec.UseNumber()
+	value, err := new(budget).fromJSON(dec, 0)
+	if err == nil {
+		if _, more := dec.Token(); !errors.Is(more, io.EOF) {
+			err = errors.New("text follows the object")
+		}
+	}
+	if err != nil {
+		line := 1 + bytes.Count(text[:dec.InputOffset()], []byte("\n"))
+		return nil, Faults{{Line: line, Problem: "the input is not a JSON object that can be read: " + err.Error()}}
+	}
+	return asTree(value)
+}
+
+// ParseYAML reads one YAML document into a tree for Decode.
+func ParseYAML(text []byte) (map[string]any, error) {
+	// The parser builds the whole document first, so a huge one is refused by its punctuation.
+	if roughValues(text) > MaxValues {
+		return nil, Faults{{Problem: errTooMany.Error()}}
+	}
+	dec := yaml.NewDecoder(bytes.NewReader(text))
+	var doc, next yaml.Node
+	if err := dec.Decode(&doc); err != nil {
+		if errors.Is(err, io.EOF) {
+			return asTree(nil)
+		}
+		return nil, Faults{{Problem: err.Error(), Remedy: "indent with spaces, and quote text that has ': ' or starts with a sign"}}
+	}
+	if err := dec.Decode(&next); !errors.Is(err, io.EOF) && (err != nil || next.Content[0].Tag != "!!null") {
+		return nil, Faults{{Line: next.Line, Problem: "the file has a second YAML document", Remedy: "keep one deployment in each file"}}
+	}
+	value, err := new(budget).fromYAML(doc.Content[0], 0)
+	if fault := (Fault{}); errors.As(err, &fault) {
+		return nil, Faults{fault}
+	}
+	return asTree(value)
+}
+
+func roughValues(text []byte) int {
+	n := 0
+	for _, sign := range []string{",", "[", "{", "- ", "-\n", "-\r", "? ", ":\n", ":\r", ": ", ": "} { // a pair is two values
+		n += bytes.Count(text, []byte(sign))
+	}
+	return n
+}
+
+func asTree(value any) (map[string]any, error) {
+	tree, ok := value.(map[string]any)
+	if !ok {
+		return nil, Faults{{Problem: "the input is not a map", Remedy: "give an object with name and sets"}}
+	}
+	return tree, nil
+}
+
+var errTooMany = fmt.Errorf("the input has more than the limit of %d values, with aliases expanded", MaxValues)
+
+// budget counts what a parse has built, so that aliases cannot blow a small file up.
+type budget struct{ values, bytes int }
+
+func (b *budget) spend(depth, size int) error {
+	b.values++
+	b.bytes += size
+	switch {
+	case depth > MaxDepth:
+		return fmt.Errorf("the input nests deeper than the limit of %d", MaxDepth)
+	case b.values > MaxValues:
+		return errTooMany
+	case b.bytes > 4*MaxInput:
+		return fmt.Errorf("aliases expand the input past the limit of %s", Size(int64(4*MaxInput)))
+	}
+	return nil
+}
+
+// fromJSON reads by token, as json.Unmarshal would let a repeated key silently win.
+func (b *budget) fromJSON(dec *json.Decoder, depth int) (any, error) {
+	if err := b.spend(depth, 0); err != nil {
+		return nil, err
+	}
+	token, err := dec.Token()
+	if _, opens := token.(json.Delim); err != nil || !opens {
+		return token, err
+	}
+	list, object, isObject := []any{}, map[string]any{}, token == json.Delim('{')
+	for dec.More() {
+		var key any
+		if isObject {
+			if key, err = b.fromJSON(dec, depth); err != nil {
+				return nil, err
+			}
+		}
+		value, err := b.fromJSON(dec, depth+1)
+		if err != nil {
+			return nil, err
+		}
+		name, _ := key.(string)
+		if _, twice := object[name]; twice {
+			return nil, fmt.Errorf("duplicate key %.60q", name)
+		}
+		if isObject {
+			object[name] = value
+		} else {
+			list = append(list, value)
+		}
+	}
+	if _, err = dec.Token(); isObject {
+		return object, err
+	}
+	return list, err
+}
+
+func (b *budget) fromYAML(n *yaml.Node, depth int) (any, error) {
+	if err := b.spend(depth, len(n.Value)); err != nil {
+		return nil, Fault{Line: n.Line, Problem: err.Error()}
+	}
+	switch n.Kind {
+	case yaml.AliasNode:
+		return b.fromYAML(n.Alias, depth+1)
+	case yaml.MappingNode:
+		return b.fromMapping(n, depth)
+	case yaml.SequenceNode:
+		list := make([]any, len(n.Content))
+		for i, item := range n.Content {
+			var err error
+			if list[i], err = b.fromYAML(item, depth+1); err != nil {
+				return nil, err
+			}
+		}
+		return list, nil
+	}
+	// A number keeps its spelling, so that 3.20 stays a release and 0644 a mode.
+	switch tag := n.ShortTag(); {
+	case tag == "!!null":
+		return nil, nil
+	case tag == "!!bool":
+		return strings.EqualFold(n.Value, "true"), nil
+	case (tag == "!!int" || tag == "!!float") && json.Valid([]byte(n.Value)):
+		return json.Number(n.Value), nil
+	case !strings.HasPrefix(tag, "!!") && tag != "!unsafe":
+		return nil, Fault{Line: n.Line, Problem: "the tag " + tag + " is not known here", Remedy: "give the plain value, or run the file through Ansible"}
+	}
+	return n.Value, nil
+}
+
+func (b *budget) fromMapping(n *yaml.Node, depth int) (any, error) {
+	object := map[string]any{}
+	var inherited []any
+	for i := 0; i < len(n.Content); i += 2 {
+		key := n.Content[i]
+		value, err := b.fromYAML(n.Content[i+1], depth+1)
+		if err != nil {
+			return nil, err
+		}
+		_, twice := object[key.Value]
+		switch {
+		case key.Kind != yaml.ScalarNode:
+			return nil, Fault{Line: key.Line, Problem: "a key must be plain text", Remedy: "quote a value that starts with {{"}
+		case twice:
+			return nil, Fault{Line: key.Line, Problem: fmt.Sprintf("duplicate key %.60q", key.Value), Remedy: "keep one of them"}
+		case key.ShortTag() == "!!merge":
+			inherited = append(inherited, asList(value, false)...)
+		default:
+			object[key.Value] = value
+		}
+	}
+	for _, base := range inherited {
+		entries, ok := base.(map[string]any)
+		if !ok {
+			return nil, Fault{Line: n.Line, Problem: "<< merges only maps"}
+		}
+		for key, value := range entries {
+			if _, own := object[key]; !own {
+				object[key] = value
+			}
+		}
+	}
+	return object, nil
+}

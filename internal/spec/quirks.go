@@ -1,0 +1,20 @@
+package spec
+
+// Quirks are the ways in which a distro's cloud-init needs help. A recipe declares them and a
+// build records them in its mark, so a deployment needs no recipe file.
+type Quirks struct {
+	// Doas grants root through doas, as the image has no sudo.
+	Doas bool `json:"doas,omitempty" yaml:"doas"`
+	// Unlock gives users the password field "*", as sshd refuses even keys for "!".
+	Unlock bool `json:"unlock,omitempty" yaml:"unlock"`
+	// ResolvConf writes /etc/resolv.conf, as static networking leaves the guest without DNS.
+	ResolvConf bool `json:"resolv_conf,omitempty" yaml:"resolv_conf"`
+	// Shell is the login shell of new users.
+	Shell string `json:"shell,omitempty" yaml:"shell"`
+	// User is the image's default user.
+	User string `json:"user,omitempty" yaml:"user"`
+	// Grow lists the mount points to grow, where it is not "/".
+	Grow []string `json:"grow,omitempty" yaml:"grow"`
+	// Transactional means that cloud-init ignores `packages`: they need transactional-update.
+	Transactional bool `json:"transactional,omitempty" yaml:"transactional"`
+}

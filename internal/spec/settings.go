@@ -1,0 +1,102 @@
+package spec
+
+// Settings describe a node. They may stand in defaults, on a set and on a node.
+type Settings struct {
+	// What to clone: the newest build of that name, a pinned build (`name@build`), or any template's name or id.
+	Template string `json:"template"`
+	// The distro of a hand-made template, so that its quirks apply.
+	Distro string `json:"distro"`
+	// Whether these nodes run. The deployment's `stopped` overrides it.
+	State string `json:"state" enum:"present,stopped" default:"present"`
+	// The VM's name, as a pattern with `{deployment}`, `{set}` and `{node}`.
+	VMName string `json:"vm_name" default:"{node}"`
+	// The guest's full name. It takes the placeholders of `vm_name`.
+	FQDN string `json:"fqdn"`
+	// The hosts that new nodes may be placed on. By default, all that can hold them.
+	Hosts []string `json:"hosts" words:"true"`
+
+	// CPU sockets.
+	Sockets int `json:"sockets" min:"1" max:"64"`
+	// CPU cores per socket.
+	Cores int `json:"cores" min:"1" max:"1024"`
+	// The CPU model, such as `host` or `x86-64-v2-AES`.
+	CPUType string `json:"cpu_type" format:"word"`
+	// Memory. A bare number is MiB.
+	Memory MiB `json:"memory" min:"16"`
+	// The least memory that ballooning leaves the guest; 0 turns ballooning off.
+	Balloon *MiB `json:"balloon"`
+	// The boot disk's size. A bare number is GiB. It can grow and never shrinks.
+	Disk GiB `json:"disk" min:"1"`
+	// The storage for the node's disks. By default, the template's.
+	Storage string `json:"storage" format:"word"`
+	// How the boot disk is attached.
+	BootDisk Drive `json:"boot_disk"`
+	// Further disks. One that is dropped from the list is detached, never deleted.
+	Disks []Disk `json:"disks"`
+	// The NICs, in order. An entry completes the inherited one at its position, unless it names another bridge.
+	Networks []Network `json:"networks"`
+	// The firmware.
+	Firmware string `json:"firmware" enum:"bios,uefi"`
+	// Enrol the vendor's secure boot keys. It implies `uefi`.
+	SecureBoot *bool `json:"secure_boot"`
+	// Give the VM a TPM 2.0.
+	TPM *bool `json:"tpm"`
+	// The machine type, such as `q35`.
+	Machine string `json:"machine" format:"word"`
+	// Enable the guest agent's channel. Without it, nothing is known of cloud-init.
+	Agent *bool `json:"agent" default:"true"`
+	// Tags that the VM must carry. Tags added by hand stay.
+	Tags []string `json:"tags" words:"true" format:"tag"`
+	// The VM's notes. Left out, notes written by hand stay.
+	Notes string `json:"notes" max:"4000"`
+	// Start the VM when its host boots.
+	OnBoot *bool `json:"on_boot"`
+	// Protect the VM from removal. Drover never lifts it.
+	Protection *bool `json:"protection"`
+
+	// What cloud-init does in the guest.
+	CloudInit CloudInit `json:"cloud_init"`
+	// Give each node a daily reboot window of its own, for templates to use.
+	RebootWindow *RebootWindow `json:"reboot_window"`
+	// Fields that count only at creation, such as `cores`, `template` or `proxmox.options`.
+	IgnoreChanges []string `json:"ignore_changes" words:"true"`
+
+	// Options that only Proxmox has.
+	Proxmox ProxmoxNode `json:"proxmox"`
+}
+
+// Drive says how a disk is attached.
+type Drive struct {
+	// The bus. By default `scsi`, or for the boot disk the template's.
+	Bus string `json:"bus" enum:"scsi,virtio,sata,ide"`
+	// Give the disk an I/O thread.
+	IOThread *bool `json:"iothread"`
+	// Pass the guest's discards on to the storage.
+	Discard *bool `json:"discard"`
+	// Present the disk as an SSD.
+	SSD *bool `json:"ssd"`
+}
+
+// Disk is a disk besides the boot disk. It survives a replacement.
+type Disk struct {
+	// The disk's name within the node, and its serial number in the guest.
+	Name string `json:"name" required:"true" format:"name" max:"20"`
+	// Its size. A bare number is GiB.
+	Size GiB `json:"size" required:"true" min:"1"`
+	// Its storage. By default, the boot disk's.
+	Storage string `json:"storage" format:"word"`
+	// Keep the disk when the node is removed, for a later node of that name.
+	Keep bool `json:"keep" default:"false"`
+
+	Drive
+}
+
+// RebootWindow lists the times at which windows may start.
+type RebootWindow struct {
+	// The hours of the day.
+	Hours []int `json:"hours" required:"true" words:"true" min:"0" max:"23"`
+	// The minutes past each hour.
+	Minutes []int `json:"minutes" words:"true" min:"0" max:"59" default:"0"`
+	// How long a window lasts.
+	Duration Duration `json:"duration" default:"1h"`
+}
