@@ -1,0 +1,101 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	proxmox "github.com/luthermonson/go-proxmox"
+)
+
+// uploadStall is how long an upload may go without sending a byte or getting its reply. Proxmox
+// hashes the whole file before it answers.
+const uploadStall = 5 * time.Minute
+
+var errStalled = fmt.Errorf("the upload made no progress for %s", uploadStall)
+
+// Upload is a file to put on a storage.
+type Upload struct {
+	Host, Storage string
+	// Content is "import" or "iso", and Name the file's name with an extension that fits it.
+	Content, Name string
+	// Data is read afresh for each attempt, and never held in memory.
+	Data io.ReaderAt
+	Size int64
+	// SHA256, if set, is checked by Proxmox.
+	SHA256 string
+	// Progress, if set, is told how many bytes the current attempt has sent.
+	Progress func(sent int64)
+}
+
+// Volume is the id that the file has once uploaded.
+func (u Upload) Volume() string { return u.Storage + ":" + u.Content + "/" + u.Name }
+
+// Upload streams a file to a storage and waits until it is in place. If the error is MayHaveRun,
+// the file may be there, whole or in part; sending it again overwrites it.
+func (c *Client) Upload(ctx context.Context, u Upload) error {
+	path := Path("nodes", u.Host, "storage", u.Storage, "upload")
+	fields := map[string]string{"content": u.Content}
+	if u.SHA256 != "" {
+		fields["checksum-algorithm"], fields["checksum"] = "sha256", u.SHA256
+	}
+	_, err := c.runTask(ctx, http.MethodPost, path, nil, nil, func(upid *string) error {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		watchdog := time.AfterFunc(uploadStall, func() { cancel(errStalled) })
+		defer watchdog.Stop()
+		body := &meter{r: io.NewSectionReader(u.Data, 0, u.Size), tell: func(sent int64) {
+			watchdog.Reset(uploadStall)
+			if u.Progress != nil {
+				u.Progress(sent)
+			}
+		}}
+		return c.exchange(ctx, http.MethodPost, path, nil, func(_ context.Context, px *proxmox.Client) error {
+			return px.UploadReader(path, fields, u.Name, body, u.Size, upid)
+		})
+	})
+	return c.explainRefusal(ctx, err, "/storage/"+u.Storage)
+}
+
+// explainRefusal names the privilege behind a refused upload. Proxmox refuses before it has read
+// the body, so the client may see a bare 403 or only a broken connection.
+func (c *Client) explainRefusal(ctx context.Context, err error, path string) error {
+	const privilege = "Datastore.AllocateTemplate"
+	e, ok := errors.AsType[*Error](err)
+	if _, _, named := Denied(err); !ok || named || e.Task != "" {
+		return err
+	}
+	if e.Status == 0 {
+		if granted, lookErr := c.Permissions(ctx); lookErr != nil || granted.Has(path, privilege) {
+			return err
+		}
+	} else if e.Status != http.StatusForbidden {
+		return err
+	}
+	return &Error{Method: e.Method, Path: e.Path, Status: http.StatusForbidden, Message: fmt.Sprintf("Permission check failed (%s, %s)", path, privilege)}
+}
+
+// DeleteVolume removes a file or a disk from its storage. A missing file is no error.
+func (c *Client) DeleteVolume(ctx context.Context, host, volume string) error {
+	path := Path("nodes", host, "storage", StorageOf(volume), "content", volume)
+	return c.Ensure(ctx, func() error {
+		_, err := c.Task(ctx, http.MethodDelete, path, nil)
+		return err
+	}, func() (bool, error) { return false, nil })
+}
+
+type meter struct {
+	r    io.Reader
+	sent int64
+	tell func(int64)
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	n, err := m.r.Read(p)
+	m.sent += int64(n)
+	m.tell(m.sent)
+	return n, err
+}
