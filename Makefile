@@ -1,0 +1,52 @@
+VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' internal/version/version.go)
+PLATFORM := $(shell uname -sm | tr 'A-Z ' 'a-z_' | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+
+# Where `make install` puts the command, the Packer plugin and the collection.
+PREFIX ?= $(HOME)/.local
+PACKER_HOME := $(or $(wildcard $(HOME)/.packer.d),$(or $(XDG_CONFIG_HOME),$(HOME)/.config)/packer)
+PACKER_PLUGIN_PATH ?= $(PACKER_HOME)/plugins
+COLLECTIONS ?= $(HOME)/.ansible/collections
+
+# Where .ci/tools puts what the PATH lacks.
+export DROVER_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/drover/tools
+export PATH := $(DROVER_TOOLS)/bin:$(PATH):/usr/sbin:/sbin
+# A static binary. Tests and linters get the same setting, so that all share one build cache.
+export CGO_ENABLED := 0
+export CHECKPOINT_DISABLE := 1
+
+SOURCES := $(shell find $(wildcard *.go go.* builder hcl internal module templates) -name collection -prune -o ! -name '*_test.go' -print)
+SCRIPTS = $(shell git grep -lE --untracked '^.!.*[/ ](ba)?sh$$' -- '*.sh' ':(glob).ci/*')
+
+.PHONY: build install lint generate test clean
+
+build: bin/drover
+
+bin/drover: $(SOURCES)
+	go build -ldflags='-s -w' -o $@ .
+	@touch $@
+
+plugin = $(PACKER_PLUGIN_PATH)/github.com/drover-infra/drover/packer-plugin-drover_v$(VERSION)_x5.0_$(PLATFORM)
+collection = $(COLLECTIONS)/ansible_collections/drover/infra
+
+install: bin/drover
+	@mkdir -p "$(PREFIX)/bin" "$$(dirname "$(plugin)")"
+	install bin/drover "$(PREFIX)/bin/drover"
+	install bin/drover "$(plugin)"
+	@{ sha256sum || shasum -a 256; } <bin/drover 2>/dev/null | cut -c1-64 | tr -d '\n' >"$(plugin)_SHA256SUM"
+
+lint:
+	@.ci/tools lint
+	go vet -tags e2e ./...
+	env golangci-lint run --allow-parallel-runners
+	shellcheck $(SCRIPTS)
+
+generate:
+	go generate ./...
+
+# One package at a time: those that boot guests fill two cores on their own.
+test: bin/drover
+	@.ci/tools demo test
+	go test -tags e2e -count=1 -p 1 -timeout 40m ./...
+
+clean:
+	rm -rf bin dist

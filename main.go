@@ -1,0 +1,68 @@
+// Drover builds VM templates with Packer and deploys node sets from them.
+// One binary is the Packer plugin, the Ansible module, the command line and the lab.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/hashicorp/packer-plugin-sdk/plugin"
+	sdkversion "github.com/hashicorp/packer-plugin-sdk/version"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/version"
+)
+
+func main() {
+	os.Exit(run(os.Args[1:]))
+}
+
+func run(args []string) int {
+	switch modeOf(args, os.Stdin) {
+	case packerMode:
+		return servePacker()
+	default:
+		fmt.Println("drover", version.Version)
+		return 0
+	}
+}
+
+func servePacker() int {
+	set := plugin.NewSet()
+	set.SetVersion(sdkversion.NewRawVersion(version.Version))
+	if err := set.Run(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+type mode int
+
+const (
+	commandMode mode = iota
+	packerMode
+	moduleMode
+	labMode
+)
+
+// modeOf tells who started us. Ansible gives no command: only piped input, or the path of a file.
+func modeOf(args []string, stdin *os.File) mode {
+	if len(args) == 0 {
+		if info, err := stdin.Stat(); err == nil && info.Mode()&os.ModeCharDevice == 0 {
+			return moduleMode
+		}
+		return commandMode
+	}
+	switch args[0] {
+	case "describe", "start":
+		return packerMode
+	case "module":
+		return moduleMode
+	case "lab":
+		return labMode
+	}
+	if info, err := os.Stat(args[0]); len(args) == 1 && err == nil && !info.IsDir() {
+		return moduleMode
+	}
+	return commandMode
+}
