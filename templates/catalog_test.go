@@ -1,0 +1,171 @@
+package templates
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+)
+
+var (
+	sum256 = strings.Repeat("a1", 32)
+	sum512 = strings.Repeat("b2", 64)
+)
+
+// vendorFiles maps "distro release arch firmware" to the file on the vendor's site.
+func vendorFiles() map[string]string {
+	files := map[string]string{}
+	for arch, debArch := range map[string]string{"x86_64": "amd64", "aarch64": "arm64"} {
+		ports := map[string]string{"aarch64": "ports/aarch64/"}[arch]
+		for _, firmware := range []string{"bios", "uefi"} {
+			for key, file := range map[string]string{
+				"alpine 3.24":            "v3.24/releases/cloud/alpine-3.24.10-" + arch + "-cloudinit-r2.qcow2",
+				"alpine 3.23":            "v3.23/releases/cloud/generic_alpine-3.23.5-" + arch + "-" + firmware + "-cloudinit-r0.qcow2",
+				"alpine 3.22":            "v3.22/releases/cloud/nocloud_alpine-3.22.4-" + arch + "-" + firmware + "-cloudinit-r0.qcow2",
+				"alpine 3.21":            "v3.21/releases/cloud/nocloud_alpine-3.21.7-" + arch + "-" + firmware + "-cloudinit-r0.qcow2",
+				"leap 15.6":              "distribution/leap/15.6/appliances/openSUSE-Leap-15.6-Minimal-VM." + arch + "-Cloud.qcow2",
+				"leap 16.0":              "distribution/leap/16.0/appliances/Leap-16.0-Minimal-VM." + arch + "-Cloud.qcow2",
+				"leap 16.1":              "distribution/leap/16.1/appliances/Leap-16.1-Minimal-VM." + arch + "-Cloud.qcow2",
+				"tumbleweed current":     ports + "tumbleweed/appliances/openSUSE-Tumbleweed-Minimal-VM." + arch + "-Cloud.qcow2",
+				"microos current":        ports + "tumbleweed/appliances/openSUSE-MicroOS." + arch + "-OpenStack-Cloud.qcow2",
+				"microos container-host": ports + "tumbleweed/appliances/openSUSE-MicroOS." + arch + "-ContainerHost-OpenStack-Cloud.qcow2",
+				"leap-micro 6.2":         "distribution/leap-micro/6.2/appliances/openSUSE-Leap-Micro." + arch + "-Default-qcow.qcow2",
+				"leap-micro 6.1":         "distribution/leap-micro/6.1/appliances/openSUSE-Leap-Micro." + arch + "-Default-qcow.qcow2",
+				"debian 13":              "trixie/latest/debian-13-genericcloud-" + debArch + ".qcow2",
+				"debian 12":              "bookworm/latest/debian-12-genericcloud-" + debArch + ".qcow2",
+				"ubuntu 26.04":           "releases/resolute/release/ubuntu-26.04-server-cloudimg-" + debArch + ".img",
+				"ubuntu 24.04":           "releases/noble/release/ubuntu-24.04-server-cloudimg-" + debArch + ".img",
+				"ubuntu 22.04":           "releases/jammy/release/ubuntu-22.04-server-cloudimg-" + debArch + ".img",
+			} {
+				files[key+" "+arch+" "+firmware] = file
+			}
+		}
+	}
+	return files
+}
+
+// mirror serves those files, each vendor's checksum format, and the neighbours that must not be chosen.
+func mirror(t *testing.T) string {
+	site := fstest.MapFS{}
+	add := func(name, text string) {
+		if site[name] == nil {
+			site[name] = &fstest.MapFile{}
+		}
+		if !strings.Contains(string(site[name].Data), text) {
+			site[name].Data = append(site[name].Data, text...)
+		}
+	}
+	for key, file := range vendorFiles() {
+		folder, name := path.Split(file)
+		add(file, "")
+		switch strings.Fields(key)[0] {
+		case "alpine":
+			add(file+".sha512", sum512+"\n")
+			for _, decoy := range [][2]string{{"cloudinit", "tiny"}, {"cloudinit-r", "cloudinit-metal-r9"}, {".10-", ".9-"}, {"-r2", "-r0"}, {"generic_", "aws_"}, {"qcow2", "qcow2.asc"}} {
+				add(folder+strings.Replace(name, decoy[0], decoy[1], 1), "")
+			}
+			add("v3.24/releases/cloud/generic_alpine-3.24.1-x86_64-bios-cloudinit-r3.qcow2", "")
+		case "debian":
+			add(folder+"SHA512SUMS", fmt.Sprintf("%0128d  %s.json\n%s  %s\n", 0, name, sum512, name))
+		case "ubuntu":
+			add(folder+"SHA256SUMS", fmt.Sprintf("%064d *%s.manifest\n%s *%s\n", 0, name, sum256, name))
+		default:
+			add(file+".sha256", sum256+"  "+strings.Replace(name, ".qcow2", "-Build16.2.qcow2", 1)+"\n")
+		}
+	}
+	server := httptest.NewServer(http.FileServerFS(site))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func TestEveryRecipeResolvesOnAMirror(t *testing.T) {
+	site, want := mirror(t), vendorFiles()
+	for _, name := range Names() {
+		r, err := Lookup(name)
+		if err != nil || r.Name != name {
+			t.Fatalf("%s: %v", name, err)
+		}
+		for _, release := range r.Releases {
+			for _, f := range []Flavour{{release, "x86_64", "bios"}, {release, "x86_64", "uefi"}, {release, "aarch64", "uefi"}} {
+				key := strings.Join([]string{name, f.Release, f.Arch, f.Firmware}, " ")
+				image, sum, err := r.Resolve(t.Context(), f, site+"/")
+				if err != nil || image != site+"/"+want[key] || sum.Hex != sum256 && sum.Hex != sum512 {
+					t.Errorf("%s: got %s, %s, %v; want %s", key, image, sum, err, want[key])
+				}
+			}
+		}
+	}
+}
+
+func TestUnknownNamesListTheKnownOnes(t *testing.T) {
+	if _, err := Lookup("gentoo"); !strings.Contains(fmt.Sprint(err), "alpine, debian, leap, leap-micro, microos, tumbleweed, ubuntu") {
+		t.Error(err)
+	}
+	leap, err := Lookup(" openSUSE-Leap")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := leap.Release("42"); !strings.Contains(fmt.Sprint(err), "16.0, 16.1, 15.6") {
+		t.Error(err)
+	}
+	if release, err := leap.Release("16"); release != "16.0" {
+		t.Error(release, err)
+	}
+}
+
+func saved(t *testing.T, name, text string) string {
+	file := filepath.Join(t.TempDir(), name)
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return file
+}
+
+func TestChecksumFilesAsPeopleSaveThem(t *testing.T) {
+	for text, found := range map[string]bool{
+		"\ufeff" + strings.ToUpper(sum256) + "\r\n":                       true,
+		"# a comment\nSHA256 (a b.img) = " + sum256 + "\n":                true,
+		"-----BEGIN PGP SIGNED MESSAGE-----\n" + sum256 + "\t./a b.img\n": true,
+		sum256 + "  other.img\n":                                          false,
+		"<html>not found</html>":                                          false,
+	} {
+		if sum, err := ReadChecksum(t.Context(), saved(t, "SUMS", text), "a b.img"); (sum.Hex == sum256) != found || (err == nil) != found {
+			t.Errorf("%q: %v, %v", text, sum, err)
+		}
+	}
+}
+
+func TestUserRecipe(t *testing.T) {
+	const text = "name: mine\nextends: ubuntu\nreleases: [24.10]\nquirks: {unlock: true}\nremove: [/opt/agent/id]\nsteps:\n  configure: |\n    one\n    two\n"
+	r, err := Load(saved(t, "r.yaml", text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if r.Releases[0] != "24.10" || !r.Quirks.Unlock || r.Quirks.User != "ubuntu" || r.Steps["install"] == "" ||
+		!slices.Contains(r.Remove, "/opt/agent/id") || !slices.Contains(r.Remove, "/etc/ssh/ssh_host_*") {
+		t.Errorf("inherited wrongly: %+v", r)
+	}
+	windows, err := Load(saved(t, "r.yaml", "\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")))
+	if err != nil || windows.Digest() != r.Digest() {
+		t.Errorf("a BOM and CRLF changed the recipe: %v", err)
+	}
+	for text, want := range map[string]string{
+		"":                                   "name",
+		"name: a\nstep: {}":                  "line 2: field step",
+		"name: a\nextends: arch":             "unknown recipe",
+		"name: a\nremove: [/*]":              "remove[0]",
+		"name: a\nremove: [/etc/../*]":       "remove[0]",
+		"name: a\nempty: ['/etc/a; reboot']": "empty[0]",
+		"name: a\nimages: [{file: a.img}]":   "images[0]: write checksum",
+	} {
+		if _, err := Load(saved(t, "r.yaml", text)); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
+	}
+}

@@ -1,0 +1,168 @@
+// Package templates holds the recipes: for each distro, where its cloud images are, how one is
+// prepared and sealed, and how its cloud-init needs help. docs/recipes.md describes the format.
+package templates
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"embed"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+//go:embed *.yaml common/*.yaml
+var embedded embed.FS
+
+// Recipe is a distro. It inherits from the recipe that it extends: maps key by key, Remove and
+// Empty by adding to them, and any other field unless it sets its own.
+type Recipe struct {
+	Name    string   `yaml:"name"`
+	Aliases []string `yaml:"aliases"`
+	Extends string   `yaml:"extends"`
+
+	// Site is the vendor's download site, which a mirror replaces.
+	Site string `yaml:"site"`
+	// Releases lists the known releases, the default first.
+	Releases []string `yaml:"releases"`
+	// Codenames and ArchNames give the vendor's words for a release and an architecture.
+	Codenames map[string]string `yaml:"codenames"`
+	ArchNames map[string]string `yaml:"arch_names"`
+	// Images is the catalog. The first entry that fits is used.
+	Images []CatalogEntry `yaml:"images"`
+	// CPU is the CPU type that the distro needs, by architecture.
+	CPU map[string]string `yaml:"cpu"`
+
+	Quirks spec.Quirks `yaml:"quirks"`
+	// Agent is the package of the guest agent.
+	Agent string `yaml:"agent"`
+	// Needs maps a program to the package that is installed if the image lacks it.
+	Needs map[string]string `yaml:"needs"`
+	// Steps are the bodies of shell functions.
+	Steps map[string]string `yaml:"steps"`
+	// Remove and Empty are shell patterns of the files that sealing deletes and truncates.
+	Remove []string `yaml:"remove"`
+	Empty  []string `yaml:"empty"`
+}
+
+// Names lists the built-in distros.
+func Names() []string {
+	names, _ := fs.Glob(embedded, "*.yaml") // the pattern is well-formed
+	for i, file := range names {
+		names[i] = strings.TrimSuffix(file, ".yaml")
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Lookup returns a built-in recipe by its name or an alias, in any letter case.
+func Lookup(distro string) (*Recipe, error) {
+	wanted := strings.ToLower(strings.TrimSpace(distro))
+	for _, name := range Names() {
+		r, err := builtIn(name)
+		if err != nil || name == wanted || slices.Contains(r.Aliases, wanted) {
+			return r, err
+		}
+	}
+	return nil, fmt.Errorf("unknown distro %q; the known ones are %s", distro, strings.Join(Names(), ", "))
+}
+
+// Generic is the recipe for an image of no known distro: it seals, and cannot install.
+func Generic() (*Recipe, error) { return builtIn("linux") }
+
+// Load reads a user's recipe file.
+func Load(file string) (*Recipe, error) {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	r, err := parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	return r, nil
+}
+
+func builtIn(name string) (*Recipe, error) {
+	for _, folder := range []string{".", "common"} {
+		if text, err := embedded.ReadFile(path.Join(folder, name+".yaml")); err == nil {
+			return parse(text)
+		}
+	}
+	return nil, fmt.Errorf("extends: unknown recipe %q; use linux, suse, transactional, %s", name, strings.Join(Names(), ", "))
+}
+
+func parse(text []byte) (*Recipe, error) {
+	var own Recipe
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	if err := decoder.Decode(&own); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if err := own.check(); err != nil {
+		return nil, err
+	}
+	if own.Extends == "" && own.Name == "linux" {
+		return &own, nil
+	}
+	if own.Extends == "" {
+		own.Extends = "linux"
+	}
+	r, err := builtIn(own.Extends)
+	if err != nil {
+		return nil, err
+	}
+	remove, empty := slices.Concat(r.Remove, own.Remove), slices.Concat(r.Empty, own.Empty)
+	// Decoding over the parent keeps what this file does not mention.
+	if err := yaml.Unmarshal(text, r); err != nil {
+		return nil, err
+	}
+	r.Aliases, r.Remove, r.Empty = own.Aliases, remove, empty
+	return r, nil
+}
+
+var (
+	nameForm    = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+	stepForm    = regexp.MustCompile(`^[a-z][a-z0-9_]*$`)
+	patternForm = regexp.MustCompile(`^(/[\w.@+-][\w.*?@+-]*)(/[\w.*?@+-]+)+$`)
+)
+
+func (r *Recipe) check() error {
+	var faults spec.Faults
+	if !nameForm.MatchString(r.Name) {
+		faults.Add("name", "the recipe needs a name", "use letters, digits, '-', '_' and '.'")
+	}
+	for step := range r.Steps {
+		if !stepForm.MatchString(step) {
+			faults.Add("steps."+step, "this cannot be the name of a shell function", "use small letters, digits and '_'")
+		}
+	}
+	for field, patterns := range map[string][]string{"remove": r.Remove, "empty": r.Empty} {
+		for i, p := range patterns {
+			if !patternForm.MatchString(p) || path.Clean(p) != p {
+				faults.Add(fmt.Sprintf("%s[%d]", field, i), fmt.Sprintf("%q is not a plain pattern", p), "write an absolute path below a top folder, with * and ? as its only special characters")
+			}
+		}
+	}
+	for i, entry := range r.Images {
+		if err := entry.check(); err != nil {
+			faults.Add(fmt.Sprintf("images[%d]", i), err.Error(), "")
+		}
+	}
+	return faults.Err()
+}
+
+// Digest changes whenever the recipe, or one that it extends, changes in meaning.
+func (r *Recipe) Digest() string {
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%#v", *r)))
+}

@@ -1,0 +1,91 @@
+#!/bin/sh
+# The stages of a build, in the guest. Drover puts the build's variables and the recipe's
+# step_* functions before this file, and a call of one stage after it.
+set -eu
+umask 022
+export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin" LC_ALL=C
+cd /
+if [ -n "$PROXY" ]; then
+	export http_proxy="$PROXY" https_proxy="$PROXY" no_proxy="$NO_PROXY"
+fi
+
+fail() {
+	echo "$*" >&2
+	exit 1
+}
+
+# write_key FILE saves the key of the repository that is being added.
+write_key() {
+	mkdir -p "${1%/*}"
+	echo "$REPO_KEY" | base64 -d >"$1"
+}
+
+sources() {
+	step_begin
+	[ -z "$PROXY" ] || step_proxy
+	[ -z "$MIRROR" ] || step_mirror
+}
+
+# The seed runs this, as without an agent nobody learns the guest's address.
+stage_agent() {
+	if ! command -v qemu-ga >/dev/null; then
+		sources
+		step_refresh
+		step_install "$AGENT"
+		if step_needs_reboot; then
+			reboot
+			return
+		fi
+	fi
+	step_start_agent
+}
+
+# Prints cloud-init's result once there is one. `cloud-init status --wait` can return early.
+stage_await() {
+	command -v cloud-init >/dev/null || fail "the image has no cloud-init"
+	until [ -s /run/cloud-init/result.json ]; do sleep 1; done
+	cat /run/cloud-init/result.json
+}
+
+stage_packages() {
+	sources
+	repositories
+	for need in qemu-ga="$AGENT" $NEEDS; do
+		command -v "${need%%=*}" >/dev/null || set -- "$@" "${need#*=}"
+	done
+	[ $# = 0 ] && [ -z "$UPGRADE$REPO_NAME" ] && return
+	step_refresh
+	[ -z "$UPGRADE" ] || step_upgrade
+	[ $# = 0 ] || step_install "$@"
+}
+
+# Prints the id of this boot if the guest must reboot, and then reboots it.
+stage_reboot() {
+	if step_needs_reboot; then
+		stage_boot_id
+		nohup sh -c 'sleep 1 && reboot' >/dev/null 2>&1 &
+	fi
+}
+
+stage_boot_id() { cat /proc/sys/kernel/random/boot_id; }
+
+stage_configure() {
+	for package; do
+		step_installed "$package" >/dev/null || fail "the package $package is not there after its installation"
+	done
+	step_start_agent
+	step_configure
+	mkdir -p /etc/cloud/cloud.cfg.d
+	echo "datasource_list: [ $DATASOURCES ]" >/etc/cloud/cloud.cfg.d/99_drover.cfg
+}
+
+# Prints what tells this guest from its clones, a fact a line.
+stage_identity() {
+	echo "hostname $(uname -n)"
+	echo "machine-id $(cat /etc/machine-id 2>/dev/null)"
+	echo "size $(df -Pk "$GROW" | awk 'NR == 2 { print $2 }')"
+	cut -d: -f1 /etc/passwd | sed 's/^/user /'
+	cat /etc/ssh/ssh_host_*.pub 2>/dev/null | awk '{ print "host-key", $2 }'
+}
+
+stage_seal() { step_seal; }
