@@ -23,12 +23,12 @@ type Backend interface {
 	// networks, capacity. It gives each new node its id, in t.Mark.ID.
 	Check(ctx context.Context, work []*Work) (warnings []string, faults spec.Faults, err error)
 
-	// Create makes the VM with its seed and leaves it stopped, at stage Made, in t.Machine. Given a
+	// Create makes the VM with its seed and leaves it stopped, at t.Mark.Stage, in t.Machine. Given a
 	// t.Machine at stage Cloned, it finishes that one. It returns ErrRaced if another run was first.
 	Create(ctx context.Context, t *Target) error
 	// Update applies diffs that Diff returned, and records t.Mark. Restart diffs come with the VM stopped.
 	Update(ctx context.Context, t *Target, diffs []Diff) error
-	// Replace gives a stopped VM a fresh boot disk and seed, and leaves it at stage Made.
+	// Replace gives a stopped VM a fresh boot disk and seed, and leaves it at t.Mark.Stage.
 	Replace(ctx context.Context, t *Target) error
 	// Power starts the VM, or reads its mark again, shuts it down and, if it will not go, stops it.
 	Power(ctx context.Context, t *Target, on bool) error

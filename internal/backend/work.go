@@ -11,7 +11,7 @@ type Target struct {
 	Node *spec.Node
 	// Machine is nil until the VM exists.
 	Machine *Machine
-	// Mark is what the next write records. The back end sets its ID, Stage and Platform.
+	// Mark is what the work records. The back end sets its ID and Platform, and the stages on the way.
 	Mark   mark.Node
 	Host   string
 	Source *Source

@@ -21,6 +21,8 @@ const (
 	Swapping Stage = "swapping"
 	// Made: its disks and seed are in place, and it has not yet been seen ready.
 	Made Stage = "made"
+	// Rolled: it was restarted or replaced, and has not yet been seen ready and healthy.
+	Rolled Stage = "rolled"
 	// Done: creation finished.
 	Done Stage = "done"
 	// Holder: the node was removed, and the stopped VM only holds its kept disks.
@@ -67,7 +69,7 @@ func ReadNode(description string) (*Node, error) {
 	if err == nil {
 		err = decode(body, m)
 	}
-	known := slices.Contains([]Stage{Cloned, Swapping, Made, Done, Holder}, m.Stage)
+	known := slices.Contains([]Stage{Cloned, Swapping, Made, Rolled, Done, Holder}, m.Stage)
 	if err == nil && (!known || slices.Contains([]string{m.ID, m.Deployment, m.Set, m.Name}, "")) {
 		err = fmt.Errorf("%w: it lacks its id, deployment, set, node or stage", ErrDamaged)
 	}

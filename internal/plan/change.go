@@ -34,4 +34,6 @@ type Change struct {
 	Pending bool `json:"pending"`
 	// Diffs are the fields that differ. For a new node they are what it gets: id, host, addresses, size.
 	Diffs []backend.Diff `json:"fields,omitempty"`
+
+	created *backend.Work
 }

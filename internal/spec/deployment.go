@@ -50,6 +50,8 @@ type Deployment struct {
 	Wait string `json:"wait" enum:"cloud-init,running,none" default:"cloud-init"`
 	// How long to wait for each node to become ready.
 	Timeout Duration `json:"timeout" default:"10m"`
+	// How much of a host's memory may be promised to VMs, in percent.
+	Overcommit int `json:"overcommit" min:"1" max:"1000" default:"100"`
 	// How many nodes to write to at once. By default the platform's own limits decide.
 	Parallel int `json:"parallel" min:"1" max:"1000"`
 

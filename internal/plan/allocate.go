@@ -1,0 +1,161 @@
+package plan
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// allocator gives out indexes, MACs and addresses. A node keeps what it has; a new one takes the
+// lowest value that nobody holds.
+type allocator struct {
+	plan       *Plan
+	deployment string
+	// addresses and macs map what is held on the platform to its holder.
+	addresses map[netip.Addr]string
+	macs      map[string]string
+	// reserved is what the input fixes or uses as a gateway, and what this plan has given out.
+	reserved     map[netip.Addr]bool
+	reservedMACs map[string]bool
+	// cursors keep each search from starting over, which would be quadratic.
+	cursors map[string]netip.Addr
+}
+
+func newAllocator(d *spec.Deployment, machines []*backend.Machine, plan *Plan) *allocator {
+	a := &allocator{
+		plan: plan, deployment: d.Name, addresses: map[netip.Addr]string{}, macs: map[string]string{},
+		reserved: map[netip.Addr]bool{}, reservedMACs: map[string]bool{}, cursors: map[string]netip.Addr{},
+	}
+	for _, m := range machines {
+		holder, addresses := label(m), m.Addresses
+		if m.Mark != nil {
+			addresses = slices.Concat(addresses, m.Mark.Addresses())
+		}
+		for _, addr := range addresses {
+			a.addresses[addr] = holder
+		}
+		for _, mac := range m.MACs {
+			a.macs[mac] = holder
+		}
+	}
+	for _, n := range d.Nodes() {
+		for _, nic := range n.Networks {
+			a.reservedMACs[nic.MAC] = true
+			for _, pool := range nic.Pools() {
+				a.reserved[pool.Fixed], a.reserved[pool.Gateway] = true, true
+			}
+		}
+	}
+	return a
+}
+
+// set gives each node of a set the allocation that a seed made today would have.
+// had holds what each has now, or nil for a new one. others are the set's nodes on their way out.
+func (a *allocator) set(g *spec.Group, had []*spec.Allocation, others ...spec.Allocation) []spec.Allocation {
+	all := make([]spec.Allocation, len(g.Nodes))
+	taken, next := map[int]bool{}, 0
+	for _, other := range others {
+		taken[other.Index] = true
+	}
+	for i := range g.Nodes {
+		if all[i].Index = -1; had[i] != nil {
+			all[i] = *had[i]
+			taken[all[i].Index] = true
+		}
+	}
+	for i, n := range g.Nodes {
+		if n.Number >= 0 {
+			all[i].Index = n.Number
+		}
+		for ; all[i].Index < 0; next++ {
+			if !taken[next] {
+				all[i].Index = next
+			}
+		}
+		all[i].NICs = a.nics(n, all[i].NICs)
+	}
+	a.windows(g, all, others)
+	return all
+}
+
+func (a *allocator) nics(n *spec.Node, had []spec.NIC) []spec.NIC {
+	var nics []spec.NIC
+	for i, network := range n.Networks {
+		var old spec.NIC
+		if i < len(had) {
+			old = had[i]
+		}
+		nic := spec.NIC{MAC: a.mac(n, i, old.MAC)}
+		for _, pool := range network.Pools() {
+			if addr := a.address(n, i, pool, old.Addresses); addr.IsValid() {
+				nic.Addresses = append(nic.Addresses, netip.PrefixFrom(addr, pool.Subnet.Bits()))
+			}
+		}
+		nics = append(nics, nic)
+	}
+	return nics
+}
+
+// mac derives a MAC from the node's name, so that every controller plans the same one and a DHCP
+// reservation outlives the VM.
+func (a *allocator) mac(n *spec.Node, i int, had string) string {
+	if fixed := n.Networks[i].MAC; fixed != "" {
+		if holder := a.macs[fixed]; holder != "" && fixed != had {
+			a.plan.Faults.Add(n.Path(fmt.Sprintf("networks[%d].mac", i)), fmt.Sprintf("%s holds %s", holder, fixed), "choose another")
+		}
+		return fixed
+	}
+	for try := 0; had == ""; try++ {
+		sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s/%d/%d", a.deployment, n.Name, i, try))
+		sum[0] = 0x02 // locally administered, unicast
+		if mac := net.HardwareAddr(sum[:6]).String(); a.macs[mac] == "" && !a.reservedMACs[mac] {
+			had, a.reservedMACs[mac] = mac, true
+		}
+	}
+	return had
+}
+
+func (a *allocator) address(n *spec.Node, i int, pool spec.Pool, had []netip.Prefix) netip.Addr {
+	for _, old := range had {
+		if addr := old.Addr(); addr == pool.Fixed || !pool.Fixed.IsValid() && pool.Usable().Contains(addr) && addr != pool.Gateway {
+			return addr
+		}
+	}
+	at := fmt.Sprintf("networks[%d].", i)
+	if pool.Fixed.IsValid() {
+		if holder := a.addresses[pool.Fixed]; holder != "" {
+			a.plan.Faults.Add(n.Path(at+"address"+pool.Suffix), fmt.Sprintf("%s holds %s", holder, pool.Fixed), "choose another, or remove that VM first")
+		}
+		return pool.Fixed
+	}
+	network := n.Networks[i]
+	span := network.Span(pool)
+	key := fmt.Sprint(span, network.Exclude)
+	addr, begun := a.cursors[key]
+	if !begun {
+		addr = span.From()
+	}
+	for ; span.Contains(addr); addr = addr.Next() {
+		if j := slices.IndexFunc(network.Exclude, func(r spec.Range) bool { return r.Contains(addr) }); j >= 0 {
+			addr = network.Exclude[j].To()
+		} else if a.addresses[addr] == "" && !a.reserved[addr] {
+			a.cursors[key], a.reserved[addr] = addr, true
+			return addr
+		}
+	}
+	if a.cursors[key] = addr; span.IsValid() {
+		a.plan.Faults.Add(n.Path(at+"subnet"+pool.Suffix), fmt.Sprintf("%s is too small for set %s: no address is left in %s", pool.Subnet, n.Set, span),
+			"widen the subnet, or change offset, limit or exclude")
+	}
+	return netip.Addr{}
+}
+
+func sortedKeys[V any](m map[string]V) []string {
+	return slices.SortedFunc(maps.Keys(m), spec.NaturalOrder)
+}
