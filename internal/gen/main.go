@@ -1,0 +1,68 @@
+// Gen writes the ansible-doc pages, the JSON Schema and the reference from the comments and tags of the Go types.
+package main
+
+//go:generate go run . ../..
+
+import (
+	"log"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/version"
+)
+
+const (
+	collection = "module/collection/"
+	notice     = "Generated from the Go types by `make generate`. Do not edit."
+)
+
+func main() {
+	log.SetFlags(0)
+	if len(os.Args) != 2 {
+		log.Fatal("usage: gen CHECKOUT")
+	}
+	root := os.Args[1]
+	files, err := generate(root)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for name, text := range files {
+		path := filepath.Join(root, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			log.Fatal(err)
+		}
+		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
+
+// generate returns the text of each file by its path in the checkout.
+func generate(root string) (map[string]string, error) {
+	model := newReader(root, "json")
+	deployment := model.block(reflect.TypeFor[spec.Deployment]())
+	result := model.block(reflect.TypeFor[apply.Result]())
+
+	galaxy, err := os.ReadFile(filepath.Join(root, collection, "galaxy.yml"))
+	if err != nil {
+		return nil, err
+	}
+	return map[string]string{
+		collection + "galaxy.yml":                          regexp.MustCompile(`(?m)^version: .*`).ReplaceAllString(string(galaxy), "version: "+version.Version),
+		collection + "plugins/modules/nodesets.py":         nodesetsPage(deployment, result),
+		collection + "plugins/modules/nodesets_info.py":    infoPage(result),
+		collection + "plugins/doc_fragments/deployment.py": fragment(deployment),
+		"docs/reference/drover.schema.json":                schema(deployment),
+		"docs/reference/options.md":                        reference("Options", optionsIntro, deployment),
+		"docs/reference/result.md":                         reference("Result", resultIntro, result),
+	}, model.err
+}
+
+const optionsIntro = `The options of the ` + "`drover.infra.nodesets`" + ` module and of a YAML or JSON file. HCL uses the same names.
+For completion in an editor, use [drover.schema.json](drover.schema.json).`
+
+const resultIntro = "What the module returns, and what `--json` prints."

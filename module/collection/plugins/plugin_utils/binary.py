@@ -1,0 +1,101 @@
+"""Finds the drover binary, and speaks its protocol: one JSON object in, one out."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from ansible.errors import AnsibleError
+
+BUNDLE = Path(__file__).resolve().parents[2] / "bin"
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+# Options that name a file, and the option that takes the file's text in their place.
+FILE_OPTIONS = {"ca_file": "ca_cert", "private_key_file": "private_key"}
+# Options whose keys the user chooses.
+USER_MAPS = ("defaults", "sets", "variables")
+
+
+def platform_of(system: str, machine: str) -> str:
+    """Go's name for what `uname -sm` prints."""
+    return f"{system.lower()}_{ARCHITECTURES.get(machine, machine)}"
+
+
+def own_platform() -> str:
+    return platform_of(os.uname().sysname, os.uname().machine)
+
+
+def find(platform: str) -> str:
+    """The path, on the controller, of a binary for the platform."""
+    bundled = BUNDLE / f"drover_{platform}"
+    if bundled.is_file():
+        return str(bundled)
+    if platform == own_platform() and (on_path := shutil.which("drover")):
+        return on_path
+    raise AnsibleError(
+        f"this copy of drover.infra carries no binary for {platform}, and no drover is on the PATH. "
+        "Run `make install` in a checkout of Drover, or install the collection that `make dist` packages"
+    )
+
+
+def with_file_texts(options: Mapping[str, Any], read: Callable[[str], bytes | None]) -> dict[str, Any]:
+    """The options with the controller's files sent as text. Other paths are left for the binary to open."""
+    sent = dict(options)
+    for key, value in options.items():
+        if isinstance(value, Mapping) and key not in USER_MAPS:
+            sent[key] = with_file_texts(value, read)
+        elif key in FILE_OPTIONS and value and not options.get(FILE_OPTIONS[key]):
+            content = read(str(value))
+            if content is not None:
+                del sent[key]
+                sent[FILE_OPTIONS[key]] = content.decode("utf-8-sig", "replace")
+    return sent
+
+
+def encode(request: Mapping[str, Any]) -> str:
+    """str() decrypts a vaulted value, and spells a date as YAML did."""
+    return json.dumps(request, default=str)
+
+
+def decode(status: int, stdout: str, stderr: str) -> dict[str, Any]:
+    """The result is the last line. A login shell may print others before it."""
+    try:
+        return dict(json.loads(stdout.strip().rpartition("\n")[2]))
+    except (TypeError, ValueError):
+        raise AnsibleError(f"drover ended with status {status} and no result: {stderr.strip() or stdout}") from None
+
+
+def call(
+    arguments: Sequence[str],
+    request: str,
+    folder: str,
+    environment: Mapping[str, Any],
+    progress: Callable[[str], None],
+) -> dict[str, Any]:
+    """Run the binary on the controller, and pass on its progress lines as they come."""
+    command = [find(own_platform()), *arguments]
+    env = {**os.environ, **{name: str(value) for name, value in environment.items()}}
+    pipe = subprocess.PIPE
+    with (
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, env=env, encoding="utf-8") as child,
+        ThreadPoolExecutor(1) as reader,
+    ):
+        assert child.stdin and child.stdout and child.stderr
+        try:
+            stdout = reader.submit(child.stdout.read)
+            with contextlib.suppress(BrokenPipeError), child.stdin:  # input past the limit is not read to its end
+                child.stdin.write(request)
+            lines = []
+            for line in child.stderr:
+                lines.append(line)
+                progress(line.rstrip())
+            return decode(child.wait(), stdout.result(), "".join(lines))
+        finally:
+            child.terminate()  # the task's timeout arrives here as an exception
