@@ -33,12 +33,22 @@ install: bin/drover
 	install bin/drover "$(PREFIX)/bin/drover"
 	install bin/drover "$(plugin)"
 	@{ sha256sum || shasum -a 256; } <bin/drover 2>/dev/null | cut -c1-64 | tr -d '\n' >"$(plugin)_SHA256SUM"
+	@rm -rf "$(collection)" && mkdir -p "$(collection)/bin"
+	cp -R module/collection/. "$(collection)"
+	install bin/drover "$(collection)/bin/drover_$(PLATFORM)"
 
+# `env` makes an older make search the PATH that is set above.
 lint:
 	@.ci/tools lint
 	go vet -tags e2e ./...
 	env golangci-lint run --allow-parallel-runners
-	shellcheck $(SCRIPTS)
+	env shellcheck $(SCRIPTS)
+	env ruff check
+	env ruff format --check
+	env mypy
+	@mkdir -p .cache/collections/ansible_collections/drover
+	@ln -sfn "$(CURDIR)/module/collection" .cache/collections/ansible_collections/drover/infra
+	ANSIBLE_COLLECTIONS_PATH="$(CURDIR)/.cache/collections" ansible-lint --offline examples
 
 generate:
 	go generate ./...

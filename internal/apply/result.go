@@ -35,8 +35,10 @@ type Result struct {
 
 // Diff is the before and after of Ansible's diff mode.
 type Diff struct {
+	// The fields as they are.
 	Before string `json:"before"`
-	After  string `json:"after"`
+	// The fields as they will be.
+	After string `json:"after"`
 }
 
 // The states of a Node.

@@ -37,9 +37,12 @@ const (
 type Diff struct {
 	// Field is the option's path within a node, such as "cores" or "networks[0].vlan".
 	Field string `json:"field"`
-	Old   string `json:"old"`
-	New   string `json:"new"`
-	Class Class  `json:"class"`
+	// Old is the value that the VM has.
+	Old string `json:"old"`
+	// New is the value that it should have.
+	New string `json:"new"`
+	// Class says what the change takes.
+	Class Class `json:"class"`
 	// Why explains a refusal or a replacement.
 	Why string `json:"why,omitempty"`
 	// Cause is what update.replace must allow, for a replacement.

@@ -26,9 +26,13 @@ const (
 
 // Change is one line of a plan. A node may have several.
 type Change struct {
-	Node   string `json:"node"`
-	Set    string `json:"set,omitempty"`
+	// The node's name.
+	Node string `json:"node"`
+	// Its set.
+	Set string `json:"set,omitempty"`
+	// What is done, such as `create`, `update`, `restart`, `replace` or `remove`.
 	Action string `json:"action"`
+	// Why.
 	Reason string `json:"reason"`
 	// Pending changes are shown and not made, as `update` does not allow them.
 	Pending bool `json:"pending"`

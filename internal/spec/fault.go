@@ -11,9 +11,11 @@ import (
 // Fault is one thing wrong with the input, or with the platform for that input.
 type Fault struct {
 	// Path is the field as the user wrote it, such as "sets.web.networks[0].gateway".
-	Path    string `json:"path"`
+	Path string `json:"path"`
+	// Problem says what is wrong.
 	Problem string `json:"problem"`
-	Remedy  string `json:"remedy,omitempty"`
+	// Remedy says what to do.
+	Remedy string `json:"remedy,omitempty"`
 	// Line is the line within the field's text, where that text is a file of its own.
 	Line int `json:"line,omitempty"`
 }

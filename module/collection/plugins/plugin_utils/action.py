@@ -95,7 +95,9 @@ class DroverAction(ActionBase):
         root = path if path.is_dir() else path.parent
         files = [path]
         if with_folder:
-            visible = (f for f in root.rglob("*") if not any(part.startswith(".") for part in f.relative_to(root).parts))
+            visible = (
+                f for f in root.rglob("*") if not any(part.startswith(".") for part in f.relative_to(root).parts)
+            )
             files = [f for f in visible if f.is_file()]
         if len(files) > MAX_FILES:
             raise AnsibleError(

@@ -1,0 +1,93 @@
+# Generated from the Go types by `make generate`. Do not edit.
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  name:
+    description:
+      - The deployment's name. It owns the VMs that carry it in their mark.
+    type: str
+    required: true
+  proxmox:
+    description:
+      - How to reach Proxmox.
+    type: dict
+    suboptions:
+      ca_cert:
+        description:
+          - The same, as text.
+        type: str
+      ca_file:
+        description:
+          - A PEM file with the authority that signed the cluster's certificates.
+        type: str
+      fingerprint:
+        description:
+          - The SHA-256 fingerprint of the server's certificate.
+        type: str
+      insecure:
+        description:
+          - Do not verify the server's certificate.
+        type: bool
+        default: false
+      password:
+        description:
+          - That user's password.
+        type: str
+      ssh:
+        description:
+          - 'How to reach the hosts over SSH. Only C(seed: snippets) needs it.'
+        type: dict
+        suboptions:
+          addresses:
+            description:
+              - The address of each host, by name. By default, the one that the cluster reports.
+            type: dict
+          agent:
+            description:
+              - Offer the SSH agent's keys.
+            type: bool
+            default: true
+          host_keys:
+            description:
+              - Public keys to accept from the hosts, in place of C(known_hosts).
+            type: list
+            elements: str
+          known_hosts:
+            description:
+              - The file that the hosts' keys are verified against.
+            type: str
+            default: ~/.ssh/known_hosts
+          port:
+            description:
+              - The SSH port. From 1 to 65535.
+            type: int
+            default: 22
+          private_key:
+            description:
+              - A private key, as text.
+            type: str
+          private_key_file:
+            description:
+              - A private key file. By default the SSH agent's keys are used.
+            type: str
+          user:
+            description:
+              - The user. It must be able to write the storage's C(snippets) folder.
+            type: str
+            default: root
+      token:
+        description:
+          - An API token, as C(USER@REALM!ID=SECRET).
+        type: str
+      url:
+        description:
+          - The API's address, with or without C(/api2/json). A list is tried in turn.
+        type: list
+        elements: str
+      user:
+        description:
+          - A user, as C(USER@REALM), to log in by password.
+        type: str
+"""

@@ -1,0 +1,945 @@
+#!/usr/bin/python
+# Generated from the Go types by `make generate`. Do not edit.
+
+DOCUMENTATION = r"""
+module: nodesets
+short_description: Deploy sets of cloud-init VMs from templates
+description:
+  - Creates, changes and removes the VMs of one deployment, and waits until cloud-init has finished in each.
+  - The VMs are the state. Each carries a mark that names its deployment, and no other VM is touched.
+  - A restart, a replacement or a removal is reported as pending until the set's C(update) allows it.
+author: The Drover authors
+attributes:
+  check_mode:
+    description: Returns the plan that a real run would carry out.
+    support: full
+  diff_mode:
+    description: Shows each field that changes.
+    support: full
+  async:
+    description: Runs in the background. The arguments then pass through a private temporary file, as any module's do.
+    support: full
+notes:
+  - It runs the C(drover) binary on the task's host, which is usually C(localhost). Another host gets a copy, once.
+  - C(ca_file) and C(private_key_file) are looked for on the controller as C(copy) looks for C(src), then on the host.
+  - It is in the action group C(drover.infra.drover), for C(module_defaults).
+seealso:
+  - module: drover.infra.nodesets_info
+options:
+  defaults:
+    description:
+      - Any field of a set. Sets and nodes override it field by field.
+    type: dict
+    suboptions:
+      agent:
+        description:
+          - Enable the guest agent's channel. Without it, nothing is known of cloud-init.
+        type: bool
+        default: true
+      balloon:
+        description:
+          - The least memory that ballooning leaves the guest; 0 turns ballooning off.
+        type: str
+      boot_disk:
+        description:
+          - How the boot disk is attached.
+        type: dict
+        suboptions:
+          bus:
+            description:
+              - The bus. By default C(scsi), or for the boot disk the template's.
+            type: str
+            choices: [scsi, virtio, sata, ide]
+          discard:
+            description:
+              - Pass the guest's discards on to the storage.
+            type: bool
+          iothread:
+            description:
+              - Give the disk an I/O thread.
+            type: bool
+          ssd:
+            description:
+              - Present the disk as an SSD.
+            type: bool
+      cloud_init:
+        description:
+          - What cloud-init does in the guest.
+        type: dict
+        suboptions:
+          commands:
+            description:
+              - Shell commands to run last.
+            type: list
+            elements: str
+          dns:
+            description:
+              - Name servers, for NICs that name none.
+            type: list
+            elements: str
+          files:
+            description:
+              - Files to write.
+            type: list
+            elements: dict
+            suboptions:
+              append:
+                description:
+                  - Add to the file, do not replace it.
+                type: bool
+                default: false
+              content:
+                description:
+                  - Its text.
+                type: str
+              defer:
+                description:
+                  - Write it after users and packages exist.
+                type: bool
+                default: false
+              owner:
+                description:
+                  - Its owner, as C(user:group).
+                type: str
+              path:
+                description:
+                  - Its absolute path.
+                type: str
+                required: true
+              permissions:
+                description:
+                  - Its mode, such as "0600".
+                type: str
+                default: "0644"
+              template:
+                description:
+                  - Its text, as a template.
+                type: str
+          hosts_file:
+            description:
+              - Write every node with a static address into C(/etc/hosts). It never counts as drift.
+            type: bool
+            default: false
+          meta_data:
+            description:
+              - Your own meta-data.
+            type: str
+          meta_data_template:
+            description:
+              - Like C(meta_data), as a template.
+            type: str
+          network_config:
+            description:
+              - Your own network-config. It takes the place of Drover's.
+            type: str
+          network_config_template:
+            description:
+              - Like C(network_config), as a template.
+            type: str
+          ntp:
+            description:
+              - NTP servers.
+            type: list
+            elements: str
+          packages:
+            description:
+              - Packages to install.
+            type: list
+            elements: str
+          password:
+            description:
+              - 'The login user''s password: a crypt hash, or plain text that Drover hashes.'
+            type: str
+          search:
+            description:
+              - DNS search domains, for NICs that name none.
+            type: list
+            elements: str
+          ssh_keys:
+            description:
+              - Public keys for the login user.
+            type: list
+            elements: str
+          timezone:
+            description:
+              - The time zone, such as C(Europe/Berlin).
+            type: str
+          upgrade:
+            description:
+              - Upgrade all packages at first boot.
+            type: bool
+            default: false
+          user:
+            description:
+              - The login user. It may become root without a password. By default, the image's own.
+            type: str
+          user_data:
+            description:
+              - 'Your own user-data: cloud-config, a script or multipart. It is combined with the values above.'
+            type: str
+          user_data_template:
+            description:
+              - Like C(user_data), as a template in Terraform's syntax that is rendered for each node.
+            type: str
+          users:
+            description:
+              - Further users.
+            type: list
+            elements: dict
+            suboptions:
+              groups:
+                description:
+                  - Further groups.
+                type: list
+                elements: str
+              name:
+                description:
+                  - The account's name. C(root) sets root's keys and password.
+                type: str
+                required: true
+              password:
+                description:
+                  - A crypt hash, or plain text that Drover hashes.
+                type: str
+              shell:
+                description:
+                  - The login shell.
+                type: str
+              ssh_keys:
+                description:
+                  - Public keys.
+                type: list
+                elements: str
+              sudo:
+                description:
+                  - Let the user become root without a password, by sudo or doas as the distro has it.
+                type: bool
+                default: false
+          vars:
+            description:
+              - Your own variables for the templates.
+            type: dict
+          vendor_data:
+            description:
+              - Your own vendor-data.
+            type: str
+          vendor_data_template:
+            description:
+              - Like C(vendor_data), as a template.
+            type: str
+      cores:
+        description:
+          - CPU cores per socket. From 1 to 1024.
+        type: int
+      count:
+        description:
+          - How many nodes. They are named C(<set>-0), C(<set>-1) and so on. From 0 to 10000.
+        type: int
+      cpu_type:
+        description:
+          - The CPU model, such as C(host) or C(x86-64-v2-AES).
+        type: str
+      depends_on:
+        description:
+          - Sets that must be ready before this one starts. Removal runs the other way.
+        type: list
+        elements: str
+      disk:
+        description:
+          - The boot disk's size. A bare number is GiB. It can grow and never shrinks.
+        type: str
+      disks:
+        description:
+          - Further disks. One that is dropped from the list is detached, never deleted.
+          - Each entry also takes the drive options of C(defaults.boot_disk).
+        type: list
+        elements: dict
+        suboptions:
+          keep:
+            description:
+              - Keep the disk when the node is removed, for a later node of that name.
+            type: bool
+            default: false
+          name:
+            description:
+              - The disk's name within the node, and its serial number in the guest. At most 20 bytes.
+            type: str
+            required: true
+          size:
+            description:
+              - Its size. A bare number is GiB.
+            type: str
+            required: true
+          storage:
+            description:
+              - Its storage. By default, the boot disk's.
+            type: str
+      distro:
+        description:
+          - The distro of a hand-made template, so that its quirks apply.
+        type: str
+      firmware:
+        description:
+          - The firmware.
+        type: str
+        choices: [bios, uefi]
+      fqdn:
+        description:
+          - The guest's full name. It takes the placeholders of C(vm_name).
+        type: str
+      hosts:
+        description:
+          - The hosts that new nodes may be placed on. By default, all that can hold them.
+        type: list
+        elements: str
+      ignore_changes:
+        description:
+          - Fields that count only at creation, such as C(cores), C(template) or C(proxmox.options).
+        type: list
+        elements: str
+      machine:
+        description:
+          - The machine type, such as C(q35).
+        type: str
+      memory:
+        description:
+          - Memory. A bare number is MiB.
+        type: str
+      networks:
+        description:
+          - The NICs, in order. An entry completes the inherited one at its position, unless it names another bridge.
+        type: list
+        elements: dict
+        suboptions:
+          address:
+            description:
+              - A fixed address. It needs a prefix length, or C(subnet).
+            type: str
+          address6:
+            description:
+              - A fixed address in C(subnet6).
+            type: str
+          bridge:
+            description:
+              - The bridge or network to join. Left out, the NIC stays on the template's.
+            type: str
+          dhcp:
+            description:
+              - true drops inherited addressing and uses DHCP; false with no subnet leaves the NIC without an address.
+            type: bool
+          dns:
+            description:
+              - Name servers.
+            type: list
+            elements: str
+          exclude:
+            description:
+              - Addresses, C(first-last) ranges and subnets never to give out.
+            type: list
+            elements: str
+          firewall:
+            description:
+              - Put the NIC behind the platform's firewall.
+            type: bool
+          gateway:
+            description:
+              - The default gateway.
+            type: str
+          gateway6:
+            description:
+              - The default gateway of C(subnet6).
+            type: str
+          interface:
+            description:
+              - The interface's name in the guest. At most 15 bytes.
+            type: str
+            default: eth<position>
+          ipv6:
+            description:
+              - Get an IPv6 address from the network.
+            type: str
+            choices: [dhcp, slaac]
+          limit:
+            description:
+              - The last address to give out, or its number within the subnet.
+            type: str
+          mac:
+            description:
+              - A fixed MAC address. By default one is given and kept.
+            type: str
+          model:
+            description:
+              - The NIC model. By default the template's, or C(virtio).
+            type: str
+            choices: [virtio, e1000, e1000e, rtl8139, vmxnet3]
+          mtu:
+            description:
+              - The MTU; 1 takes the bridge's. From 1 to 65520.
+            type: int
+          offset:
+            description:
+              - The first address to give out, or its number within the subnet.
+            type: str
+            default: "1"
+          search:
+            description:
+              - DNS search domains.
+            type: list
+            elements: str
+          subnet:
+            description:
+              - The subnet that addresses are taken from, IPv4 or IPv6.
+            type: str
+          subnet6:
+            description:
+              - An IPv6 subnet beside an IPv4 one.
+            type: str
+          vlan:
+            description:
+              - The VLAN tag; 0 is none. From 0 to 4094.
+            type: int
+      nodes:
+        description:
+          - The nodes by name, each with its own overrides. With C(count), it overrides counted nodes.
+          - Each value also takes the settings options of C(defaults).
+          - The options below are those of each value.
+        type: dict
+        suboptions:
+          adopt:
+            description:
+              - The id or name of an existing VM to take over as this node. No disk is touched.
+            type: str
+          moved_from:
+            description:
+              - The node's former name. The VM is renamed and not restarted.
+            type: str
+          release:
+            description:
+              - 'Let the VM go: its mark is removed and it keeps running.'
+            type: bool
+            default: false
+      notes:
+        description:
+          - The VM's notes. Left out, notes written by hand stay. At most 4000 bytes.
+        type: str
+      on_boot:
+        description:
+          - Start the VM when its host boots.
+        type: bool
+      protection:
+        description:
+          - Protect the VM from removal. Drover never lifts it.
+        type: bool
+      proxmox:
+        description:
+          - Options that only Proxmox has.
+        type: dict
+        suboptions:
+          anti_affinity:
+            description:
+              - Keep the set's HA nodes on different hosts. It needs Proxmox 9.
+            type: bool
+          clone:
+            description:
+              - The kind of clone. By default linked, where the storage allows.
+            type: str
+            choices: [linked, full]
+          ha:
+            description:
+              - Put the VM under the HA manager.
+            type: bool
+          options:
+            description:
+              - Any other VM option, by Proxmox's own name.
+            type: dict
+          pool:
+            description:
+              - The resource pool.
+            type: str
+          scsi_controller:
+            description:
+              - The SCSI controller.
+            type: str
+            choices: [virtio-scsi-single, virtio-scsi-pci, lsi, lsi53c810, megasas, pvscsi]
+          seed:
+            description:
+              - How cloud-init data reaches the guest. By default C(disk), or C(iso) where no storage accepts imports.
+            type: str
+            choices: [disk, iso, snippets, native]
+          seed_storage:
+            description:
+              - The storage that seeds are sent to. By default, one that accepts them.
+            type: str
+          shutdown_timeout:
+            description:
+              - How long a guest has to shut down before it is stopped.
+            type: str
+            default: 2m
+          vmid:
+            description:
+              - A fixed VM id for a new node. From 100 to 999999999.
+            type: int
+          vmid_start:
+            description:
+              - New nodes take the lowest free VM id from here. From 100 to 999999999.
+            type: int
+            default: 100
+      reboot_window:
+        description:
+          - Give each node a daily reboot window of its own, for templates to use.
+        type: dict
+        suboptions:
+          duration:
+            description:
+              - How long a window lasts.
+            type: str
+            default: 1h
+          hours:
+            description:
+              - The hours of the day. From 0 to 23.
+            type: list
+            elements: int
+            required: true
+          minutes:
+            description:
+              - The minutes past each hour. From 0 to 59.
+            type: list
+            elements: int
+            default: "0"
+      secure_boot:
+        description:
+          - Enrol the vendor's secure boot keys. It implies C(uefi).
+        type: bool
+      sockets:
+        description:
+          - CPU sockets. From 1 to 64.
+        type: int
+      state:
+        description:
+          - Whether these nodes run. The deployment's C(stopped) overrides it.
+        type: str
+        choices: [present, stopped]
+        default: present
+      storage:
+        description:
+          - The storage for the node's disks. By default, the template's.
+        type: str
+      tags:
+        description:
+          - Tags that the VM must carry. Tags added by hand stay.
+        type: list
+        elements: str
+      template:
+        description:
+          - 'What to clone: the newest build of that name, a pinned build (C(name@build)), or any template''s name or id.'
+        type: str
+      tpm:
+        description:
+          - Give the VM a TPM 2.0.
+        type: bool
+      update:
+        description:
+          - Which disruptive changes this run may make. The others are reported as pending.
+        type: dict
+        suboptions:
+          force:
+            description:
+              - Replace or remove a VM even if that loses its snapshots, or disks that the set does not list.
+            type: bool
+            default: false
+          health:
+            description:
+              - A shell command that must succeed in the guest before a roll moves on.
+            type: str
+          max_unavailable:
+            description:
+              - How many nodes of the set may be down at once, counting those that already are. At least 1.
+            type: int
+            default: 1
+          only:
+            description:
+              - The only nodes that may go down in this run.
+            type: list
+            elements: str
+          remove:
+            description:
+              - Remove nodes that the set no longer lists.
+            type: bool
+            default: false
+          replace:
+            description:
+              - 'Give nodes a fresh boot disk: true, or a list of the causes C(template), C(cloud_init) and C(boot_disk).'
+            type: raw
+            default: false
+          restart:
+            description:
+              - Restart nodes whose change needs it.
+            type: bool
+            default: false
+      vm_name:
+        description:
+          - The VM's name, as a pattern with C({deployment}), C({set}) and C({node}).
+        type: str
+        default: '{node}'
+  name:
+    description:
+      - The deployment's name. It owns the VMs that carry it in their mark.
+    type: str
+    required: true
+  overcommit:
+    description:
+      - How much of a host's memory may be promised to VMs, in percent. From 1 to 1000.
+    type: int
+    default: 100
+  parallel:
+    description:
+      - How many nodes to write to at once. By default the platform's own limits decide. From 1 to 1000.
+    type: int
+  proxmox:
+    description:
+      - How to reach Proxmox.
+    type: dict
+    suboptions:
+      ca_cert:
+        description:
+          - The same, as text.
+        type: str
+      ca_file:
+        description:
+          - A PEM file with the authority that signed the cluster's certificates.
+        type: str
+      fingerprint:
+        description:
+          - The SHA-256 fingerprint of the server's certificate.
+        type: str
+      insecure:
+        description:
+          - Do not verify the server's certificate.
+        type: bool
+        default: false
+      password:
+        description:
+          - That user's password.
+        type: str
+      ssh:
+        description:
+          - 'How to reach the hosts over SSH. Only C(seed: snippets) needs it.'
+        type: dict
+        suboptions:
+          addresses:
+            description:
+              - The address of each host, by name. By default, the one that the cluster reports.
+            type: dict
+          agent:
+            description:
+              - Offer the SSH agent's keys.
+            type: bool
+            default: true
+          host_keys:
+            description:
+              - Public keys to accept from the hosts, in place of C(known_hosts).
+            type: list
+            elements: str
+          known_hosts:
+            description:
+              - The file that the hosts' keys are verified against.
+            type: str
+            default: ~/.ssh/known_hosts
+          port:
+            description:
+              - The SSH port. From 1 to 65535.
+            type: int
+            default: 22
+          private_key:
+            description:
+              - A private key, as text.
+            type: str
+          private_key_file:
+            description:
+              - A private key file. By default the SSH agent's keys are used.
+            type: str
+          user:
+            description:
+              - The user. It must be able to write the storage's C(snippets) folder.
+            type: str
+            default: root
+      token:
+        description:
+          - An API token, as C(USER@REALM!ID=SECRET).
+        type: str
+      url:
+        description:
+          - The API's address, with or without C(/api2/json). A list is tried in turn.
+        type: list
+        elements: str
+      user:
+        description:
+          - A user, as C(USER@REALM), to log in by password.
+        type: str
+  prune:
+    description:
+      - Remove the deployment's sets that C(sets) does not name.
+    type: bool
+    default: false
+  sets:
+    description:
+      - The node sets, by name.
+      - Each value takes the options of C(defaults).
+    type: dict
+  state:
+    description:
+      - C(absent) removes the sets named, or the whole deployment if none is.
+    type: str
+    choices: [present, stopped, absent]
+    default: present
+  timeout:
+    description:
+      - How long to wait for each node to become ready.
+    type: str
+    default: 10m
+  wait:
+    description:
+      - 'What success means: cloud-init has finished, the VM runs, or the start was asked for.'
+    type: str
+    choices: [cloud-init, running, none]
+    default: cloud-init
+"""
+
+EXAMPLES = r"""
+- name: Deploy three control nodes and ten workers
+  drover.infra.nodesets:
+    name: prod
+    proxmox:
+      url: https://pve.example.com:8006
+      token: "{{ token }}"
+      ca_file: pve-ca.pem
+    defaults:
+      template: alpine
+      cloud_init:
+        user: ops
+        ssh_keys: ["{{ lookup('file', '~/.ssh/id_ed25519.pub') }}"]
+    sets:
+      control:
+        count: 3
+        networks: [{bridge: vmbr0, subnet: 192.0.2.0/24, offset: 10, gateway: 192.0.2.1, dns: [192.0.2.1]}]
+      worker:
+        count: 10
+        cores: 4
+        memory: 8GiB
+        depends_on: [control]
+        update: {replace: [template], max_unavailable: 2}
+  register: prod
+
+- name: Remove the whole deployment, logging in from the PROXMOX_* variables
+  drover.infra.nodesets:
+    name: prod
+    state: absent
+"""
+
+RETURN = r"""
+changed:
+  description:
+    - Whether anything was changed or, in check mode, would be.
+  type: bool
+  returned: always
+diff:
+  description:
+    - The changes as text, for C(--diff).
+  type: dict
+  returned: always
+  contains:
+    after:
+      description:
+        - The fields as they will be.
+      type: str
+    before:
+      description:
+        - The fields as they are.
+      type: str
+failed:
+  description:
+    - Whether the run failed. Nodes that did come up are still listed.
+  type: bool
+  returned: always
+faults:
+  description:
+    - What is wrong with the input, each with its field's path.
+  type: list
+  elements: dict
+  returned: when not empty
+  contains:
+    line:
+      description:
+        - Line is the line within the field's text, where that text is a file of its own.
+      type: int
+    path:
+      description:
+        - Path is the field as the user wrote it, such as "sets.web.networks[0].gateway".
+      type: str
+    problem:
+      description:
+        - Problem says what is wrong.
+      type: str
+    remedy:
+      description:
+        - Remedy says what to do.
+      type: str
+hosts_file:
+  description:
+    - Lines for C(/etc/hosts) that name every node with an address.
+  type: str
+  returned: when not empty
+msg:
+  description:
+    - What was done, or what went wrong.
+  type: str
+  returned: always
+nodes:
+  description:
+    - The deployment's nodes.
+  type: list
+  elements: dict
+  returned: always
+  contains:
+    addresses:
+      description:
+        - 'Its addresses: the static ones, then those that the guest reports.'
+      type: list
+      elements: str
+    build:
+      description:
+        - That template's build.
+      type: str
+    error:
+      description:
+        - Why it failed.
+      type: str
+    fqdn:
+      description:
+        - The guest's full name.
+      type: str
+    host:
+      description:
+        - The hypervisor that it is on.
+      type: str
+    id:
+      description:
+        - The VM's id on the platform.
+      type: raw
+    index:
+      description:
+        - The node's number within its set.
+      type: int
+    macs:
+      description:
+        - Its NICs' MAC addresses.
+      type: list
+      elements: str
+    memory:
+      description:
+        - Its memory, in bytes.
+      type: int
+    name:
+      description:
+        - The node's name.
+      type: str
+    reboot_window:
+      description:
+        - The start of its reboot window.
+      type: str
+    set:
+      description:
+        - Its set.
+      type: str
+    ssh_host_keys:
+      description:
+        - 'The guest''s public host keys, with C(wait: cloud-init).'
+      type: list
+      elements: str
+    state:
+      description:
+        - C(running), C(stopped), C(planned), C(failed), C(holder) or C(unknown).
+      type: str
+    template:
+      description:
+        - The template that its boot disk came from.
+      type: str
+    user:
+      description:
+        - The login user.
+      type: str
+outputs:
+  description:
+    - The values of an HCL file's outputs.
+  type: dict
+  returned: when not empty
+plan:
+  description:
+    - Each change with its node, action and reason. Those that C(update) does not allow are C(pending).
+  type: list
+  elements: dict
+  returned: always
+  contains:
+    action:
+      description:
+        - What is done, such as C(create), C(update), C(restart), C(replace) or C(remove).
+      type: str
+    fields:
+      description:
+        - 'Diffs are the fields that differ. For a new node they are what it gets: id, host, addresses, size.'
+      type: list
+      elements: dict
+      contains:
+        cause:
+          description:
+            - Cause is what update.replace must allow, for a replacement.
+          type: str
+        class:
+          description:
+            - Class says what the change takes.
+          type: str
+        field:
+          description:
+            - Field is the option's path within a node, such as "cores" or "networks[0].vlan".
+          type: str
+        new:
+          description:
+            - New is the value that it should have.
+          type: str
+        old:
+          description:
+            - Old is the value that the VM has.
+          type: str
+        why:
+          description:
+            - Why explains a refusal or a replacement.
+          type: str
+    node:
+      description:
+        - The node's name.
+      type: str
+    pending:
+      description:
+        - Pending changes are shown and not made, as C(update) does not allow them.
+      type: bool
+    reason:
+      description:
+        - Why.
+      type: str
+    set:
+      description:
+        - Its set.
+      type: str
+warnings:
+  description:
+    - Pending changes, copies, degraded guests and the like.
+  type: list
+  elements: str
+  returned: always
+"""
+
+# The action plugin runs the binary itself. Only async and a become password come this way.
+if __name__ == "__main__":
+    from ..module_utils import relay
+
+    relay.main()
