@@ -24,6 +24,17 @@ type Template struct {
 	Quirks  spec.Quirks `json:"quirks,omitzero"`
 	// Packages lists what the build installed.
 	Packages []string `json:"packages,omitempty"`
+	// Source is the image or template that the build started from, and SourceDigest its checksum.
+	Source       string `json:"source,omitempty"`
+	SourceDigest string `json:"source_digest,omitempty"`
+	// Recipe is a digest of the recipe, and Inputs one of everything that skip_unchanged can see.
+	Recipe string `json:"recipe,omitempty"`
+	Inputs string `json:"inputs,omitempty"`
+	// Image is the file on the platform that holds the source, for later builds to reuse.
+	Image    string `json:"image,omitempty"`
+	Verified bool   `json:"verified,omitempty"`
+	// Alive is renewed while the build runs, so that others can tell it from one that was killed.
+	Alive time.Time `json:"alive,omitzero"`
 }
 
 // Describe is notes with this mark in place of any that they held.
