@@ -178,6 +178,9 @@ func withEnvironment(p spec.Proxmox) spec.Proxmox {
 		}
 	}
 	p.Token = spec.Secret(token)
+	if p.CAFile+p.CACert+p.Fingerprint == "" && !p.Insecure {
+		p.CAFile = env("CA_FILE")
+	}
 	if p.CAFile+p.CACert+p.Fingerprint == "" && slices.Contains([]string{"0", "false", "no", "off", "n", "f"}, strings.ToLower(env("VALIDATE_CERTS"))) {
 		p.Insecure = true
 	}
