@@ -17,7 +17,7 @@ export CHECKPOINT_DISABLE := 1
 SOURCES := $(shell find $(wildcard *.go go.* builder hcl internal module templates) -name collection -prune -o ! -name '*_test.go' -print)
 SCRIPTS = $(shell git grep -lE --untracked '^.!.*[/ ](ba)?sh$$' -- '*.sh' ':(glob).ci/*')
 
-.PHONY: build install lint generate test clean
+.PHONY: build install lint generate test demo dist ee acceptance clean
 
 build: bin/drover
 
@@ -55,8 +55,20 @@ generate:
 
 # One package at a time: those that boot guests fill two cores on their own.
 test: bin/drover
-	@.ci/tools demo test
+	@.ci/tools demo test ee
 	go test -tags e2e -count=1 -p 1 -timeout 40m ./...
+
+PLATFORMS ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
+DIST ?= dist
+
+dist:
+	go run ./internal/dist -out "$(DIST)" $(PLATFORMS)
+
+EE_IMAGE ?= localhost/drover-ee
+
+ee: bin/drover
+	@.ci/tools ee
+	examples/execution-environment/build.sh "$(EE_IMAGE)" "$(EE_BASE)"
 
 clean:
 	rm -rf bin dist
