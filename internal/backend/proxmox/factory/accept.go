@@ -137,7 +137,7 @@ func (f *Factory) chooseImports(storages map[string][]api.Storage, faults *spec.
 		faults.Add("import_storage", fmt.Sprintf("%s has no storage %s that accepts imports", f.home, name), spec.Suggest(name, known))
 	}
 	for host, list := range storages {
-		if s, ok := named(list, name, "import"); ok && (host == f.home || !s.Shared) {
+		if s, ok := named(list, name, "import"); ok && (host == f.home || !bool(s.Shared)) {
 			f.imports[host] = s
 		}
 	}
