@@ -1,0 +1,91 @@
+package cloudinit
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kdomanski/iso9660"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// File is one file of a seed.
+type File struct {
+	Name string
+	Text []byte
+}
+
+// Files lists the seed's four files by name. An empty one is one to leave out.
+func Files(seed spec.Seed) []File {
+	return []File{
+		{"meta-data", seed.MetaData}, {"network-config", seed.NetworkConfig},
+		{"user-data", seed.UserData}, {"vendor-data", seed.VendorData},
+	}
+}
+
+const sector = 2048
+
+// The sectors of the image.
+const (
+	volumeSector = iota + 16
+	terminatorSector
+	littlePathSector
+	bigPathSector
+	rootSector
+	firstFileSector
+)
+
+// Image gives the seed as an ISO 9660 image labelled cidata. It is padded to whole MiB, so that it
+// serves as a raw disk too. The library's own writer stages files on disk, and a seed holds
+// secrets, so its records are laid out here.
+func Image(seed spec.Seed) ([]byte, error) {
+	// A fixed date keeps the image the same for the same seed.
+	date := time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
+	root := iso9660.DirectoryEntry{
+		ExtentLocation: rootSector, ExtentLength: sector, RecordingDateTime: iso9660.RecordingTimestamp(date),
+		FileFlags: 2, VolumeSequenceNumber: 1, Identifier: "\x00",
+	}
+	parent := root
+	parent.Identifier = "\x01"
+	entries := []iso9660.DirectoryEntry{root, parent}
+	image := make([]byte, firstFileSector*sector)
+	for _, f := range Files(seed) {
+		if len(f.Text) > 4*spec.MaxInput {
+			return nil, fmt.Errorf("%s is over the limit of %s", f.Name, spec.Size(int64(4*spec.MaxInput)))
+		}
+		if len(f.Text) > 0 || f.Name == "user-data" || f.Name == "meta-data" { // NoCloud needs these two
+			entry := root
+			entry.FileFlags, entry.Identifier = 0, f.Name+";1"
+			entry.ExtentLocation, entry.ExtentLength = int32(len(image)/sector), uint32(len(f.Text))
+			entries, image = append(entries, entry), pad(append(image, f.Text...), sector)
+		}
+	}
+	image = pad(image, 1<<20)
+
+	var errs error
+	at := rootSector * sector
+	for _, entry := range entries {
+		record, err := entry.MarshalBinary()
+		at, errs = at+copy(image[at:], record), errors.Join(errs, err)
+	}
+	copy(image[littlePathSector*sector:], append(binary.LittleEndian.AppendUint32([]byte{1, 0}, rootSector), 1, 0))
+	copy(image[bigPathSector*sector:], append(binary.BigEndian.AppendUint32([]byte{1, 0}, rootSector), 0, 1))
+
+	stamp := iso9660.VolumeDescriptorTimestampFromTime(date)
+	volume, err := iso9660.PrimaryVolumeDescriptorBody{
+		VolumeIdentifier: "cidata", VolumeSpaceSize: int32(len(image) / sector), VolumeSetSize: 1, VolumeSequenceNumber: 1,
+		LogicalBlockSize: sector, PathTableSize: 10, TypeLPathTableLoc: littlePathSector, TypeMPathTableLoc: bigPathSector,
+		RootDirectoryEntry: &root, FileStructureVersion: 1,
+		VolumeCreationDateAndTime: stamp, VolumeModificationDateAndTime: stamp, VolumeEffectiveDateAndTime: stamp,
+	}.MarshalBinary()
+	copy(image[volumeSector*sector:], volume)
+	copy(image[volumeSector*sector:], "\x01CD001\x01")
+	copy(image[terminatorSector*sector:], "\xffCD001\x01")
+	return image, errors.Join(errs, err)
+}
+
+func pad(data []byte, unit int) []byte {
+	return append(data, make([]byte, (unit-len(data)%unit)%unit)...)
+}

@@ -1,0 +1,193 @@
+// Package cloudinit turns a node's values and the user's own files into a NoCloud seed.
+package cloudinit
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/zclconf/go-cty/cty"
+	"gopkg.in/yaml.v3"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// Options are what a seed depends on besides the node.
+type Options struct {
+	Quirks spec.Quirks
+	// Salt is new for each fresh boot disk. It gives the instance-id and the passwords' salt.
+	Salt string
+	// Baked lists the packages that the template has already.
+	Baked []string
+}
+
+// Renderer renders the seeds of one deployment. It is safe for concurrent use.
+type Renderer struct {
+	peers func() cty.Value
+	hosts func() string
+}
+
+// NewRenderer takes every node of the deployment. What is derived from them is built on first use.
+func NewRenderer(peers []spec.Member) *Renderer {
+	return &Renderer{
+		peers: sync.OnceValue(func() cty.Value { return peersValue(peers) }),
+		hosts: sync.OnceValue(func() string { return HostsFile(peers) }),
+	}
+}
+
+// rendering is one call of Render.
+type rendering struct {
+	*Renderer
+	Options
+	m      spec.Member
+	faults spec.Faults
+}
+
+// Render gives the node's four files. The error is spec.Faults.
+func (r *Renderer) Render(m spec.Member, o Options) (spec.Seed, error) {
+	job := &rendering{Renderer: r, Options: o, m: m}
+	var seed spec.Seed
+	var user, vendor *payload
+	in := sourcesOf(m.Node)
+	job.read(in.user, func(text string) (err error) { user, err = parsePayload(text); return err })
+	job.read(in.vendor, func(text string) (err error) { vendor, err = parsePayload(text); return err })
+	job.read(in.meta, func(text string) (err error) { seed.MetaData, err = job.metaData(text); return err })
+	job.read(in.network, func(text string) (err error) { seed.NetworkConfig, err = job.networkConfig(text); return err })
+	if len(job.faults) == 0 {
+		ours := job.cloudConfig(user, vendor)
+		var userErr, vendorErr error
+		seed.UserData, userErr = user.with(ours)
+		seed.VendorData, vendorErr = vendor.with(mapping())
+		if err := errors.Join(userErr, vendorErr); err != nil {
+			job.fault("cloud_init", "it cannot be written as YAML: "+err.Error(), "save all text as UTF-8")
+		}
+	}
+	if len(job.faults) > 0 {
+		return spec.Seed{}, job.faults
+	}
+	if len(seed.UserData) == 0 {
+		seed.UserData = []byte(cloudConfigHeader + "\n{}\n") // NoCloud needs the file
+	}
+	return seed, nil
+}
+
+func (r *rendering) fault(field, problem, remedy string) {
+	r.faults.Add(r.m.Path(field), problem, remedy)
+}
+
+// read hands a source's text to use, rendered if it is a template, and notes what is wrong with it.
+func (r *rendering) read(s source, use func(text string) error) {
+	text := s.text
+	if s.templated {
+		var err error
+		if text, err = r.expand(text); err != nil {
+			r.faults.Join(at(r.m.Path(s.field), err))
+			return
+		}
+	}
+	if err := use(clean(text)); err != nil {
+		fault := at(r.m.Path(s.field), err)
+		if s.templated && fault.Line > 0 {
+			fault.Problem, fault.Line = fmt.Sprintf("line %d of the rendered text: %s", fault.Line, fault.Problem), 0
+		}
+		r.faults.Join(fault)
+	}
+}
+
+func (r *rendering) instanceID() string {
+	if r.Salt == "" {
+		return r.m.Deployment.Name + "-" + r.m.Name
+	}
+	return fmt.Sprintf("%s-%.6x", r.m.Name, sha256.Sum256([]byte("instance-id\x00"+r.Salt)))
+}
+
+func (r *rendering) metaData(text string) ([]byte, error) {
+	theirs, err := parseMapping(text)
+	if err != nil {
+		return nil, err
+	}
+	merge(theirs, mapping("instance-id", r.instanceID(), "local-hostname", r.m.Name))
+	theirs.Style &^= yaml.FlowStyle
+	return encode("", theirs)
+}
+
+// source is one text of the user's, given either plain or as a template.
+type source struct {
+	field, text string
+	templated   bool
+	// twice is set when both forms are given on the same level.
+	twice bool
+}
+
+type sources struct {
+	user, vendor, meta, network source
+	files                       []source
+}
+
+func sourcesOf(n *spec.Node) sources {
+	// Where both forms are given, the one nearer to the node overrides the other.
+	pick := func(plainField, plain, templateField, template string) source {
+		plainField, templateField = "cloud_init."+plainField, "cloud_init."+templateField
+		nearer := len(template) - len(plain)
+		if plain != "" && template != "" {
+			nearer = cmp.Compare(level(n, templateField), level(n, plainField))
+		}
+		if nearer > 0 {
+			return source{field: templateField, text: template, templated: true}
+		}
+		return source{field: plainField, text: plain, twice: nearer == 0 && plain != ""}
+	}
+	c := n.CloudInit
+	s := sources{
+		user:    pick("user_data", c.UserData, "user_data_template", c.UserDataTemplate),
+		vendor:  pick("vendor_data", c.VendorData, "vendor_data_template", c.VendorDataTemplate),
+		meta:    pick("meta_data", c.MetaData, "meta_data_template", c.MetaDataTemplate),
+		network: pick("network_config", c.NetworkConfig, "network_config_template", c.NetworkConfigTemplate),
+	}
+	for i, f := range c.Files {
+		file := fmt.Sprintf("files[%d].", i)
+		s.files = append(s.files, pick(file+"content", f.Content, file+"template", f.Template))
+	}
+	return s
+}
+
+// level grows from defaults to set to node.
+func level(n *spec.Node, field string) int {
+	layer := strings.TrimSuffix(n.Path(field), field)
+	if layer == "defaults." {
+		return 0
+	}
+	return len(layer) + len("defaults.")
+}
+
+func (s sources) all() []source {
+	return append([]source{s.user, s.vendor, s.meta, s.network}, s.files...)
+}
+
+// clean undoes what a Windows editor adds: a script with CRLF does not run in the guest.
+func clean(text string) string {
+	return strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
+}
+
+// at gives an error the path of its field.
+func at(path string, err error) spec.Fault {
+	fault := spec.Fault{Problem: err.Error()}
+	errors.As(err, &fault)
+	fault.Path = path
+	return fault
+}
+
+// memo remembers the result of a pure function, as the nodes of a set share their texts.
+func memo[K comparable, V any](compute func(K) V) func(K) V {
+	var results sync.Map
+	return func(key K) V {
+		result, ok := results.Load(key)
+		if !ok {
+			result, _ = results.LoadOrStore(key, sync.OnceValue(func() V { return compute(key) }))
+		}
+		return result.(func() V)()
+	}
+}

@@ -1,0 +1,229 @@
+package cloudinit
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/convert"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/funcs"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+var functions = funcs.Table()
+
+// builtins are the names that every template has. A variable of the user's hides one of these.
+var builtins = map[string]func(*rendering) cty.Value{
+	"node":        func(r *rendering) cty.Value { return nodeValue(r.m) },
+	"peers":       func(r *rendering) cty.Value { return r.peers() },
+	"vars":        func(r *rendering) cty.Value { return funcs.Value(cleanTree(r.m.CloudInit.Vars)) },
+	"deployment":  func(r *rendering) cty.Value { return cty.StringVal(r.m.Deployment.Name) },
+	"hostname":    func(r *rendering) cty.Value { return cty.StringVal(r.m.Name) },
+	"instance_id": func(r *rendering) cty.Value { return cty.StringVal(r.instanceID()) },
+	"fqdn":        func(r *rendering) cty.Value { return nodeValue(r.m).GetAttr("fqdn") },
+	"ip":          func(r *rendering) cty.Value { return nodeValue(r.m).GetAttr("address") },
+	"gw":          func(r *rendering) cty.Value { return nodeValue(r.m).GetAttr("gateway") },
+	"dns": func(r *rendering) cty.Value {
+		servers, _ := allDNS(r.m.Node)
+		return cty.StringVal(strings.Join(servers, ", "))
+	},
+}
+
+// template is a parsed text in Terraform's template syntax.
+type template struct {
+	expr hclsyntax.Expression
+	uses []use
+	err  error
+}
+
+// use is a reference such as node.name. Its attr is "" where the whole value is used.
+type use struct {
+	name, attr string
+	line       int
+}
+
+var parseTemplate = memo(func(text string) *template {
+	if err := funcs.CheckDepth([]byte(text), true); err != nil {
+		return &template{err: err}
+	}
+	expr, diags := hclsyntax.ParseTemplate([]byte(clean(text)), "", hcl.InitialPos)
+	if diags.HasErrors() {
+		return &template{err: diagFault(diags)}
+	}
+	t := &template{expr: expr}
+	for _, path := range expr.Variables() {
+		u := use{name: path.RootName(), line: path.SourceRange().Start.Line}
+		if len(path) > 1 {
+			if attr, ok := path[1].(hcl.TraverseAttr); ok {
+				u.attr = attr.Name
+			}
+		}
+		t.uses = append(t.uses, u)
+	}
+	return t
+})
+
+func diagFault(diags hcl.Diagnostics) error {
+	d := diags[0]
+	fault := spec.Fault{Problem: d.Summary + ": " + strings.TrimSuffix(strings.Join(strings.Fields(d.Detail), " "), ".")}
+	if _, inCall := hcl.DiagnosticExtra[hclsyntax.FunctionCallDiagExtra](d); inCall || d.Summary == "Duplicate object key" {
+		fault.Problem = d.Summary // the detail may quote a value, which may be a secret
+	}
+	if d.Subject != nil {
+		fault.Line = d.Subject.Start.Line
+	}
+	return fault
+}
+
+func (t *template) check(vars map[string]any) error {
+	for _, u := range t.uses {
+		if _, given := vars[u.name]; !given && builtins[u.name] == nil {
+			known := slices.AppendSeq(slices.Collect(maps.Keys(builtins)), maps.Keys(vars))
+			return spec.Fault{
+				Line: u.line, Problem: fmt.Sprintf("the template has no variable %q", u.name),
+				Remedy: fmt.Sprintf("add it to cloud_init.vars, write $${%s} to leave it to the shell, or %s", u.name, spec.Suggest(u.name, known)),
+			}
+		}
+	}
+	return t.err
+}
+
+// expand renders a template for this node.
+func (r *rendering) expand(text string) (string, error) {
+	t := parseTemplate(text)
+	if err := t.check(r.m.CloudInit.Vars); err != nil {
+		return "", err
+	}
+	scope := map[string]cty.Value{}
+	for _, u := range t.uses {
+		if _, done := scope[u.name]; done {
+			continue
+		}
+		if v, given := r.m.CloudInit.Vars[u.name]; given {
+			scope[u.name] = funcs.Value(cleanTree(v))
+		} else {
+			scope[u.name] = builtins[u.name](r)
+		}
+	}
+	result, diags := t.expr.Value(&hcl.EvalContext{Variables: scope, Functions: functions})
+	if diags.HasErrors() {
+		return "", diagFault(diags)
+	}
+	result, err := convert.Convert(result, cty.String)
+	if err != nil || result.IsNull() {
+		return "", spec.Fault{Line: 1, Problem: "the template does not give text", Remedy: "use yamlencode, jsonencode or join"}
+	}
+	return result.AsString(), nil
+}
+
+func cleanTree(v any) any {
+	return mapTree(v, func(leaf any) any {
+		if text, ok := leaf.(string); ok {
+			return clean(text)
+		}
+		return leaf
+	})
+}
+
+// mapTree copies a tree with each scalar changed.
+func mapTree(v any, change func(any) any) any {
+	switch v := v.(type) {
+	case map[string]any:
+		out := make(map[string]any, len(v))
+		for key, item := range v {
+			out[key] = mapTree(item, change)
+		}
+		return out
+	case []any:
+		out := make([]any, len(v))
+		for i, item := range v {
+			out[i] = mapTree(item, change)
+		}
+		return out
+	}
+	return change(v)
+}
+
+// peersValue has a list of nodes for each set, in natural order.
+func peersValue(peers []spec.Member) cty.Value {
+	sets := map[string][]cty.Value{}
+	peers = slices.SortedFunc(slices.Values(peers), func(a, b spec.Member) int { return spec.NaturalOrder(a.Name, b.Name) })
+	for _, m := range peers {
+		sets[m.Set] = append(sets[m.Set], nodeValue(m))
+	}
+	attrs := map[string]cty.Value{}
+	if len(peers) > 0 && peers[0].Deployment != nil {
+		for _, g := range peers[0].Deployment.Groups {
+			attrs[g.Name] = cty.EmptyTupleVal
+		}
+	}
+	for name, nodes := range sets {
+		attrs[name] = cty.TupleVal(nodes)
+	}
+	return cty.ObjectVal(attrs)
+}
+
+// nodeValue is `node`. Its address and what goes with it are those of the first NIC that has one.
+func nodeValue(m spec.Member) cty.Value {
+	nics := []any{}
+	first := nicTree(nic{})
+	for i := range m.Networks {
+		nics = append(nics, nicTree(nicOf(m, i)))
+		if next := nicTree(nicOf(m, i)); i == 0 || first["address"] == "" && next["address"] != "" {
+			first = next
+		}
+	}
+	servers, search := allDNS(m.Node)
+	maps.Copy(first, map[string]any{
+		"name": m.Name, "set": m.Set, "index": m.Index, "fqdn": cmp.Or(m.FQDN, m.Name), "networks": nics,
+		"addresses": anys(texts(m.Addresses())), "dns": anys(servers), "search": anys(search),
+		"reboot_window": m.Window, "reboot_duration": rebootDuration(m.Node),
+	})
+	return funcs.Value(first)
+}
+
+func nicTree(n nic) map[string]any {
+	tree := map[string]any{
+		"interface": n.Interface, "mac": n.MAC, "dhcp": n.UsesDHCP(), "dns": anys(texts(n.DNS)), "search": anys(n.Search),
+		"address": "", "cidr": "", "prefix_length": 0, "netmask": "", "gateway": "",
+		"address6": "", "cidr6": "", "gateway6": n.gateway(true),
+	}
+	for _, p := range slices.Backward(n.addresses) {
+		tree["address"], tree["cidr"], tree["prefix_length"] = p.Addr().String(), p.String(), p.Bits()
+		tree["netmask"] = net.IP(net.CIDRMask(p.Bits(), p.Addr().BitLen())).String()
+		if tree["gateway"] = n.gateway(p.Addr().Is6()); p.Addr().Is6() {
+			tree["address6"], tree["cidr6"] = p.Addr().String(), p.String()
+		}
+	}
+	return tree
+}
+
+// rebootDuration is written as rebootmgr and systemd read it, such as "1h30m".
+func rebootDuration(n *spec.Node) string {
+	if n.RebootWindow == nil {
+		return ""
+	}
+	text := n.RebootWindow.Duration.Or(time.Hour).String()
+	for _, zero := range []string{"m0s", "h0m"} {
+		if strings.HasSuffix(text, zero) {
+			text = text[:len(text)-2]
+		}
+	}
+	return text
+}
+
+func anys(values []string) []any {
+	all := make([]any, len(values))
+	for i, v := range values {
+		all[i] = v
+	}
+	return all
+}

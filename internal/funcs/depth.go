@@ -1,0 +1,33 @@
+package funcs
+
+import (
+	"fmt"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// CheckDepth refuses an HCL file or template that nests past the limit. HCL's parser recurses
+// without one. The error is a spec.Fault with the line.
+func CheckDepth(text []byte, template bool) error {
+	lex := hclsyntax.LexConfig
+	if template {
+		lex = hclsyntax.LexTemplate
+	}
+	tokens, _ := lex(text, "", hcl.InitialPos) // the parser reports these faults
+	depth := 0
+	for _, token := range tokens {
+		switch token.Type {
+		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen, hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
+			depth++
+		case hclsyntax.TokenCBrace, hclsyntax.TokenCBrack, hclsyntax.TokenCParen, hclsyntax.TokenTemplateSeqEnd:
+			depth = max(depth-1, 0)
+		}
+		if depth > spec.MaxDepth {
+			return spec.Fault{Line: token.Range.Start.Line, Problem: fmt.Sprintf("it nests deeper than the limit of %d", spec.MaxDepth)}
+		}
+	}
+	return nil
+}
