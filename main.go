@@ -9,6 +9,8 @@ import (
 	"github.com/hashicorp/packer-plugin-sdk/plugin"
 	sdkversion "github.com/hashicorp/packer-plugin-sdk/version"
 
+	"github.com/drover-infra/packer-plugin-drover/builder"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
 )
 
@@ -28,6 +30,8 @@ func run(args []string) int {
 
 func servePacker() int {
 	set := plugin.NewSet()
+	set.RegisterBuilder("proxmox", &builder.Proxmox{Open: factory.Open})
+	set.RegisterDatasource("template", &builder.Template{Open: factory.Open})
 	set.SetVersion(sdkversion.NewRawVersion(version.Version))
 	if err := set.Run(); err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -1,0 +1,183 @@
+//go:generate go tool packer-sdc mapstructure-to-hcl2 -type ProxmoxConfig,Connection,Repository,TemplateQuery,TemplateFacts
+
+package builder
+
+import (
+	"time"
+
+	"github.com/hashicorp/packer-plugin-sdk/common"
+	"github.com/hashicorp/packer-plugin-sdk/communicator"
+)
+
+// Config holds the options that every Drover builder has.
+type Config struct {
+	common.PackerConfig `mapstructure:",squash"`
+	Comm                communicator.Config `mapstructure:",squash"`
+
+	// What deployments refer to. Each build is a new version of it.
+	Name string `mapstructure:"name" required:"true"`
+	// The built-in recipe: `alpine`, `leap`, `tumbleweed`, `microos`, `leap-micro`, `debian` or `ubuntu`.
+	Distro string `mapstructure:"distro"`
+	// The path of a recipe file of your own, in place of `distro`.
+	Recipe string `mapstructure:"recipe"`
+	// The release, by number or codename. By default, the first that the recipe lists.
+	Release string `mapstructure:"release"`
+	// `x86_64` (the default) or `aarch64`. It picks the image, and must be that of the hosts.
+	Arch string `mapstructure:"arch"`
+	// `bios` or `uefi`. By default `bios`, or `uefi` on aarch64.
+	Firmware string `mapstructure:"firmware"`
+	// A site to use in place of the vendor's download site, with the same folders.
+	Mirror string `mapstructure:"mirror"`
+	// An image to use in place of the catalog's: a URL, a path, or a file on the platform such as
+	// `local:import/a.qcow2`. It is qcow2, raw or vmdk, and may be compressed with gzip, xz, zstd or bzip2.
+	Image string `mapstructure:"image"`
+	// The checksum of the image as published: `sha256:HEX`, `sha512:HEX`, `file:` and the URL or path of
+	// a checksum file, or `none`. A URL in `image` needs it; with the catalog, it pins the image.
+	ImageChecksum string `mapstructure:"image_checksum"`
+	// Who downloads the image: `packer` (the default), which then uploads it, or `platform`.
+	Download string `mapstructure:"download"`
+	// A template to start from, in place of an image: a build's name, `name@build`, or any template's name or id.
+	SourceTemplate string `mapstructure:"source_template"`
+
+	// Packages to install. The guest agent is always installed.
+	Packages []string `mapstructure:"packages"`
+	// Upgrade the installed packages first.
+	Upgrade bool `mapstructure:"upgrade"`
+	// A package repository to add. The block may be repeated.
+	Repositories []Repository `mapstructure:"repository"`
+	// A site to use in place of the distro's package site. It stays in the template.
+	PackageMirror string `mapstructure:"package_mirror"`
+	// An HTTP proxy for the package manager. It stays in the template, with any login that it holds.
+	PackageProxy string `mapstructure:"package_proxy"`
+	// Hosts that the package manager reaches without the proxy.
+	NoProxy []string `mapstructure:"no_proxy"`
+
+	// The hosts that get a copy. By default, every online host that has the storage.
+	Hosts []string `mapstructure:"hosts"`
+	// The storage for the template's disks. By default `local-lvm`, or the only one there is.
+	Storage string `mapstructure:"storage"`
+	// The size of the disk, such as `10GiB`; a bare number is GiB. By default, the source's.
+	Disk string `mapstructure:"disk"`
+	// The memory, such as `2GiB`; a bare number is MiB. By default 1 GiB, or the source template's.
+	Memory string `mapstructure:"memory"`
+	// The number of cores. By default 1, or the source template's.
+	Cores int `mapstructure:"cores"`
+	// The CPU type. By default the recipe's, or the source template's.
+	CPUType string `mapstructure:"cpu_type"`
+	// The bridge of the first NIC. By default `vmbr0`, or the source template's.
+	Bridge string `mapstructure:"bridge"`
+	// Text for the template's notes.
+	Notes string `mapstructure:"notes"`
+	// Tags for the template.
+	Tags []string `mapstructure:"tags"`
+
+	// A static address for the build, such as `192.0.2.9/24`. By default it uses DHCP.
+	BuildAddress string `mapstructure:"build_address"`
+	// The gateway for `build_address`.
+	BuildGateway string `mapstructure:"build_gateway"`
+	// The name servers for the build.
+	BuildDNS []string `mapstructure:"build_dns"`
+	// A VLAN for the build. The template's NIC is left untagged.
+	BuildVLAN int `mapstructure:"build_vlan"`
+	// How long a guest may take to report an address, and then to finish cloud-init. By default `10m`.
+	BootTimeout time.Duration `mapstructure:"boot_timeout"`
+	// How long installing, or sealing, may take. By default `1h`.
+	StepTimeout time.Duration `mapstructure:"step_timeout"`
+
+	// Boot a clone and check it before the build is promoted. It is on by default.
+	Verify *bool `mapstructure:"verify"`
+	// Delete all but this many of the newest builds, except those in use or protected. By default all are kept.
+	Keep int `mapstructure:"keep"`
+	// Do nothing if the newest build has the same inputs. `packer build -force` builds anyway.
+	SkipUnchanged bool `mapstructure:"skip_unchanged"`
+	// More values for `skip_unchanged` to compare, such as a digest of a provisioner's script.
+	Triggers map[string]string `mapstructure:"triggers"`
+}
+
+// Repository is a package repository.
+type Repository struct {
+	// Its name in the guest.
+	Name string `mapstructure:"name" required:"true"`
+	// Its address.
+	URL string `mapstructure:"url" required:"true"`
+	// Its signing key: the key's text, or a URL or path that the machine running Packer reads.
+	Key string `mapstructure:"key"`
+	// The key's file name, by which apk finds it. By default, the name in its URL or path.
+	KeyName string `mapstructure:"key_name"`
+	// For apt, the suite. By default the repository is flat.
+	Suite string `mapstructure:"suite"`
+	// For apt, the suite's components. By default `main`.
+	Components []string `mapstructure:"components"`
+	// Accept the repository without a signature.
+	Trusted bool `mapstructure:"trusted"`
+}
+
+// ProxmoxConfig holds the options of `drover-proxmox`.
+type ProxmoxConfig struct {
+	Config `mapstructure:",squash"`
+
+	// How to reach Proxmox.
+	Proxmox Connection `mapstructure:"proxmox"`
+	// The storage that images and seeds are sent to. By default, one that accepts imports.
+	ImportStorage string `mapstructure:"import_storage"`
+	// The resource pool of the build's VMs.
+	Pool string `mapstructure:"pool"`
+	// The build's VMs take the lowest free ids from here. By default 9000.
+	VMIDStart int `mapstructure:"vmid_start"`
+	// The bus of an imported disk: `scsi` (the default) or `virtio`.
+	DiskBus string `mapstructure:"disk_bus"`
+	// Any other VM option, by Proxmox's own name.
+	Options map[string]string `mapstructure:"options"`
+}
+
+// Connection is the `proxmox` block. What is left out comes from the PROXMOX_* variables.
+type Connection struct {
+	// The API's address, with or without `/api2/json`. Several, with commas between them, are tried in turn.
+	URL string `mapstructure:"url"`
+	// An API token, as `USER@REALM!ID=SECRET`.
+	Token string `mapstructure:"token"`
+	// A user, as `USER@REALM`, to log in by password.
+	User string `mapstructure:"user"`
+	// That user's password.
+	Password string `mapstructure:"password"`
+	// A PEM file with the authority that signed the cluster's certificates.
+	CAFile string `mapstructure:"ca_file"`
+	// The same, as text.
+	CACert string `mapstructure:"ca_cert"`
+	// The SHA-256 fingerprint of the server's certificate.
+	Fingerprint string `mapstructure:"fingerprint"`
+	// Do not verify the server's certificate.
+	Insecure bool `mapstructure:"insecure"`
+}
+
+// TemplateQuery holds the options of the `drover-template` data source.
+type TemplateQuery struct {
+	// How to reach Proxmox.
+	Proxmox Connection `mapstructure:"proxmox"`
+	// The template's name, for its newest build, or `name@build`.
+	Name string `mapstructure:"name" required:"true"`
+}
+
+// TemplateFacts is what the data source gives.
+type TemplateFacts struct {
+	// `name@build`, which pins this build in `source_template` or in a set's `template`.
+	Ref string `mapstructure:"ref"`
+	// The build's id.
+	Build string `mapstructure:"build"`
+	// The VM id of its first copy.
+	ID string `mapstructure:"id"`
+	// The VM id of each copy, by host.
+	IDs map[string]string `mapstructure:"ids"`
+	// When the build began, in RFC 3339.
+	Time string `mapstructure:"time"`
+	// The name of its recipe.
+	Distro string `mapstructure:"distro"`
+	// The release, if known.
+	Release string `mapstructure:"release"`
+	// The packages that it installed.
+	Packages []string `mapstructure:"packages"`
+	// The image or template that it started from.
+	Source string `mapstructure:"source"`
+	// That image's checksum.
+	SourceDigest string `mapstructure:"source_digest"`
+}

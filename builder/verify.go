@@ -1,0 +1,83 @@
+package builder
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/templates"
+)
+
+const (
+	// sampleName is the hostname and the user of the throwaway clone.
+	sampleName = "drover-verify"
+	sampleGrow = 1 << 30
+)
+
+// identity is what the identity stage prints: the values of each fact.
+type identity map[string][]string
+
+func (id identity) one(fact string) string { return strings.Join(id[fact], " ") }
+
+func (g *guest) identity(ctx context.Context) (identity, error) {
+	out, err := g.ask(ctx, templates.Identity)
+	id := identity{}
+	for line := range strings.Lines(out) {
+		if words := strings.Fields(line); len(words) > 1 {
+			id[words[0]] = append(id[words[0]], words[1])
+		}
+	}
+	return id, err
+}
+
+// verify boots a clone as a node would be booted. Logging in proves that its key arrived and that
+// cloud-init ended well; it is done over SSH, as SELinux may keep the agent from reading files.
+func (r *run) verify(ctx context.Context) error {
+	r.ui.Say("Verifying the template on a throwaway clone")
+	vm, err := r.factory.Sample(ctx, r.copies[0], sampleGrow)
+	if err != nil {
+		return err
+	}
+	clone, err := r.start(ctx, vm, sampleName, sampleName, "")
+	if err != nil {
+		return err
+	}
+	if _, err := clone.agentAddress(ctx, ""); err != nil {
+		return err
+	}
+	after, err := clone.identity(ctx)
+	if err != nil {
+		return err
+	}
+	if flaws := compare(r.before, after, r.Comm.SSHUsername); len(flaws) > 0 {
+		return fmt.Errorf("the clone %s", strings.Join(flaws, "; it "))
+	}
+	r.ui.Say("Verified: cloud-init, agent, disk growth, hostname, key, and a new machine id and host keys")
+	r.mark.Verified = true
+	return r.factory.Remove(ctx, vm)
+}
+
+// compare lists what is wrong with a clone, given the guest that it was made from.
+func compare(built, clone identity, buildUser string) (flaws []string) {
+	if name, _, _ := strings.Cut(clone.one("hostname"), "."); name != sampleName {
+		flaws = append(flaws, fmt.Sprintf("has the hostname %q, not the one in its seed", name))
+	}
+	if id := clone.one("machine-id"); id != "" && id == built.one("machine-id") {
+		flaws = append(flaws, "has the build's machine id")
+	}
+	if slices.ContainsFunc(clone["host-key"], func(key string) bool { return slices.Contains(built["host-key"], key) }) {
+		flaws = append(flaws, "has one of the build's SSH host keys")
+	}
+	if buildUser != "root" && slices.Contains(clone["user"], buildUser) {
+		flaws = append(flaws, "still has the user "+buildUser)
+	}
+	// A size that cannot be read counts as none.
+	before, _ := strconv.ParseInt(built.one("size"), 10, 64)
+	after, _ := strconv.ParseInt(clone.one("size"), 10, 64)
+	if (after-before)<<10 < sampleGrow/2 {
+		flaws = append(flaws, fmt.Sprintf("did not grow its file system with its disk (%d MiB before, %d MiB after)", before>>10, after>>10))
+	}
+	return flaws
+}
