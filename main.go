@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-infra/packer-plugin-drover/builder"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
+	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
 )
 
@@ -22,6 +23,8 @@ func run(args []string) int {
 	switch modeOf(args, os.Stdin) {
 	case packerMode:
 		return servePacker()
+	case labMode:
+		return lab.Main(args[1:])
 	default:
 		fmt.Println("drover", version.Version)
 		return 0

@@ -1,0 +1,150 @@
+package instant
+
+import (
+	"encoding/json"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/lab/guest"
+)
+
+// run plays one of the few programs that an instant guest has. While booting,
+// the others count as having succeeded.
+func (m *machine) run(argv []string, input string, booting bool) (status guest.ExecStatus, known bool) {
+	status.Exited = true
+	args := argv[1:]
+	switch path.Base(argv[0]) {
+	case "true", ":", "sync":
+	case "false":
+		status.Code = 1
+	case "echo":
+		status.Out = []byte(strings.Join(args, " ") + "\n")
+	case "hostname":
+		status.Out = []byte(m.hostname() + "\n")
+	case "test", "[":
+		if len(args) > 1 && strings.HasPrefix(args[0], "-") && !booting {
+			if _, ok := m.file(args[1]); !ok {
+				status.Code = 1
+			}
+		}
+	case "cat":
+		if len(args) == 0 {
+			status.Out = []byte(input)
+		}
+		for _, name := range args {
+			content, ok := m.file(name)
+			status.Out = append(status.Out, content...)
+			if !ok && !booting {
+				status.Code, status.Err = 1, fmt.Appendf(status.Err, "cat: %s: No such file or directory\n", name)
+			}
+		}
+	case "sh", "bash":
+		if len(args) > 1 && strings.HasSuffix(args[0], "c") {
+			input = args[1]
+		}
+		return m.shell(input, booting), true
+	case "cloud-init":
+		if !booting {
+			return m.cloudInitStatus(args), true
+		}
+	default:
+		return status, booting
+	}
+	return status, true
+}
+
+// shell runs simple commands joined by newlines, ";", "&&" and "||".
+func (m *machine) shell(script string, booting bool) guest.ExecStatus {
+	total := guest.ExecStatus{Exited: true}
+	strict := false
+	for _, c := range splitCommands(script) {
+		if c.after == "&&" && total.Code != 0 || c.after == "||" && total.Code == 0 {
+			continue
+		}
+		if strict && c.after == "" && total.Code != 0 {
+			break
+		}
+		if c.words[0] == "exit" {
+			if len(c.words) > 1 {
+				total.Code, _ = strconv.Atoi(c.words[1])
+			}
+			break
+		}
+		if c.words[0] == "set" {
+			strict = len(c.words) > 1 && strings.HasPrefix(c.words[1], "-e")
+			continue
+		}
+		status, known := m.run(c.words, "", booting)
+		if !known {
+			status.Code, status.Err = 127, []byte("sh: 1: "+c.words[0]+": not found\n")
+		}
+		if c.toStderr {
+			status.Out, status.Err = nil, append(status.Err, status.Out...)
+		}
+		total.Exited = total.Exited && status.Exited
+		total.Code, total.Out, total.Err = status.Code, append(total.Out, status.Out...), append(total.Err, status.Err...)
+	}
+	return total
+}
+
+type command struct {
+	after    string // "&&", "||" or ""
+	words    []string
+	toStderr bool
+}
+
+var (
+	token    = regexp.MustCompile(`#.*|&&|\|\||[;\n]|\d?>&\d|(?:'[^']*'|"[^"]*"|\\.|[^\s;&|'"\\])+`)
+	quoted   = regexp.MustCompile(`'([^']*)'|"([^"]*)"|\\(.)`)
+	redirect = regexp.MustCompile(`^\d?>`)
+)
+
+func splitCommands(script string) []command {
+	var all []command
+	var next command
+	for _, word := range token.FindAllString(script+"\n", -1) {
+		switch {
+		case word[0] == '#':
+		case word == "&&" || word == "||" || word == ";" || word == "\n":
+			if len(next.words) > 0 {
+				all = append(all, next)
+				next = command{after: strings.Trim(word, ";\n")}
+			}
+		case redirect.MatchString(word):
+			next.toStderr = next.toStderr || strings.HasSuffix(word, ">&2")
+		default:
+			next.words = append(next.words, quoted.ReplaceAllString(word, "$1$2$3"))
+		}
+	}
+	return all
+}
+
+func (m *machine) cloudInitStatus(args []string) guest.ExecStatus {
+	b := m.behaviour()
+	status := guest.ExecStatus{Exited: true}
+	state, extended, recoverable := "done", "done", map[string]any{}
+	warnings := m.allWarnings(b)
+	if len(warnings) > 0 {
+		recoverable["WARNING"] = warnings
+	}
+	switch {
+	case b.NeverFinishes:
+		state, extended, status.Exited = "running", "running", !slices.Contains(args, "--wait")
+	case len(m.errors) > 0:
+		state, extended, status.Code = "error", "error - done", 1
+	case len(warnings) > 0:
+		extended, status.Code = "degraded done", 2
+	}
+	status.Out = []byte("status: " + state + "\n")
+	if strings.Contains(strings.Join(args, " "), "json") {
+		status.Out, _ = json.Marshal(map[string]any{
+			"status": state, "extended_status": extended, "detail": m.datasource,
+			"errors": append([]string{}, m.errors...), "recoverable_errors": recoverable,
+		})
+	}
+	return status
+}

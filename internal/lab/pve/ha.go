@@ -1,0 +1,172 @@
+package pve
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/lab/rules"
+)
+
+// The lab's HA manager starts and stops VMs as their resources ask. It never moves one.
+
+func (v *vm) sid() string { return fmt.Sprint("vm:", v.id) }
+
+// managed returns the HA resource that controls a VM, or nil.
+func (c *Cluster) managed(v *vm) object {
+	if resource := c.ha["resources"][v.sid()]; resource["state"] != "ignored" {
+		return resource
+	}
+	return nil
+}
+
+// requestHAState only queues a request: its task ends before the VM has started or stopped.
+func (k *call) requestHAState(v *vm, kind, state string) (any, error) {
+	return k.startTask(kind, v.id, func() error {
+		if resource := k.managed(v); resource != nil {
+			resource["state"] = state
+		}
+		return k.fork().powerTask(v, state == "started")
+	})
+}
+
+// haEntry names what the route is about: resources, rules or groups.
+func (k *call) haEntry() (kind, noun, id string, err error) {
+	kind = k.route.parts[2]
+	noun, id = strings.TrimSuffix(kind, "s"), k.p[strings.TrimSuffix(kind, "s")]
+	if kind == "resources" {
+		id = "vm:" + strings.TrimPrefix(k.p["sid"], "vm:")
+	}
+	if k.cfg.Version > 8 && (kind == "groups" || k.has("group")) {
+		err = fail("cannot use groups: ha groups have been migrated to rules")
+	}
+	return kind, noun, id, err
+}
+
+func (k *call) listHA() (any, error) {
+	kind, _, _, err := k.haEntry()
+	list := []object{}
+	for _, id := range sortedKeys(k.ha[kind]) {
+		entry := k.ha[kind][id]
+		if (!k.has("type") || entry["type"] == k.p["type"]) && (!k.has("resource") || slices.Contains(members(entry), k.p["resource"])) {
+			list = append(list, maps.Clone(entry))
+		}
+	}
+	return list, err
+}
+
+func members(rule object) []string {
+	list, _ := rule["resources"].(string)
+	return rules.List(list)
+}
+
+func (k *call) readHA() (any, error) {
+	kind, noun, id, err := k.haEntry()
+	if err == nil && k.ha[kind][id] == nil {
+		err = noSuchEntry(noun, id)
+	}
+	return maps.Clone(k.ha[kind][id]), err
+}
+
+func noSuchEntry(noun, id string) error {
+	if noun != "resource" {
+		noun = "ha " + noun
+	}
+	return fail("no such %s '%s'", noun, id)
+}
+
+func (k *call) writeHA() (any, error) {
+	kind, noun, id, err := k.haEntry()
+	entry := maps.Clone(k.ha[kind][id])
+	switch creating := k.route.Method == http.MethodPost; {
+	case err != nil:
+		return nil, err
+	case creating && entry != nil:
+		return nil, fail("create %s failed: %[1]s ID '%s' already defined", noun, id)
+	case creating:
+		entry = object{"digest": strings.Repeat("0", 40), "type": noun}
+	case entry == nil:
+		return nil, noSuchEntry(noun, id)
+	}
+	for name, value := range k.p {
+		if entry[name] = value; k.route.Params[name].Type != "string" {
+			entry[name] = number(value, 0)
+		}
+	}
+	for _, name := range append(rules.List(k.p["delete"]), "delete") {
+		delete(entry, name)
+	}
+	switch kind {
+	case "resources":
+		return nil, k.manage(id, entry)
+	case "rules":
+		err = k.checkRule(entry)
+	}
+	if err == nil {
+		k.ha[kind][id] = entry
+	}
+	return nil, err
+}
+
+func (k *call) manage(sid string, resource object) error {
+	v := k.vms[number(strings.TrimPrefix(sid, "vm:"), 0)]
+	if v == nil {
+		return fail("resource '%s' does not exist in cluster", sid)
+	}
+	state, _ := resource["state"].(string)
+	state = strings.Replace(cmp.Or(state, "started"), "enabled", "started", 1)
+	resource["sid"], resource["type"], resource["state"] = sid, "vm", state
+	if k.ha["resources"][sid] = resource; state == "ignored" {
+		return nil
+	}
+	return k.fork().powerTask(v, state == "started")
+}
+
+func (k *call) checkRule(rule object) error {
+	sids := members(rule)
+	unmanaged := slices.DeleteFunc(slices.Clone(sids), func(sid string) bool { return k.ha["resources"][sid] != nil })
+	byResource := rule["type"] == "resource-affinity"
+	switch {
+	case len(unmanaged) > 0:
+		return fail("cannot use unmanaged resource(s) %s.", strings.Join(unmanaged, ", "))
+	case byResource && rule["affinity"] == nil:
+		return badParam("affinity", "property is missing and it is not optional")
+	case !byResource && rule["nodes"] == nil:
+		return badParam("nodes", "property is missing and it is not optional")
+	case byResource && len(sids) < 2:
+		return badParam("resources", "rule is ineffective as there are less than two resources")
+	case rule["affinity"] == "negative" && len(sids) > len(k.hosts):
+		return badParam("resources", "rule defines more resources than available nodes")
+	}
+	return nil
+}
+
+func (k *call) deleteHA() (any, error) {
+	kind, noun, id, err := k.haEntry()
+	switch {
+	case err != nil:
+		return nil, err
+	case k.ha[kind][id] == nil && kind == "resources":
+		return nil, fail("cannot delete service '%s', not HA managed!", id)
+	case k.ha[kind][id] == nil:
+		return nil, noSuchEntry(noun, id)
+	case kind == "resources" && k.p["purge"] != "0":
+		k.unmanage(id)
+	}
+	delete(k.ha[kind], id)
+	return nil, nil
+}
+
+// unmanage takes a resource out of HA and its rules. A rule that is left empty goes too.
+func (c *Cluster) unmanage(sid string) {
+	delete(c.ha["resources"], sid)
+	for id, rule := range c.ha["rules"] {
+		rest := slices.DeleteFunc(members(rule), func(member string) bool { return member == sid })
+		if rule["resources"] = strings.Join(rest, ","); len(rest) == 0 {
+			delete(c.ha["rules"], id)
+		}
+	}
+}

@@ -1,0 +1,183 @@
+package pve
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/lab/guest"
+)
+
+func (k *call) start() (any, error) {
+	if v, err := k.findVM(); err == nil && k.managed(v) != nil {
+		return k.requestHAState(v, "hastart", "started")
+	}
+	return k.vmTask("qmstart", k.boot)
+}
+
+func (k *call) boot(v *vm) error {
+	switch {
+	case v.template():
+		return fail("you can't start a vm if it's a template")
+	case v.running():
+		return fail("VM %d already running", v.id)
+	case v.cpus() > hostCPUs:
+		return fail("MAX %d vcpus allowed per VM on this node", hostCPUs)
+	}
+	if err := k.applyPending(v); err != nil {
+		return err
+	}
+	spec, err := k.hardware(v)
+	if err != nil {
+		return err
+	}
+	k.spend(costPower)
+	k.pause(waitStart)
+	var machine guest.Machine
+	if k.unlocked(func() { machine, err = k.cfg.Driver.Start(spec) }); err != nil {
+		return fail("start failed: %v", err)
+	}
+	v.machine, v.since = machine, time.Now()
+	return nil
+}
+
+func (k *call) hardware(v *vm) (guest.Spec, error) {
+	spec := guest.Spec{
+		ID: v.id, Name: v.config["name"], UUID: v.option("smbios1")["uuid"], CPUs: v.cpus(), MemoryMiB: int(v.memory() >> 20),
+		Q35: strings.Contains(v.config["machine"], "q35"), UEFI: v.config["bios"] == "ovmf",
+		Serial: v.config["serial0"] != "", Agent: v.hasAgent(), SCSI: cmp.Or(v.config["scsihw"], "lsi"),
+	}
+	order := v.bootOrder()
+	for _, slot := range slots(v.config, driveFamilies[:4]...) {
+		d := v.drive(slot)
+		if d.empty() {
+			continue
+		}
+		attached := guest.Drive{Slot: slot, CD: d.cdrom(), BootIndex: slices.Index(order, slot) + 1}
+		attached.Path, _ = k.findFile(k.host, d["file"])
+		if vol := k.findVolume(k.host, d["file"]); vol != nil {
+			attached.Path = vol.file
+		} else if _, err := os.Stat(attached.Path); err != nil {
+			return spec, fail("volume '%s' does not exist", d["file"])
+		}
+		if d.cloudInit() {
+			k.logf("generating cloud-init ISO")
+			var err error
+			if attached.CloudInit, err = k.cloudInitFiles(v); err != nil {
+				return spec, err
+			}
+		}
+		spec.Drives = append(spec.Drives, attached)
+	}
+	for _, slot := range slots(v.config, "net") {
+		nic := v.option(slot)
+		if nic["bridge"] != "" && !slices.Contains(k.host.bridges, nic["bridge"]) {
+			return spec, fail("bridge '%s' does not exist", nic["bridge"])
+		}
+		spec.NICs = append(spec.NICs, guest.NIC{Model: nic["model"], MAC: nic["macaddr"], Down: nic["link_down"] == "1"})
+	}
+	return spec, nil
+}
+
+func (k *call) stop() (any, error) {
+	v, err := k.findVM()
+	if err != nil {
+		return nil, err
+	}
+	if k.managed(v) != nil {
+		if k.on("overrule-shutdown") {
+			return nil, badParam("overrule-shutdown", "Not applicable for HA resources.")
+		}
+		return k.requestHAState(v, "hastop", "stopped")
+	}
+	if k.on("overrule-shutdown") {
+		for _, t := range k.tasks {
+			if t.kind == "qmshutdown" && t.id == strconv.Itoa(v.id) {
+				t.interrupt()
+			}
+		}
+	}
+	return k.vmTask("qmstop", k.pullPlug)
+}
+
+func (k *call) pullPlug(v *vm) error {
+	if v.running() {
+		k.spend(costPower)
+		k.pause(waitStop)
+		k.unlocked(v.machine.Stop)
+	}
+	return k.applyPending(v)
+}
+
+func (k *call) shutdown() (any, error) {
+	v, err := k.findVM()
+	if err != nil {
+		return nil, err
+	}
+	if k.managed(v) != nil {
+		return k.requestHAState(v, "hastop", "stopped")
+	}
+	return k.vmTask("qmshutdown", k.powerDown)
+}
+
+// powerDown holds the VM's flock while it waits, so a plain stop cannot get past it.
+func (k *call) powerDown(v *vm) error {
+	if !v.running() {
+		return nil
+	}
+	timeout := time.Duration(k.number("timeout", 60)) * time.Second
+	if !k.cfg.Measured && !k.cfg.RealGuests {
+		timeout = 0
+	}
+	k.spend(costPower)
+	k.pause(waitStop)
+	machine, interrupted := v.machine, k.task.ctx.Done()
+	k.unlocked(func() {
+		machine.PowerDown()
+		select {
+		case <-machine.Done():
+		case <-time.After(timeout):
+		case <-interrupted:
+		}
+	})
+	switch {
+	case k.task.ctx.Err() != nil:
+		return errKilled
+	case v.running() && !k.on("forceStop"):
+		return fail("VM quit/powerdown failed - got timeout")
+	}
+	return k.pullPlug(v)
+}
+
+func (k *call) reboot() (any, error) {
+	running := func(v *vm) error {
+		if !v.running() {
+			return fail("VM %d not running", v.id)
+		}
+		return nil
+	}
+	return k.checkedTask("qmreboot", running, func(v *vm) error {
+		if err := k.powerDown(v); err != nil {
+			return err
+		}
+		return k.boot(v)
+	})
+}
+
+// powerTask starts or stops a VM in a task of its own, as the HA manager does.
+func (k *call) powerTask(v *vm, on bool) error {
+	if on == v.running() {
+		return nil
+	}
+	kind, change := "qmstart", k.boot
+	if !on {
+		kind, change, k.p["forceStop"] = "qmshutdown", k.powerDown, "1"
+	}
+	k.host = v.host
+	_, err := k.startTask(kind, v.id, func() error { return k.withVM(v.id, change) })
+	return err
+}
+

@@ -1,0 +1,202 @@
+package pve
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+type task struct {
+	upid, kind, id string
+	pid            int
+	host           *host
+	owner          *account
+	start, end     time.Time
+	exit           string
+	log            []string
+	warnings       int
+	ctx            context.Context
+	interrupt      context.CancelFunc
+	done           chan struct{}
+}
+
+// startTask runs work in the background and returns its UPID.
+func (k *call) startTask(kind string, id any, work func() error) (any, error) {
+	if err := k.ctx.Err(); err != nil {
+		return nil, err
+	}
+	t := &task{kind: kind, id: fmt.Sprint(id), pid: 1000 + len(k.tasks), host: k.host, owner: k.who, start: time.Now(), done: make(chan struct{})}
+	if kind == "imgcopy" { // uploads are not proxied
+		t.host = k.hosts[0]
+	}
+	t.upid = fmt.Sprintf("UPID:%s:%08X:%08X:%08X:%s:%s:%s:", t.host.name, t.pid, t.pid*7, t.start.Unix(), kind, t.id, k.who.id)
+	t.ctx, t.interrupt = context.WithCancel(k.ctx)
+	k.task, k.tasks[t.upid] = t, t
+	k.active++
+	k.working.Go(func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		err := errKilled
+		if k.fault != faultTask {
+			err = work()
+		}
+		switch {
+		case err != nil:
+			k.rollBack()
+			t.exit = err.Error()
+			k.logf("TASK ERROR: %s", t.exit)
+		case t.warnings > 0:
+			t.exit = fmt.Sprint("WARNINGS: ", t.warnings)
+			k.logf("TASK %s", t.exit)
+		default:
+			t.exit = "OK"
+			k.logf("TASK OK")
+		}
+		t.end = time.Now()
+		t.interrupt()
+		k.active--
+		close(t.done)
+	})
+	return t.upid, nil
+}
+
+// errKilled is all that Proxmox can say of a worker that died.
+var errKilled = fail("unexpected status")
+
+// startTaskAndLinger answers null, or the task's error, if the task ends within the seconds that a parameter gives.
+func (k *call) startTaskAndLinger(param, kind string, id any, work func() error) (any, error) {
+	upid, err := k.startTask(kind, id, work)
+	if err != nil || !k.has(param) {
+		return upid, err
+	}
+	limit := time.After(time.Duration(k.number(param, 0)) * time.Second)
+	k.unlocked(func() {
+		select {
+		case <-k.task.done:
+		case <-limit:
+		}
+	})
+	switch {
+	case k.task.exit == "":
+		return upid, nil
+	case k.task.failed():
+		return nil, fail("%s", k.task.exit)
+	}
+	return nil, nil
+}
+
+// fork returns a call that can carry a second task, whose UPID nobody is told.
+func (k *call) fork() *call {
+	return &call{Cluster: k.Cluster, route: k.route, who: k.who, host: k.host, p: map[string]string{}}
+}
+
+func (t *task) failed() bool { return t.exit != "OK" && !strings.HasPrefix(t.exit, "WARNINGS") }
+
+func (k *call) logf(format string, args ...any) {
+	if k.task != nil {
+		k.task.log = append(k.task.log, fmt.Sprintf(format, args...))
+	}
+}
+
+func (k *call) warnf(format string, args ...any) {
+	if k.logf("WARN: "+format, args...); k.task != nil {
+		k.task.warnings++
+	}
+}
+
+func (k *call) owns(t *task) bool {
+	return t.owner == k.who || strings.HasPrefix(t.owner.id, k.who.id+"!")
+}
+
+func (k *call) findTask(privilege string) (*task, error) {
+	t := k.tasks[k.p["upid"]]
+	switch {
+	case !strings.HasPrefix(k.p["upid"], "UPID:") || strings.Count(k.p["upid"], ":") != 8:
+		return nil, badParam("upid", "unable to parse worker upid")
+	case t == nil || t.host != k.host:
+		return nil, badParam("upid", "no such task")
+	case !k.owns(t):
+		return t, k.need("/nodes/"+k.host.name, privilege)
+	}
+	return t, nil
+}
+
+func (t *task) describe() object {
+	user, token, isToken := strings.Cut(t.owner.id, "!")
+	o := object{
+		"upid": t.upid, "node": t.host.name, "pid": t.pid, "pstart": t.pid * 7, "starttime": t.start.Unix(),
+		"type": t.kind, "id": t.id, "user": user,
+	}
+	if isToken {
+		o["tokenid"] = token
+	}
+	return o
+}
+
+func (k *call) taskStatus() (any, error) {
+	t, err := k.findTask("Sys.Audit")
+	if err != nil {
+		return nil, err
+	}
+	o := t.describe()
+	if o["status"] = "running"; t.exit != "" {
+		o["status"], o["exitstatus"] = "stopped", t.exit
+	}
+	return o, nil
+}
+
+func (k *call) taskLog() (any, error) {
+	t, err := k.findTask("Sys.Audit")
+	if err != nil {
+		return nil, err
+	}
+	lines := []object{}
+	for i, text := range t.log {
+		lines = append(lines, object{"n": i + 1, "t": text})
+	}
+	if len(lines) == 0 {
+		lines = append(lines, object{"n": 1, "t": "no content"})
+	}
+	return k.page(lines), nil
+}
+
+func (k *call) page(list []object) []object {
+	list = list[min(k.number("start", 0), len(list)):]
+	return list[:min(cmp.Or(k.number("limit", 50), len(list)), len(list))]
+}
+
+func (k *call) stopTask() (any, error) {
+	t, err := k.findTask("Sys.Modify")
+	if err == nil {
+		t.interrupt()
+	}
+	return nil, err
+}
+
+// listTasks lists the newest first. A host leaves out running tasks unless asked.
+func (k *call) listTasks() (any, error) {
+	source := cmp.Or(k.p["source"], "archive")
+	if !k.has("node") {
+		source = "all"
+	}
+	list := []object{}
+	for _, t := range slices.SortedFunc(maps.Values(k.tasks), func(a, b *task) int { return b.pid - a.pid }) {
+		running, started := t.exit == "", int(t.start.Unix())
+		if k.has("node") && t.host != k.host || !k.owns(t) && !k.may("/nodes/"+t.host.name, "Sys.Audit") ||
+			source == "archive" && running || source == "active" && !running || k.on("errors") && !t.failed() ||
+			cmp.Or(k.p["vmid"], t.id) != t.id || cmp.Or(k.p["typefilter"], t.kind) != t.kind ||
+			!strings.Contains(t.owner.id, k.p["userfilter"]) || started < k.number("since", 0) || started > k.number("until", started) {
+			continue
+		}
+		o := t.describe()
+		if o["status"] = "RUNNING"; !running {
+			o["status"], o["endtime"] = t.exit, t.end.Unix()
+		}
+		list = append(list, o)
+	}
+	return k.page(list), nil
+}
