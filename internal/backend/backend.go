@@ -28,7 +28,7 @@ type Backend interface {
 	Create(ctx context.Context, t *Target) error
 	// Update applies diffs that Diff returned, and records t.Mark. Restart diffs come with the VM stopped.
 	Update(ctx context.Context, t *Target, diffs []Diff) error
-	// Replace gives a stopped VM a fresh boot disk and seed, and leaves it at t.Mark.Stage.
+	// Replace gives a stopped VM a fresh boot disk and seed and its declared hardware, and leaves it at t.Mark.Stage.
 	Replace(ctx context.Context, t *Target) error
 	// Power starts the VM, or reads its mark again, shuts it down and, if it will not go, stops it.
 	Power(ctx context.Context, t *Target, on bool) error

@@ -17,6 +17,8 @@ type Target struct {
 	Source *Source
 	// Force allows the loss of snapshots and of disks that the mark does not list.
 	Force bool
+	// Warnings collects what the back end has to say about work that succeeded.
+	Warnings []string
 	// Seed renders the node's cloud-init files.
 	Seed func() (spec.Seed, error)
 }

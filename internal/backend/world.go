@@ -77,6 +77,10 @@ type Source struct {
 type Guest struct {
 	// Waiting names the stage that has not finished. It is empty once nothing more is to come.
 	Waiting string
+	// InCloudInit says that the guest is up and cloud-init is at work.
+	InCloudInit bool
+	// Unsure says that nothing is known of cloud-init, so an address has to do.
+	Unsure bool
 	// Errors are cloud-init's own, and fail the node.
 	Errors []string
 	// Warnings tell of a degraded cloud-init, or of how little the platform can know.

@@ -146,9 +146,7 @@ func (p *planner) stale(w *backend.Work, want spec.Allocation) []backend.Diff {
 	old, now := buildName(w.Mark.Template, w.Mark.Build), buildName(w.Source.Template, w.Source.Build)
 	switch {
 	case now == "" && len(w.Source.Faults) > 0:
-		if warning := w.Source.Faults[0].Error() + " (existing nodes do not need it)"; !slices.Contains(p.Warnings, warning) {
-			p.warn("%s", warning)
-		}
+		p.warnOnce("%v (existing nodes do not need it)", w.Source.Faults[0])
 	case old != now && old != "":
 		diffs = append(diffs, backend.Diff{Field: "template", Old: old, New: now, Class: backend.Replace, Cause: spec.CauseTemplate})
 	}
@@ -167,7 +165,7 @@ func (p *planner) stale(w *backend.Work, want spec.Allocation) []backend.Diff {
 
 // replace plans a new boot disk and seed inside the VM.
 func (p *planner) replace(w *backend.Work, g *spec.Group, want spec.Allocation, stage mark.Stage) {
-	w.Stop, w.Replace, w.Update = w.Machine.Running, true, true
+	w.Stop, w.Replace, w.Update, w.Diffs = w.Machine.Running, true, false, nil
 	if p.freshDisk(w, want, stage); w.Mark.Stage == mark.Rolled {
 		w.Health = g.Update.Health
 	}

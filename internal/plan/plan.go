@@ -117,6 +117,13 @@ func (p *Plan) warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
 }
 
+// warnOnce is for what every node of a set may run into.
+func (p *Plan) warnOnce(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(p.Warnings, text) {
+		p.Warnings = append(p.Warnings, text)
+	}
+}
+
 // warnPending gives one warning for each set and kind of change, however many nodes wait.
 func (p *planner) warnPending() {
 	type kind struct{ set, action string }

@@ -137,6 +137,11 @@ func (p *planner) create(w *backend.Work, g *spec.Group, want spec.Allocation) {
 	w.Host, w.Create = p.hosts.place(n, w.Source, &p.Faults), true
 	p.freshDisk(w, want, mark.Made)
 	p.checkName(n)
+	for _, host := range n.Hosts {
+		if w.Host != "" && !slices.Contains(w.Source.Hosts, host) {
+			p.warnOnce("no node of set %s goes to %s: it is offline, or lacks the template, a storage or a bridge", n.Set, host)
+		}
+	}
 
 	var diffs []backend.Diff
 	show := func(field, value string) {

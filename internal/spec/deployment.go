@@ -46,7 +46,7 @@ type Deployment struct {
 	Sets map[string]Set `json:"sets" format:"name"`
 	// Remove the deployment's sets that `sets` does not name.
 	Prune bool `json:"prune" default:"false"`
-	// What success means: cloud-init has finished, the VM runs, or the start was asked for.
+	// What success means: cloud-init has finished, or the VM runs. With `none`, no guest is asked anything.
 	Wait string `json:"wait" enum:"cloud-init,running,none" default:"cloud-init"`
 	// How long to wait for each node to become ready.
 	Timeout Duration `json:"timeout" default:"10m"`
@@ -91,7 +91,7 @@ type NodeSettings struct {
 type Update struct {
 	// Restart nodes whose change needs it.
 	Restart *bool `json:"restart" default:"false"`
-	// Give nodes a fresh boot disk: true, or a list of the causes `template`, `cloud_init` and `boot_disk`.
+	// Give nodes a fresh boot disk: true, or a list of the causes `template` and `cloud_init`.
 	Replace Causes `json:"replace" default:"false"`
 	// Remove nodes that the set no longer lists.
 	Remove *bool `json:"remove" default:"false"`

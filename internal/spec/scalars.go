@@ -104,11 +104,10 @@ func (m *Mode) decodeValue(v any) error {
 const (
 	CauseTemplate  = "template"
 	CauseCloudInit = "cloud_init"
-	CauseBootDisk  = "boot_disk"
 )
 
 // AllCauses allows every replacement.
-var AllCauses = Causes{CauseTemplate, CauseCloudInit, CauseBootDisk}
+var AllCauses = Causes{CauseTemplate, CauseCloudInit}
 
 // Causes lists the causes for which a node may be replaced. It is written as a flag or a list.
 type Causes []string

@@ -1,0 +1,88 @@
+package proxmox
+
+import (
+	"slices"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+)
+
+// cluster is one reading of everything that planning and checking need.
+type cluster struct {
+	hosts       []*host
+	permissions api.Permissions
+	// resources are the VMs and containers that we may see, by id.
+	resources []api.Resource
+	machines  []*backend.Machine
+	templates []*template
+	// uploads are the deployment's seed files on the storages.
+	uploads []upload
+	rules   []haRule
+	blind   []string
+}
+
+type host struct {
+	api.Node
+	// up is false for a host that is offline, or that did not answer.
+	up       bool
+	storages []api.Storage
+	bridges  []string
+	live     map[int]api.Resource
+}
+
+func (c *cluster) host(name string) *host {
+	if i := slices.IndexFunc(c.hosts, func(h *host) bool { return h.Name == name }); i >= 0 {
+		return c.hosts[i]
+	}
+	return &host{}
+}
+
+// storage is the zero Storage, which accepts nothing, where the host has none of that name.
+func (c *cluster) storage(host, name string) api.Storage {
+	for _, s := range c.host(host).storages {
+		if s.Name == name {
+			return s
+		}
+	}
+	return api.Storage{}
+}
+
+// storagesFor names the storages that take a kind of content on some host.
+func (c *cluster) storagesFor(content string) []string {
+	var names []string
+	for _, h := range c.hosts {
+		for _, s := range h.storages {
+			if s.Accepts(content) {
+				names = append(names, s.Name)
+			}
+		}
+	}
+	return names
+}
+
+func (c *cluster) bridges() []string {
+	var names []string
+	for _, h := range c.hosts {
+		names = append(names, h.bridges...)
+	}
+	return names
+}
+
+// capacity gives each host's free memory. What stopped nodes will need when they start is not free,
+// and neither is what a running VM has been promised and has not used yet.
+func (c *cluster) capacity() []backend.Host {
+	promised := map[string]int64{}
+	for _, m := range c.machines {
+		if m.Running || m.Mark != nil && m.Mark.ID == m.ID && m.Mark.Stage != mark.Holder {
+			promised[m.Host] += m.Memory
+		}
+	}
+	hosts := make([]backend.Host, len(c.hosts))
+	for i, h := range c.hosts {
+		if hosts[i] = (backend.Host{Name: h.Name, Online: h.up}); h.MaxMem > 0 {
+			hosts[i].Memory, hosts[i].Free = int64(h.MaxMem), int64(h.MaxMem)-max(int64(h.Mem), promised[h.Name])
+		}
+	}
+	return hosts
+}

@@ -1,0 +1,151 @@
+package proxmox
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// haRule is a rule of Proxmox 9's HA manager.
+type haRule struct{ Rule, Comment, Resources string }
+
+// put sends a synchronous write whose effect is the same if it runs twice, apart from a refusal that says so.
+func (b *Backend) put(ctx context.Context, send func(context.Context, string, api.Params, any) error, path string, params api.Params, already ...string) error {
+	err := b.api.Ensure(ctx, func() error { return send(ctx, path, params, nil) }, func() (bool, error) { return false, nil })
+	if slices.ContainsFunc(already, func(words string) bool { return api.Says(err, words) }) {
+		return nil
+	}
+	return err
+}
+
+func (b *Backend) joinPool(ctx context.Context, vm api.VM, pool string) error {
+	return failed("move to pool "+pool, vm, b.put(ctx, b.api.Put, "/pools", api.Params{"poolid": pool, "vms": fmt.Sprint(vm.ID), "allow-move": true}, "already a pool member"))
+}
+
+// setHA hands a VM to the HA manager in the state that it is in, or takes it back.
+func (b *Backend) setHA(ctx context.Context, m *backend.Machine, on bool) error {
+	sid, want := "vm:"+m.ID, "stopped"
+	if m.Running {
+		want = "started"
+	}
+	var err error
+	if on {
+		err = b.put(ctx, b.api.Post, "/cluster/ha/resources", api.Params{"sid": sid, "state": want}, "already defined")
+	} else {
+		err = b.put(ctx, b.api.Delete, api.Path("cluster", "ha", "resources", sid), nil, "not HA managed")
+	}
+	if err == nil {
+		stateOf(m).ha = on
+	}
+	return failed("change the HA membership of", locate(m), err)
+}
+
+// ruleOwner starts the comment of each of the deployment's rules, and ends with the set's name.
+func (b *Backend) ruleOwner() string { return "drover " + b.d.Name + "/" }
+
+// readRules lists the deployment's own rules, where the cluster has rules and shows them.
+func (b *Backend) readRules(ctx context.Context, c *cluster) ([]haRule, error) {
+	var rules []haRule
+	if b.api.Version().Major < 9 || !c.permissions.Has("/", "Sys.Audit") {
+		return nil, nil
+	}
+	if err := b.api.Get(ctx, "/cluster/ha/rules", nil, &rules); err != nil {
+		return nil, fmt.Errorf("list the HA rules: %w", err)
+	}
+	return slices.DeleteFunc(rules, func(r haRule) bool { return !strings.HasPrefix(r.Comment, b.ruleOwner()) }), nil
+}
+
+// apart lists, for each set that this run decides on, the HA resources that must not share a host.
+func apart(work []*backend.Work) map[string][]string {
+	sets := map[string][]string{}
+	for _, w := range work {
+		if set := w.Mark.Set; w.Node != nil && spec.On(w.Node.Proxmox.AntiAffinity) {
+			sets[set] = append(sets[set], "vm:"+w.Mark.ID)
+		} else if sets[set] == nil {
+			sets[set] = nil
+		}
+	}
+	return sets
+}
+
+func (c *checker) rules(work []*backend.Work) {
+	for set, members := range apart(work) {
+		if len(members) > 1 {
+			c.needAt("/", "Sys.Audit")
+			c.needAt("/", "Sys.Console")
+		}
+		if len(members) > len(c.cluster.hosts) {
+			c.faults.Add("sets."+set+".proxmox.anti_affinity", fmt.Sprintf("%d nodes cannot be kept apart on %d hosts", len(members), len(c.cluster.hosts)), "drop it for this set")
+		}
+	}
+}
+
+// Chores keeps each set's anti-affinity rule in step with its nodes, and deletes stray seed files.
+func (b *Backend) Chores(work []*backend.Work) []backend.Chore {
+	chores, sets := b.strayUploads(), apart(work)
+	for _, r := range b.cluster.rules {
+		// A rule whose set has no VM left is ours to clear away.
+		set := strings.TrimPrefix(r.Comment, b.ruleOwner())
+		if _, decided := sets[set]; !decided && !slices.ContainsFunc(b.cluster.machines, func(m *backend.Machine) bool {
+			return m.Mark != nil && m.Mark.Deployment == b.d.Name && m.Mark.Set == set && m.Mark.Stage != mark.Holder
+		}) {
+			sets[set] = nil
+		}
+	}
+	for _, set := range slices.Sorted(maps.Keys(sets)) {
+		members := slices.Sorted(slices.Values(sets[set]))
+		if len(members) < 2 {
+			members = nil
+		}
+		had := b.ruleOf(b.cluster.rules, set)
+		if len(b.cluster.blind) > 0 || slices.Equal(members, slices.Sorted(strings.FieldsSeq(strings.ReplaceAll(had.Resources, ",", " ")))) {
+			continue
+		}
+		chore := backend.Chore{Name: "HA rule of " + set, Action: "update", Reason: "it keeps " + spec.Names(members) + " apart"}
+		if members == nil {
+			chore.Action, chore.Reason = "clean", "the set no longer needs it"
+		}
+		chore.Do = func(ctx context.Context) error { return b.setRule(ctx, set, members) }
+		chores = append(chores, chore)
+	}
+	return chores
+}
+
+func (b *Backend) ruleOf(rules []haRule, set string) haRule {
+	if i := slices.IndexFunc(rules, func(r haRule) bool { return r.Comment == b.ruleOwner()+set }); i >= 0 {
+		return rules[i]
+	}
+	return haRule{}
+}
+
+// setRule reads the rules again, as deleting a VM takes it out of them.
+func (b *Backend) setRule(ctx context.Context, set string, members []string) error {
+	rules, err := b.readRules(ctx, b.cluster)
+	if err != nil {
+		return err
+	}
+	had, params := b.ruleOf(rules, set), api.Params{"type": "resource-affinity", "resources": strings.Join(members, ",")}
+	switch path := api.Path("cluster", "ha", "rules", had.Rule); {
+	case had.Rule != "" && members == nil:
+		err = b.put(ctx, b.api.Delete, path, nil, "does not exist")
+	case had.Rule != "":
+		err = b.put(ctx, b.api.Put, path, params)
+	case members != nil:
+		// Names may hold '-' and '.', so a hash keeps the ids of two sets apart.
+		params["rule"] = fmt.Sprintf("drover-%s-%08x", strings.ReplaceAll(set, ".", "-"), crc32.ChecksumIEEE([]byte(b.ruleOwner()+set)))
+		params["affinity"], params["comment"] = "negative", b.ruleOwner()+set
+		err = b.put(ctx, b.api.Post, "/cluster/ha/rules", params, "already defined")
+	}
+	if err != nil {
+		return fmt.Errorf("write the HA rule of set %s: %w", set, err)
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package proxmox
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+)
+
+// Probe reads cloud-init's status file through the guest agent. It runs no program where it can
+// read a file, as both the token and SELinux may forbid that.
+func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest, error) {
+	if !hasAgent(stateOf(m).config) {
+		return backend.Guest{Warnings: []string{"the VM has no guest agent, so all that is known is that it runs"}}, nil
+	}
+	guest, err := b.probe(ctx, m)
+	switch {
+	case api.IsAgentDown(err), api.IsUnreachable(err), api.MayHaveRun(err):
+		return backend.Guest{Waiting: "the guest agent to answer (is qemu-guest-agent in the template?)"}, nil
+	case api.IsVMMissing(err):
+		vm, _, err := b.follow(ctx, locate(m))
+		m.Host = vm.Host
+		return backend.Guest{Waiting: "its migration to end"}, failed("find", vm, err)
+	case api.Says(err, "is not running"):
+		return backend.Guest{Waiting: "the VM to run again"}, nil // cloud-init may power-cycle it
+	}
+	return guest, failed("ask the guest agent of", locate(m), err)
+}
+
+func (b *Backend) probe(ctx context.Context, m *backend.Machine) (backend.Guest, error) {
+	guest, err := backend.Inspect(func(file string) (string, error) { return b.readFile(ctx, locate(m), file) })
+	if err != nil || guest.Waiting != "" {
+		return guest, err
+	}
+	interfaces, err := b.api.Interfaces(ctx, locate(m))
+	if api.IsAgentError(err) || api.IsForbidden(err) {
+		return guest, nil
+	}
+	// By MAC, so that the bridges of containers in the guest are left out.
+	for _, mac := range m.MACs {
+		for _, nic := range interfaces {
+			if strings.EqualFold(nic.MAC, mac) {
+				guest.Addresses = append(guest.Addresses, nic.Addresses...)
+			}
+		}
+	}
+	if guest.Unsure && len(guest.Addresses) == 0 {
+		guest.Waiting = "an address"
+	}
+	return guest, err
+}
+
+// readFile falls back on cat where the agent may not open files.
+func (b *Backend) readFile(ctx context.Context, vm api.VM, file string) (string, error) {
+	const missing = "No such file"
+	text, err := b.api.ReadFile(ctx, vm, file)
+	if api.Says(err, missing) {
+		return "", backend.ErrNoFile
+	}
+	if !api.IsAgentError(err) && !api.IsForbidden(err) {
+		return text, err
+	}
+	p, err := b.exec(ctx, vm, "cat", file)
+	switch {
+	case err == nil && strings.Contains(p.Stderr, missing):
+		return "", backend.ErrNoFile
+	case err == nil && p.Code != 0, api.IsAgentError(err), api.IsForbidden(err):
+		return "", backend.ErrUnreadable
+	}
+	return p.Stdout, err
+}
+
+// Exec runs a shell command through the guest agent.
+func (b *Backend) Exec(ctx context.Context, m *backend.Machine, command string) (string, int, error) {
+	p, err := b.exec(ctx, locate(m), "/bin/sh", "-c", command)
+	return p.Stdout + p.Stderr, p.Code, failed("run a command in", locate(m), err)
+}
+
+func (b *Backend) exec(ctx context.Context, vm api.VM, command ...string) (api.Process, error) {
+	pid, err := b.api.Exec(ctx, vm, command...)
+	for began := time.Now(); err == nil; {
+		var p api.Process
+		if p, err = b.api.ExecStatus(ctx, vm, pid); err == nil && p.Exited {
+			return p, nil
+		} else if err == nil {
+			err = api.Sleep(ctx, min(20*time.Millisecond+time.Since(began)/4, time.Second))
+		}
+	}
+	return api.Process{}, err
+}

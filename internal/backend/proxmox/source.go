@@ -1,0 +1,178 @@
+package proxmox
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// origins says, by host, how a node would be made there.
+type origins map[string]origin
+
+type origin struct {
+	template *template
+	// seed is the seed mode, and seedStorage where its files are sent.
+	seed, seedStorage string
+}
+
+func originOf(t *backend.Target) origin {
+	all, _ := t.Source.Data.(origins)
+	return all[t.Host]
+}
+
+// sourceKey is equal for nodes that have the same source, which is most of a set.
+func sourceKey(n *spec.Node) string {
+	key := fmt.Sprintln(n.Set, n.Template, n.Storage, n.Disk, n.Hosts, n.Proxmox.Seed, n.Proxmox.SeedStorage, n.Proxmox.Clone)
+	for _, disk := range n.Disks {
+		key += disk.Storage + ","
+	}
+	for _, nic := range n.Networks {
+		key += nic.Bridge + ";"
+	}
+	return key
+}
+
+// source resolves a node's template, and finds the hosts that have all the node needs.
+func (c *cluster) source(n *spec.Node) *backend.Source {
+	s := &backend.Source{}
+	copies, fault := c.resolve(n.Template)
+	if fault != nil {
+		s.Faults.Add(n.Path("template"), fault.Problem, fault.Remedy)
+	}
+	s.Faults.Join(c.missing(n)...)
+	if fault != nil {
+		return s
+	}
+	first := copies[0]
+	s.Template, s.Build = first.identity()
+	if s.Memory = memoryOf(first.config); first.mark != nil {
+		s.Distro, s.Quirks, s.Packages = first.mark.Distro, first.mark.Quirks, first.mark.Packages
+	}
+	s.Faults.Join(c.unfit(n, first)...)
+
+	all := origins{}
+	for _, h := range c.hosts {
+		o := origin{template: c.copyFor(copies, h.Name)}
+		if o.seed, o.seedStorage = c.seedRoute(n, h); h.up && o.template != nil && o.seed != "" && c.equipped(n, h, o.template) {
+			all[h.Name], s.Hosts = o, append(s.Hosts, h.Name)
+		}
+	}
+	if s.Data = all; len(all) == 0 && len(s.Faults) == 0 {
+		s.Faults.Add(n.Path("template"), fmt.Sprintf("no online host has template %q together with the node's storages and bridges", n.Template),
+			"build the template for a host that has them")
+	}
+	return s
+}
+
+// missing names the storages and bridges that no host has.
+func (c *cluster) missing(n *spec.Node) (faults spec.Faults) {
+	storage := func(field, name string) {
+		if known := c.storagesFor("images"); name != "" && !slices.Contains(known, name) {
+			faults.Add(n.Path(field), fmt.Sprintf("no host has a storage %q for disks that the token may use (Datastore.AllocateSpace on /storage/%[1]s)", name), spec.Suggest(name, known))
+		}
+	}
+	storage("storage", n.Storage)
+	for i, disk := range n.Disks {
+		storage(fmt.Sprintf("disks[%d].storage", i), disk.Storage)
+	}
+	for i, nic := range n.Networks {
+		if known := c.bridges(); nic.Bridge != "" && !slices.Contains(known, nic.Bridge) {
+			faults.Add(n.Path(fmt.Sprintf("networks[%d].bridge", i)),
+				fmt.Sprintf("no host has a bridge %q that the token may use (SDN.Use on /sdn/zones/localnetwork/%[1]s)", nic.Bridge), spec.Suggest(nic.Bridge, known))
+		}
+	}
+	if !slices.ContainsFunc(c.hosts, func(h *host) bool { mode, _ := c.seedRoute(n, h); return mode != "" }) {
+		content, field := seedContent[cmp.Or(n.Proxmox.Seed, spec.SeedDisk)], "proxmox.seed"
+		problem := fmt.Sprintf("no storage that the token may use accepts %s content", content)
+		if name := n.Proxmox.SeedStorage; name != "" {
+			field, problem = "proxmox.seed_storage", fmt.Sprintf("no host has a storage %q that accepts %s content", name, content)
+		}
+		faults.Add(n.Path(field), problem, fmt.Sprintf("add %s to a storage's content types with `pvesm set`, or choose another seed", content))
+	}
+	return faults
+}
+
+// unfit says why the node cannot be made from this template.
+func (c *cluster) unfit(n *spec.Node, t *template) (faults spec.Faults) {
+	boot := t.config.BootDisk()
+	if boot == "" {
+		faults.Add(n.Path("template"), t.VM.String()+" has no disk", "name a template with a cloud image")
+		return faults
+	}
+	if size := sizeOf(t.config, boot); n.Disk != 0 && shrinks(size, int64(n.Disk)) {
+		faults.Add(n.Path("disk"), fmt.Sprintf("%s is less than the template's %s", spec.Size(n.Disk), spec.Size(size)), "a disk cannot shrink: raise it, or leave it out")
+	}
+	if own := storageOf(t.config, boot); n.Proxmox.Clone == "linked" && (!c.linkable(t) || cmp.Or(n.Storage, own) != own) {
+		faults.Add(n.Path("proxmox.clone"), fmt.Sprintf("a linked clone must stay on the template's storage (%s), which must support it", own), "use a full clone")
+	}
+	for _, name := range t.storages() {
+		if c.storage(t.Host, name).Name == "" {
+			faults.Add(n.Path("template"), fmt.Sprintf("it is on storage %s, which the token may not use", name), "grant Datastore.AllocateSpace on /storage/"+name)
+		}
+	}
+	for i, nic := range n.Networks {
+		bridge := t.config.Props(netKey(i)).Get("bridge")
+		if at := n.Path(fmt.Sprintf("networks[%d].bridge", i)); nic.Bridge == "" && bridge == "" {
+			faults.Add(at, "it is required, as the template has no such NIC", spec.Suggest("", c.bridges()))
+		} else if nic.Bridge == "" && !slices.Contains(c.bridges(), bridge) {
+			faults.Add(at, fmt.Sprintf("no host has the template's bridge %q", bridge), spec.Suggest(bridge, c.bridges()))
+		}
+	}
+	return faults
+}
+
+func (c *cluster) equipped(n *spec.Node, h *host, t *template) bool {
+	storages := []string{n.Storage}
+	for _, disk := range n.Disks {
+		storages = append(storages, disk.Storage)
+	}
+	for _, name := range storages {
+		if name != "" && !c.storage(h.Name, name).Accepts("images") {
+			return false
+		}
+	}
+	for i, nic := range n.Networks {
+		if !slices.Contains(h.bridges, cmp.Or(nic.Bridge, t.config.Props(netKey(i)).Get("bridge"))) {
+			return false
+		}
+	}
+	return true
+}
+
+// seedContent is the storage content type that each seed mode uploads.
+var seedContent = map[string]string{spec.SeedDisk: "import", spec.SeedISO: "iso", spec.SeedSnippets: "snippets"}
+
+// seedRoute picks the node's seed mode and storage on a host. The mode is "" if there is no way.
+func (c *cluster) seedRoute(n *spec.Node, h *host) (mode, storage string) {
+	modes := []string{n.Proxmox.Seed}
+	switch n.Proxmox.Seed {
+	case spec.SeedNative:
+		return spec.SeedNative, ""
+	case "":
+		modes = []string{spec.SeedDisk, spec.SeedISO}
+	}
+	for _, mode := range modes {
+		fit := slices.DeleteFunc(slices.Clone(h.storages), func(s api.Storage) bool {
+			return !s.Accepts(seedContent[mode]) || cmp.Or(n.Proxmox.SeedStorage, s.Name) != s.Name
+		})
+		// A file that stays is better shared, so that the VM can migrate. One that is imported at once
+		// is better local, away from the cluster-wide lock.
+		rank := func(s api.Storage) (worse int) {
+			if !c.permissions.Has("/storage/"+s.Name, "Datastore.Allocate") {
+				worse += 2
+			}
+			if bool(s.Shared) == (mode == spec.SeedDisk) {
+				worse++
+			}
+			return worse
+		}
+		if len(fit) > 0 {
+			return mode, slices.MinFunc(fit, func(a, b api.Storage) int { return rank(a) - rank(b) }).Name
+		}
+	}
+	return "", ""
+}
