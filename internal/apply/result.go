@@ -116,6 +116,8 @@ type Event struct {
 type Options struct {
 	// Check plans and checks, and writes nothing.
 	Check bool
+	// Faults are those that decoding found. The run then writes nothing, and reports them with its own.
+	Faults spec.Faults
 	// Confirm is shown the check-mode result before the first write. Returning false ends the run.
 	Confirm func(*Result) bool
 	// Progress is called for one event at a time.

@@ -56,10 +56,10 @@ type Diff struct {
 // Work is all that one run will do to one node. The steps run in the order of the fields.
 type Work struct {
 	Target
-	// Create makes the VM, or finishes one that never booted.
-	Create bool
 	// Stop shuts the VM down.
 	Stop bool
+	// Create makes the VM, or finishes one that never booted.
+	Create bool
 	// Replace swaps the boot disk and the seed.
 	Replace bool
 	// Update writes Diffs and the mark.

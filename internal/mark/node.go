@@ -43,6 +43,9 @@ type Node struct {
 	Template string `json:"template,omitempty"`
 	Build    string `json:"build,omitempty"`
 	spec.Allocation
+	// User and FQDN are the guest's login and full name, so that an inventory needs nothing but marks.
+	User string `json:"user,omitempty"`
+	FQDN string `json:"fqdn,omitempty"`
 	// Digest covers the node's own cloud-init inputs, salted with Salt.
 	Salt   string `json:"salt,omitempty"`
 	Digest string `json:"digest,omitempty"`

@@ -60,7 +60,8 @@ func (p *planner) maintain(w *backend.Work, g *spec.Group, want spec.Allocation)
 	p.noteDiffs(w, Refused, by[backend.Refused], false)
 
 	runs := n.State != spec.Stopped
-	mayGoDown := !adopts && (g.Update.Only == nil || slices.Contains(g.Update.Only, n.Name))
+	serves := runs && m.Running && w.Mark.Stage == mark.Done
+	mayGoDown := !adopts && (!serves || p.exhausted[g.Name] == nil) && (g.Update.Only == nil || slices.Contains(g.Update.Only, n.Name))
 	replaces := mayGoDown && slices.ContainsFunc(by[backend.Replace], func(d backend.Diff) bool { return slices.Contains(g.Update.Replace, d.Cause) })
 	if replaces || !m.Running || !runs {
 		// The VM is down anyway, so these cost no restart.
@@ -113,7 +114,7 @@ func (p *planner) identify(w *backend.Work, want spec.Allocation) []backend.Diff
 		p.note(w, Adopt, "it takes over "+label(m))
 		if w.Mark.Digest == "" {
 			// Nothing is known of the seed that it has, so it counts as today's.
-			w.Mark.Salt = p.tools.Salt()
+			w.Mark.Salt, w.Mark.User, w.Mark.FQDN = p.tools.Salt(), loginOf(w), n.FQDN
 			w.Mark.Digest = strings.Join(p.digests(n, want, w.Mark.Salt), ".")
 		}
 	case m.Mark.Name != n.Name || m.Mark.Set != n.Set:

@@ -36,8 +36,8 @@ type Batch struct {
 	// Roll takes nodes down, so it runs MaxUnavailable at a time.
 	Roll           []*backend.Work
 	MaxUnavailable int
-	// Blocked are the set's nodes that cannot be worked on. They count as down.
-	Blocked []*spec.Node
+	// Down names the set's nodes that stay down or cannot be worked on. They count against MaxUnavailable.
+	Down []string
 }
 
 // Tools are the pure functions that planning borrows.
@@ -58,11 +58,13 @@ type planner struct {
 	owned *ownership
 	pool  *allocator
 	hosts *placer
+	// exhausted holds the nodes that are down, for each set that can spare no more.
+	exhausted map[string][]string
 }
 
 // Make plans a deployment against what exists.
 func Make(d *spec.Deployment, world *backend.World, tools Tools) *Plan {
-	p := &planner{d: d, world: world, tools: tools}
+	p := &planner{d: d, world: world, tools: tools, exhausted: map[string][]string{}}
 	p.Faults.Join(world.Faults...)
 	p.Warnings = slices.Clone(world.Warnings)
 	p.owned = p.sortOut()
@@ -93,6 +95,17 @@ func Members(d *spec.Deployment) ([]spec.Member, error) {
 		}
 	}
 	return members, p.Faults.Err()
+}
+
+// Owned lists the VMs that are a deployment's nodes, with warnings about those that only seem to be.
+func Owned(deployment string, world *backend.World) (machines []*backend.Machine, warnings []string, err error) {
+	p := &planner{d: &spec.Deployment{Name: deployment}, world: world}
+	ours := p.sortOut().ours
+	for _, name := range sortedKeys(ours) {
+		machines = append(machines, ours[name])
+	}
+	p.Faults.Join(world.Faults...)
+	return machines, p.Warnings, p.Faults.Err()
 }
 
 // Work lists the work on every node, idle ones too.
@@ -140,6 +153,9 @@ func (p *planner) warnPending() {
 		remedy := fmt.Sprintf("allow it with sets.%s.update.%s", k.set, k.action)
 		if slices.ContainsFunc(p.d.Groups, func(g *spec.Group) bool { return g.Name == k.set && g.Update.Only != nil }) {
 			remedy += " and update.only"
+		}
+		if down := p.exhausted[k.set]; down != nil && k.action != Remove {
+			remedy += ", and raise update.max_unavailable above the nodes that are down (" + spec.Names(down) + ")"
 		}
 		p.warn("pending %s of %s: %s", k.action, spec.Names(nodes[k]), remedy)
 	}

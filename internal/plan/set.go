@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -21,14 +22,20 @@ func (p *planner) set(g *spec.Group) *Batch {
 	for _, n := range g.Nodes {
 		p.hosts.check(n, &p.Faults)
 		if p.block(n) {
-			b.Blocked = append(b.Blocked, n)
+			b.Down = append(b.Down, n.Name)
 			continue
+		}
+		if n.State == spec.Stopped {
+			b.Down = append(b.Down, n.Name)
 		}
 		m := p.startingMark(n)
 		workable.Nodes, marks = append(workable.Nodes, n), append(marks, m)
 		if had = append(had, nil); m != nil {
 			had[len(had)-1] = &m.Allocation
 		}
+	}
+	if len(b.Down) >= b.MaxUnavailable {
+		p.exhausted[g.Name] = b.Down
 	}
 	var leaving []spec.Allocation
 	for _, m := range p.owned.ours {
@@ -176,11 +183,21 @@ func (p *planner) checkName(n *spec.Node) {
 func (p *planner) freshDisk(w *backend.Work, want spec.Allocation, stage mark.Stage) {
 	p.Faults.Join(w.Source.Faults...)
 	w.Mark.Template, w.Mark.Build, w.Mark.Allocation = w.Source.Template, w.Source.Build, want
+	w.Mark.User, w.Mark.FQDN = loginOf(w), w.Node.FQDN
 	w.Mark.Salt = p.tools.Salt()
 	w.Mark.Digest = strings.Join(p.digests(w.Node, want, w.Mark.Salt), ".")
 	if w.Mark.Stage = mark.Done; w.Node.State != spec.Stopped {
 		w.Mark.Stage, w.Start, w.Finish = stage, true, true
 	}
+}
+
+// loginOf is the user that a playbook would log in as.
+func loginOf(w *backend.Work) string {
+	ci := w.Node.CloudInit
+	if i := slices.IndexFunc(ci.Users, func(u spec.User) bool { return len(u.SSHKeys) > 0 }); i >= 0 && ci.User == "" && len(ci.SSHKeys) == 0 {
+		return ci.Users[i].Name
+	}
+	return cmp.Or(ci.User, w.Source.Quirks.User)
 }
 
 // digestFields are the parts of a mark's digest, in order. They are apart so that a plan can name

@@ -9,6 +9,7 @@
 //	min, max  the bounds of a number
 //	format    a named check from formats.go
 //	words     the list may also be written as "a,b"
+//	platform  the block belongs to the platform of that name
 //
 // A zero value or nil pointer means "not declared": the option is inherited, or left as it is.
 package spec
@@ -39,7 +40,7 @@ type Deployment struct {
 	// `absent` removes the sets named, or the whole deployment if none is.
 	State string `json:"state" enum:"present,stopped,absent" default:"present"`
 	// How to reach Proxmox.
-	Proxmox *Proxmox `json:"proxmox"`
+	Proxmox *Proxmox `json:"proxmox" platform:"true"`
 	// Any field of a set. Sets and nodes override it field by field.
 	Defaults Set `json:"defaults"`
 	// The node sets, by name.

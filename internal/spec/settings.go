@@ -62,7 +62,7 @@ type Settings struct {
 	IgnoreChanges []string `json:"ignore_changes" words:"true"`
 
 	// Options that only Proxmox has.
-	Proxmox ProxmoxNode `json:"proxmox"`
+	Proxmox ProxmoxNode `json:"proxmox" platform:"true"`
 }
 
 // Drive says how a disk is attached.

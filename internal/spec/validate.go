@@ -15,6 +15,7 @@ type validator struct {
 
 func (d *Deployment) validate() Faults {
 	v := validator{holders: map[string]*Node{}}
+	v.platform(d)
 	for _, n := range d.Nodes() {
 		if other := v.claim("node "+strings.ToLower(n.Name), n); other != nil {
 			v.Add("sets."+n.Set+".nodes."+n.Name, fmt.Sprintf("duplicate node name: set %s has %s too", other.Set, other.Name), "rename one of them")

@@ -1,0 +1,41 @@
+package spec
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+)
+
+// Platform is the name of the deployment's connection block. Without one it is Proxmox, whose
+// variables may say it all.
+func (d *Deployment) Platform() string {
+	return append(d.platforms(), "proxmox")[0]
+}
+
+// platforms names the connection blocks that are given.
+func (d *Deployment) platforms() (names []string) {
+	for _, o := range Options(reflect.TypeFor[Deployment]()) {
+		if o.Field.Tag.Get("platform") != "" && !reflect.ValueOf(d).Elem().FieldByIndex(o.Field.Index).IsZero() {
+			names = append(names, o.Name)
+		}
+	}
+	return names
+}
+
+// platform refuses a second connection block, and the options of other platforms.
+func (v *validator) platform(d *Deployment) {
+	own := d.Platform()
+	if given := d.platforms(); len(given) > 1 {
+		v.Add(given[1], fmt.Sprintf("the deployment has a %s block too", own), "keep one of them")
+	}
+	others := slices.DeleteFunc(slices.Clone(Options(reflect.TypeFor[Settings]())), func(o Option) bool {
+		return o.Field.Tag.Get("platform") == "" || o.Name == own
+	})
+	for _, n := range d.Nodes() {
+		for _, o := range others {
+			if !reflect.ValueOf(&n.Settings).Elem().FieldByIndex(o.Field.Index).IsZero() {
+				v.Add(n.Path(o.Name), own+" cannot honour these options", "drop them")
+			}
+		}
+	}
+}
