@@ -1,0 +1,253 @@
+package contract
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+)
+
+// Platform is a back end with a server to run against. At most five nodes exist at once.
+type Platform struct {
+	Open backend.Opener
+	// Base is YAML with the connection block, and defaults with a template and networks.
+	Base string
+	// Inventory lists every VM, disk and file, so that orphans show. It may be nil.
+	Inventory func() []string
+	// Copy clones a node's VM as a person would, mark and all. It may be nil.
+	Copy func(n apply.Node) (remove func())
+	// NewIDs is set where a node that is replaced or renamed gets another id.
+	NewIDs bool
+}
+
+const (
+	both   = `sets: {lead: {nodes: {lead-a: {}}}, work: {count: 1, depends_on: [lead]}}`
+	grown  = `sets: {work: {count: 2}}`
+	edited = `sets: {work: {cloud_init: {commands: ["true"]}}}`
+	allow  = `defaults: {update: {restart: true, replace: true, remove: true}}`
+	absent = `{state: absent, sets: null}`
+)
+
+// Run takes one deployment through its life. Each step starts where the one before ended.
+func Run(t *testing.T, p Platform) {
+	var before []string
+	if p.Inventory != nil {
+		before = slices.Sorted(slices.Values(p.Inventory()))
+	}
+	t.Cleanup(func() {
+		for _, name := range []string{"name: contract", "name: contract-other"} {
+			Site{t, p.Open, p.Base}.Try(context.Background(), apply.Options{}, name, absent)
+		}
+	})
+	for _, step := range []struct {
+		name string
+		run  func(Site, Platform)
+	}{
+		{"check mode writes nothing", checkMode},
+		{"nodes are created once", create},
+		{"scaling shifts no other node", scale},
+		{"a replacement waits until it is allowed", replace},
+		{"hardware converges", hardware},
+		{"nodes stop and start", power},
+		{"another deployment gets other addresses", neighbour},
+		{"a copy is not ours", copied},
+		{"release, adopt and move", handOver},
+		{"an unnamed set stays unless pruned", prune},
+		{"a run can stop anywhere", stopAnywhere},
+		{"absent leaves nothing", func(s Site, p Platform) { destroy(s, p, before) }},
+	} {
+		if !t.Run(step.name, func(t *testing.T) { step.run(Site{t, p.Open, p.Base}, p) }) {
+			return
+		}
+	}
+}
+
+func checkMode(s Site, _ Platform) {
+	if got := Actions(s.Plan(both)); got != "create lead-a, create work-0" || len(s.Nodes()) > 0 {
+		s.T.Fatalf("planned %q, and found %v", got, s.Nodes())
+	}
+	s.Fails([]string{"sets.work.template", "no-such-template"}, both, `sets: {work: {template: no-such-template}}`)
+	if len(s.Nodes()) > 0 {
+		s.T.Fatal("a run with a fault made a node")
+	}
+}
+
+func create(s Site, _ Platform) {
+	made, found := ByName(s.Expect("create lead-a, create work-0", both)), s.Nodes()
+	for name, n := range made {
+		if n.State != apply.Running || n.ID == "" || found[name].ID != n.ID || found[name].State != apply.Running {
+			s.T.Errorf("the result has %+v, and the platform %+v", n, found[name])
+		}
+	}
+	Distinct(s.T, made)
+	if s.Expect("", both).Changed {
+		s.T.Error("a rerun changed something")
+	}
+}
+
+func scale(s Site, p Platform) {
+	before := s.Nodes()
+	s.Expect("create work-1", both, grown)
+	Warns(s.T, s.Expect("pending remove work-1", both), "update.remove")
+	Distinct(s.T, s.Nodes())
+	s.Expect("remove work-1", both, allow)
+	p.NewIDs = false
+	p.same(s.T, before, s.Nodes())
+}
+
+func replace(s Site, p Platform) {
+	before := s.Nodes()
+	if s.Expect("pending replace work-0", both, edited).Changed {
+		s.T.Error("a pending change was made")
+	}
+	s.Expect("replace work-0", both, edited, allow)
+	s.Expect("", both, edited)
+	p.same(s.T, before, s.Nodes())
+}
+
+func hardware(s Site, p Platform) {
+	const larger = `sets: {lead: {cores: 3, memory: 768MiB}}`
+	before := s.Nodes()
+	// Whether this takes a restart is the platform's own affair.
+	if got := Actions(s.Apply(both, edited, larger, allow)); !slices.Contains([]string{"update lead-a", "restart lead-a", "update lead-a, restart lead-a"}, got) {
+		s.T.Errorf("planned %q", got)
+	}
+	if s.Expect("", both, edited, larger); s.Nodes()["lead-a"].Memory != 768<<20 {
+		s.T.Errorf("the node is %+v", s.Nodes()["lead-a"])
+	}
+	p.NewIDs = false
+	p.same(s.T, before, s.Nodes())
+}
+
+func power(s Site, _ Platform) {
+	s.Expect("stop lead-a, stop work-0", both, edited, "state: stopped")
+	for _, n := range s.Nodes() {
+		if n.State != apply.Stopped {
+			s.T.Errorf("%s is %s", n.Name, n.State)
+		}
+	}
+	s.Expect("start lead-a, start work-0", both, edited)
+}
+
+func neighbour(s Site, p Platform) {
+	const other = `{name: contract-other, sets: {side: {count: 1}}}`
+	before := s.Nodes()
+	all := ByName(s.Expect("create side-0", other))
+	for name, n := range before {
+		all[name] = n
+	}
+	Distinct(s.T, all)
+	s.Expect("remove side-0", other, absent)
+	p.same(s.T, before, s.Nodes())
+}
+
+func copied(s Site, p Platform) {
+	if p.Copy == nil {
+		s.T.Skip("this platform's test cannot copy a VM")
+	}
+	before := s.Nodes()
+	defer p.Copy(before["work-0"])()
+	Warns(s.T, s.Expect("", both, edited, allow), "is a copy")
+	p.NewIDs = false
+	p.same(s.T, before, s.Nodes())
+}
+
+func handOver(s Site, p Platform) {
+	was := s.Nodes()["lead-a"]
+	s.Expect("release lead-a", both, edited, `sets: {lead: {nodes: {lead-a: {release: true}}}}`)
+	if n, still := s.Nodes()["lead-a"]; still {
+		s.T.Fatalf("the released node is still ours: %+v", n)
+	}
+	adopt := fmt.Sprintf(`sets: {lead: {nodes: {lead-a: {adopt: "%s"}}}}`, was.ID)
+	if len(was.Addresses) > 0 {
+		adopt = fmt.Sprintf(`sets: {lead: {nodes: {lead-a: {adopt: "%s", networks: [{address: "%s"}]}}}}`, was.ID, was.Addresses[0])
+	}
+	s.Expect("adopt lead-a", both, edited, adopt)
+	// The VM keeps its name, as not every platform can change that while it runs.
+	s.Apply(both, edited, `sets: {lead: {nodes: {lead-a: null, lead-b: {moved_from: lead-a, vm_name: lead-a}}}}`)
+	now := s.Nodes()
+	if n := now["lead-b"]; n.ID != was.ID && !p.NewIDs || n.State != apply.Running || !slices.Equal(n.Addresses, was.Addresses) || len(now) != 2 {
+		s.T.Errorf("it was %+v, and there are %+v", was, now)
+	}
+}
+
+const workOnly = `sets: {work: {count: 1}}`
+
+func prune(s Site, _ Platform) {
+	Warns(s.T, s.Expect("", workOnly, edited, allow), "set lead")
+	s.Expect("remove lead-b", workOnly, edited, "prune: true")
+}
+
+// stopAnywhere cuts runs off in the middle of one step after another, until one gets through.
+func stopAnywhere(s Site, p Platform) {
+	before := s.Nodes()
+	for _, inputs := range [][]string{{workOnly, edited, grown}, {workOnly, grown, allow}, {workOnly, allow}} {
+		for cut := 1; ; cut++ {
+			ctx, cancel := context.WithCancel(context.Background())
+			events := 0
+			result := s.Try(ctx, apply.Options{Progress: func(apply.Event) {
+				if events++; events == cut {
+					time.AfterFunc(time.Duration(cut)*3*time.Millisecond, cancel)
+				}
+			}}, inputs...)
+			stopped := ctx.Err() != nil
+			if cancel(); !result.Failed {
+				break
+			} else if !stopped {
+				s.T.Fatalf("after %d cuts: %s", cut-1, result.Msg)
+			}
+		}
+		s.Apply(inputs...) // a call that was cut off may leave a file that only the next run sees
+		Distinct(s.T, s.Nodes())
+	}
+	p.same(s.T, before, s.Nodes())
+}
+
+func destroy(s Site, p Platform, before []string) {
+	s.Expect("remove work-0", absent)
+	if len(s.Nodes()) > 0 {
+		s.T.Errorf("left: %v", s.Nodes())
+	}
+	if p.Inventory != nil {
+		if after := slices.Sorted(slices.Values(p.Inventory())); !slices.Equal(before, after) {
+			s.T.Errorf("the platform had %q, and has %q", before, after)
+		}
+	}
+}
+
+// same asserts that the nodes, and what they were given, are as before.
+func (p Platform) same(t testing.TB, before, after map[string]apply.Node) {
+	t.Helper()
+	given := func(nodes map[string]apply.Node) map[string]string {
+		all := map[string]string{}
+		for name, n := range nodes {
+			if p.NewIDs {
+				n.ID = ""
+			}
+			all[name] = fmt.Sprint(n.ID, n.Set, n.Index, n.Addresses, n.MACs, n.State)
+		}
+		return all
+	}
+	if !reflect.DeepEqual(given(before), given(after)) {
+		t.Errorf("the nodes were %v, and are %v", given(before), given(after))
+	}
+}
+
+// Distinct asserts that no id, address or MAC is held twice.
+func Distinct(t testing.TB, nodes map[string]apply.Node) {
+	t.Helper()
+	holders := map[string]string{}
+	for name, n := range nodes {
+		for _, value := range slices.Concat(n.Addresses, n.MACs, []string{string(n.ID)}) {
+			if other := holders[value]; other != "" && value != "" {
+				t.Errorf("%s and %s both hold %s", name, other, value)
+			}
+			holders[value] = name
+		}
+	}
+}
