@@ -3,16 +3,23 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/hashicorp/packer-plugin-sdk/plugin"
 	sdkversion "github.com/hashicorp/packer-plugin-sdk/version"
 
 	"github.com/drover-infra/packer-plugin-drover/builder"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
+	"github.com/drover-infra/packer-plugin-drover/module"
 )
 
 func main() {
@@ -25,10 +32,21 @@ func run(args []string) int {
 		return servePacker()
 	case labMode:
 		return lab.Main(args[1:])
+	case moduleMode:
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		return module.Main(ctx, open, args, os.Stdin, os.Stdout, os.Stderr)
 	default:
 		fmt.Println("drover", version.Version)
 		return 0
 	}
+}
+
+// open connects to the platform whose block the deployment has.
+func open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
+	return map[string]backend.Opener{
+		"proxmox": proxmox.Open,
+	}[d.Platform()](ctx, d)
 }
 
 func servePacker() int {

@@ -14,19 +14,19 @@ func TestBadInputFailsBeforeAnyWrite(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, lab.Options{})
 	for input, words := range map[string][]string{
-		`defaults: {memroy: 1}`:                                     {"defaults.memroy", `did you mean "memory"`},
-		`defaults: {cores: many}`:                                   {"defaults.cores", "whole number"},
-		`defaults: {cloud_init: {ssh_keys: [nonsense]}}`:            {"defaults.cloud_init.ssh_keys[0]", ".pub"},
-		`defaults: {template: bsae}`:                                {"defaults.template", `did you mean "base"`},
-		`defaults: {storage: local-lvn}`:                            {"defaults.storage", `did you mean "local-lvm"`},
-		`defaults: {networks: [{bridge: vmbr9}]}`:                   {"defaults.networks[0].bridge", `did you mean "vmbr0"`},
-		`defaults: {hosts: [pve7]}`:                                 {"defaults.hosts", "pve1"},
-		`defaults: {distro: alpin}`:                                 {"defaults.distro", `did you mean "alpine"`},
-		`defaults: {disk: 512MiB}`:                                  {"defaults.disk", "cannot shrink"},
-		`defaults: {proxmox: {pool: nowhere}}`:                      {"defaults.proxmox.pool", "pveum pool add"},
-		`defaults: {proxmox: {vmid: 9000}}`:                         {"defaults.proxmox.vmid", "taken"},
-		`sets: {web: {count: 3, networks: [{limit: 11}]}}`:          {"networks[0].subnet", "too small"},
-		`proxmox: {ca_file: null}`:                                  {"certificate", "ca_file"},
+		`defaults: {memroy: 1}`:                                      {"defaults.memroy", `did you mean "memory"`},
+		`defaults: {cores: many}`:                                    {"defaults.cores", "whole number"},
+		`defaults: {cloud_init: {ssh_keys: [nonsense]}}`:             {"defaults.cloud_init.ssh_keys[0]", ".pub"},
+		`defaults: {template: bsae}`:                                 {"defaults.template", `did you mean "base"`},
+		`defaults: {storage: local-lvn}`:                             {"defaults.storage", `did you mean "local-lvm"`},
+		`defaults: {networks: [{bridge: vmbr9}]}`:                    {"defaults.networks[0].bridge", `did you mean "vmbr0"`},
+		`defaults: {hosts: [pve7]}`:                                  {"defaults.hosts", "pve1"},
+		`defaults: {distro: alpin}`:                                  {"defaults.distro", `did you mean "alpine"`},
+		`defaults: {disk: 512MiB}`:                                   {"defaults.disk", "cannot shrink"},
+		`defaults: {proxmox: {pool: nowhere}}`:                       {"defaults.proxmox.pool", "pveum pool add"},
+		`defaults: {proxmox: {vmid: 9000}}`:                          {"defaults.proxmox.vmid", "taken"},
+		`sets: {web: {count: 3, networks: [{limit: 11}]}}`:           {"networks[0].subnet", "too small"},
+		`proxmox: {ca_file: null}`:                                   {"certificate", "ca_file"},
 		`defaults: {cloud_init: {user_data_template: "${nothing}"}}`: {"user_data_template", "nothing"},
 	} {
 		s.refuses(words, oneNode, input)

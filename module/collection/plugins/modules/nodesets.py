@@ -568,7 +568,7 @@ options:
             default: false
           replace:
             description:
-              - 'Give nodes a fresh boot disk: true, or a list of the causes C(template), C(cloud_init) and C(boot_disk).'
+              - 'Give nodes a fresh boot disk: true, or a list of the causes C(template) and C(cloud_init).'
             type: raw
             default: false
           restart:
@@ -699,7 +699,7 @@ options:
     default: 10m
   wait:
     description:
-      - 'What success means: cloud-init has finished, the VM runs, or the start was asked for.'
+      - 'What success means: cloud-init has finished, or the VM runs. With C(none), no guest is asked anything.'
     type: str
     choices: [cloud-init, running, none]
     default: cloud-init
