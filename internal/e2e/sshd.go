@@ -1,0 +1,65 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strings"
+)
+
+// SSHD is a real OpenSSH server on loopback, which lets in the account that runs the tests.
+type SSHD struct {
+	Port             int
+	User             string
+	Home             string // the sessions' HOME, which starts empty
+	KeyFile, HostKey string
+	KnownHosts       string
+}
+
+// StartSSHD runs a server until the test ends.
+func (u *User) StartSSHD() SSHD {
+	u.t.Helper()
+	me, err := user.Current()
+	must(u.t, err)
+	if me.Uid == "0" {
+		must(u.t, os.MkdirAll("/run/sshd", 0o755))
+	}
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	must(u.t, err)
+	must(u.t, free.Close())
+
+	s := SSHD{
+		Port: free.Addr().(*net.TCPAddr).Port, User: me.Username, Home: NewUser(u.t).Home,
+		KeyFile: filepath.Join(u.Dir, "sshd_login"), HostKey: u.NewKey("sshd_host"),
+	}
+	u.NewKey("sshd_login")
+	s.KnownHosts = u.Write("sshd_known_hosts", fmt.Sprintf("[127.0.0.1]:%d %s\n", s.Port, s.HostKey))
+	config := u.Write("sshd_config", fmt.Sprintf(`ListenAddress 127.0.0.1:%d
+HostKey %s/sshd_host
+AuthorizedKeysFile %s.pub
+AllowUsers %s
+SetEnv HOME=%s
+PidFile none
+StrictModes no
+PasswordAuthentication no
+KbdInteractiveAuthentication no
+Subsystem sftp internal-sftp
+`, s.Port, u.Dir, s.KeyFile, s.User, s.Home))
+
+	cmd := u.Command("/usr/sbin/sshd", "-D", "-e", "-f", config)
+	log, err := cmd.StderrPipe()
+	must(u.t, err)
+	must(u.t, cmd.Start())
+	u.t.Cleanup(func() { _ = cmd.Wait() })
+	if line, _ := bufio.NewReader(log).ReadString('\n'); !strings.Contains(line, "listening") {
+		u.t.Fatalf("sshd did not start: %s", line)
+	}
+	go func() { _, _ = io.Copy(io.Discard, log) }()
+	return s
+}
