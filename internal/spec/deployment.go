@@ -41,6 +41,8 @@ type Deployment struct {
 	State string `json:"state" enum:"present,stopped,absent" default:"present"`
 	// How to reach Proxmox.
 	Proxmox *Proxmox `json:"proxmox" platform:"true"`
+	// How to reach LXD or Incus, in place of Proxmox.
+	LXD *LXD `json:"lxd" platform:"true"`
 	// Any field of a set. Sets and nodes override it field by field.
 	Defaults Set `json:"defaults"`
 	// The node sets, by name.

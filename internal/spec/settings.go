@@ -63,6 +63,8 @@ type Settings struct {
 
 	// Options that only Proxmox has.
 	Proxmox ProxmoxNode `json:"proxmox" platform:"true"`
+	// Options that only LXD has.
+	LXD LXDNode `json:"lxd" platform:"true"`
 }
 
 // Drive says how a disk is attached.

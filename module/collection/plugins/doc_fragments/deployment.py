@@ -4,6 +4,64 @@
 class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
+  lxd:
+    description:
+      - How to reach LXD or Incus, in place of Proxmox.
+    type: dict
+    suboptions:
+      ca_cert:
+        description:
+          - The same, as text.
+        type: str
+      ca_file:
+        description:
+          - A PEM file with the server's own certificate, or the authority that signed it.
+        type: str
+      client_cert:
+        description:
+          - The same, as text.
+        type: str
+      client_cert_file:
+        description:
+          - A PEM file with a client certificate that the server trusts. By default, that of C(lxc).
+        type: str
+      client_key:
+        description:
+          - The same, as text.
+        type: str
+      client_key_file:
+        description:
+          - A PEM file with that certificate's key.
+        type: str
+      config_dir:
+        description:
+          - The folder of your C(lxc) or C(incus) configuration. By default, where those commands keep it.
+        type: str
+      fingerprint:
+        description:
+          - The SHA-256 fingerprint of the server's certificate, as C(lxc info) shows it.
+        type: str
+      insecure:
+        description:
+          - Do not verify the server's certificate.
+        type: bool
+        default: false
+      project:
+        description:
+          - The project. By default the remote's, or C(default).
+        type: str
+      remote:
+        description:
+          - A remote of your C(lxc) configuration. Its address, certificates and project are used.
+        type: str
+      socket:
+        description:
+          - The path of the server's unix socket.
+        type: str
+      url:
+        description:
+          - The server's address, such as C(https://lxd.example.com:8443).
+        type: str
   name:
     description:
       - The deployment's name. It owns the VMs that carry it in their mark.

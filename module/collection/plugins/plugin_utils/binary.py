@@ -18,7 +18,12 @@ BUNDLE = Path(__file__).resolve().parents[2] / "bin"
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 # Options that name a file, and the option that takes the file's text in their place.
-FILE_OPTIONS = {"ca_file": "ca_cert", "private_key_file": "private_key"}
+FILE_OPTIONS = {
+    "ca_file": "ca_cert",
+    "private_key_file": "private_key",
+    "client_cert_file": "client_cert",
+    "client_key_file": "client_key",
+}
 # Options whose keys the user chooses.
 USER_MAPS = ("defaults", "sets", "variables")
 

@@ -1,0 +1,52 @@
+package spec
+
+// The kinds of LXD instance.
+const (
+	LXDContainer = "container"
+	LXDMachine   = "virtual-machine"
+)
+
+// LXD is the connection to an LXD or Incus server. With no remote, socket or url it is the
+// default remote of your `lxc` configuration, or else the local socket.
+type LXD struct {
+	// A remote of your `lxc` configuration. Its address, certificates and project are used.
+	Remote string `json:"remote"`
+	// The path of the server's unix socket.
+	Socket string `json:"socket"`
+	// The server's address, such as `https://lxd.example.com:8443`.
+	URL string `json:"url"`
+	// The project. By default the remote's, or `default`.
+	Project string `json:"project"`
+	// A PEM file with a client certificate that the server trusts. By default, that of `lxc`.
+	ClientCertFile string `json:"client_cert_file"`
+	// The same, as text.
+	ClientCert string `json:"client_cert"`
+	// A PEM file with that certificate's key.
+	ClientKeyFile string `json:"client_key_file"`
+	// The same, as text.
+	ClientKey Secret `json:"client_key"`
+	// A PEM file with the server's own certificate, or the authority that signed it.
+	CAFile string `json:"ca_file"`
+	// The same, as text.
+	CACert string `json:"ca_cert"`
+	// The SHA-256 fingerprint of the server's certificate, as `lxc info` shows it.
+	Fingerprint string `json:"fingerprint"`
+	// Do not verify the server's certificate.
+	Insecure bool `json:"insecure" default:"false"`
+	// The folder of your `lxc` or `incus` configuration. By default, where those commands keep it.
+	ConfigDir string `json:"config_dir"`
+}
+
+// LXDNode holds a node's options that only LXD has.
+type LXDNode struct {
+	// The kind of instance. By default that of a local image, or `container`.
+	Type string `json:"type" enum:"container,virtual-machine"`
+	// The profiles, in order.
+	Profiles []string `json:"profiles" words:"true" default:"default"`
+	// Any other instance option, by LXD's own name. One that is dropped from here is unset.
+	Config map[string]string `json:"config"`
+	// Further devices by name, each with LXD's own keys. One that is dropped from here is removed.
+	Devices map[string]map[string]string `json:"devices" format:"name"`
+	// How long a guest has to shut down before it is stopped.
+	ShutdownTimeout Duration `json:"shutdown_timeout" default:"2m"`
+}
