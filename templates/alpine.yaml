@@ -3,9 +3,11 @@ extends: linux
 site: https://dl-cdn.alpinelinux.org/alpine
 releases: ["3.24", "3.23", "3.22", "3.21"]
 quirks: {doas: true, unlock: true, resolv_conf: true, shell: /bin/sh, user: alpine}
+agents:
+  vmware: {program: vmtoolsd, packages: [open-vm-tools, open-vm-tools-guestinfo], service: open-vm-tools}
 
 # Alpine has no name for a branch's newest image, so it is picked from the folder's listing.
-# From 3.24.2 the names have no prefix and no firmware.
+# The newer names have no prefix, and from 3.24.2 no firmware.
 images:
   - folder: v{release}/releases/cloud
     pattern: '(?:generic_|nocloud_)?alpine-({release}\.\d+)-{arch}-(?:{firmware}-)?cloudinit-r(\d+)\.qcow2'
@@ -29,8 +31,8 @@ steps:
   install: step_apk add "$@"
   installed: apk info --installed "$1"
   start_agent: |
-    rc-update add qemu-guest-agent default
-    rc-service qemu-guest-agent status >/dev/null 2>&1 || rc-service qemu-guest-agent start
+    rc-update add "$AGENT_SERVICE" default
+    rc-service "$AGENT_SERVICE" status >/dev/null 2>&1 || rc-service "$AGENT_SERVICE" start
   configure: |
     rc-update add cloud-init-local boot
     for service in cloud-init cloud-config cloud-final; do

@@ -26,8 +26,8 @@ func vendorFiles() map[string]string {
 		for _, firmware := range []string{"bios", "uefi"} {
 			for key, file := range map[string]string{
 				"alpine 3.24":            "v3.24/releases/cloud/alpine-3.24.10-" + arch + "-cloudinit-r2.qcow2",
-				"alpine 3.23":            "v3.23/releases/cloud/generic_alpine-3.23.5-" + arch + "-" + firmware + "-cloudinit-r0.qcow2",
-				"alpine 3.22":            "v3.22/releases/cloud/nocloud_alpine-3.22.4-" + arch + "-" + firmware + "-cloudinit-r0.qcow2",
+				"alpine 3.23":            "v3.23/releases/cloud/alpine-3.23.6-" + arch + "-" + firmware + "-cloudinit-r0.qcow2",
+				"alpine 3.22":            "v3.22/releases/cloud/generic_alpine-3.22.4-" + arch + "-" + firmware + "-cloudinit-r0.qcow2",
 				"alpine 3.21":            "v3.21/releases/cloud/nocloud_alpine-3.21.7-" + arch + "-" + firmware + "-cloudinit-r0.qcow2",
 				"leap 15.6":              "distribution/leap/15.6/appliances/openSUSE-Leap-15.6-Minimal-VM." + arch + "-Cloud.qcow2",
 				"leap 16.0":              "distribution/leap/16.0/appliances/Leap-16.0-Minimal-VM." + arch + "-Cloud.qcow2",

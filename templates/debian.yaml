@@ -5,6 +5,8 @@ releases: ["13", "12"]
 codenames: {"13": trixie, "12": bookworm}
 arch_names: {x86_64: amd64, aarch64: arm64}
 quirks: {shell: /bin/bash, user: debian}
+agents:
+  vmware: {program: vmtoolsd, packages: [open-vm-tools], service: open-vm-tools}
 
 images:
   - folder: "{codename}/latest"
@@ -47,4 +49,5 @@ steps:
   install: step_apt install --no-install-recommends "$@"
   clean: |
     apt-get clean
+    [ ! -f /etc/iscsi/initiatorname.iscsi ] || echo GenerateName=yes >/etc/iscsi/initiatorname.iscsi
     [ -L /var/lib/dbus/machine-id ] || rm -f /var/lib/dbus/machine-id

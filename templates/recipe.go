@@ -44,8 +44,8 @@ type Recipe struct {
 	CPU map[string]string `yaml:"cpu"`
 
 	Quirks spec.Quirks `yaml:"quirks"`
-	// Agent is the package of the guest agent.
-	Agent string `yaml:"agent"`
+	// Agents are the guest agents, by the kind of hypervisor.
+	Agents map[string]GuestAgent `yaml:"agents"`
 	// Needs maps a program to the package that is installed if the image lacks it.
 	Needs map[string]string `yaml:"needs"`
 	// Steps are the bodies of shell functions.
@@ -53,6 +53,14 @@ type Recipe struct {
 	// Remove and Empty are shell patterns of the files that sealing deletes and truncates.
 	Remove []string `yaml:"remove"`
 	Empty  []string `yaml:"empty"`
+}
+
+// GuestAgent is the service through which a hypervisor learns a guest's address.
+type GuestAgent struct {
+	// Program shows that the agent is installed.
+	Program  string   `yaml:"program"`
+	Packages []string `yaml:"packages"`
+	Service  string   `yaml:"service"`
 }
 
 // Names lists the built-in distros.
@@ -152,6 +160,11 @@ func (r *Recipe) check() error {
 			if !patternForm.MatchString(p) || path.Clean(p) != p {
 				faults.Add(fmt.Sprintf("%s[%d]", field, i), fmt.Sprintf("%q is not a plain pattern", p), "write an absolute path below a top folder, with * and ? as its only special characters")
 			}
+		}
+	}
+	for kind, a := range r.Agents {
+		if a.Program == "" || a.Service == "" || len(a.Packages) == 0 {
+			faults.Add("agents."+kind, "is incomplete", "give its program, packages and service")
 		}
 	}
 	for i, entry := range r.Images {

@@ -33,6 +33,8 @@ const (
 type Job struct {
 	// User and Hostname are those of the build, which sealing removes.
 	User, Hostname string
+	// Agent is a key of the recipe's Agents, or empty on a platform that needs none.
+	Agent string
 	// Datasources are those that cloud-init may use on the platform.
 	Datasources  []string
 	Packages     []string
@@ -70,12 +72,14 @@ func (r *Recipe) Script(stage Stage, job Job) string {
 	for _, program := range slices.Sorted(maps.Keys(r.Needs)) {
 		needs = append(needs, program+"="+r.Needs[program])
 	}
+	agent := r.Agents[job.Agent]
 	grow := append(slices.Clone(r.Quirks.Grow), "/")[0]
 
 	b.WriteString("{\n")
 	set("BUILD_USER", job.User, "BUILD_HOSTNAME", job.Hostname, "DATASOURCES", strings.Join(job.Datasources, ", "),
 		"MIRROR", strings.TrimRight(job.Mirror, "/"), "PROXY", job.Proxy, "NO_PROXY", strings.Join(job.NoProxy, ","),
-		"UPGRADE", flag(job.Upgrade), "AGENT", r.Agent, "NEEDS", strings.Join(needs, " "), "GROW", grow)
+		"UPGRADE", flag(job.Upgrade), "NEEDS", strings.Join(needs, " "), "GROW", grow,
+		"AGENT_PROGRAM", agent.Program, "AGENT_PACKAGES", strings.Join(agent.Packages, " "), "AGENT_SERVICE", agent.Service)
 	setRepository(Repository{})
 	for _, name := range slices.Sorted(maps.Keys(r.Steps)) {
 		fmt.Fprintf(&b, "step_%s() {\n:\n%s\n}\n", name, r.Steps[name])

@@ -26,18 +26,23 @@ sources() {
 	[ -z "$MIRROR" ] || step_mirror
 }
 
+lacks_agent() { [ -n "$AGENT_PROGRAM" ] && ! command -v "$AGENT_PROGRAM" >/dev/null; }
+start_agent() { [ -z "$AGENT_SERVICE" ] || step_start_agent; }
+
 # The seed runs this, as without an agent nobody learns the guest's address.
 stage_agent() {
-	if ! command -v qemu-ga >/dev/null; then
+	set --
+	if lacks_agent; then
 		sources
 		step_refresh
-		step_install "$AGENT"
+		for package in $AGENT_PACKAGES; do set -- "$@" "$package"; done
+		step_install "$@"
 		if step_needs_reboot; then
 			reboot
 			return
 		fi
 	fi
-	step_start_agent
+	start_agent
 }
 
 # Prints cloud-init's result once there is one. `cloud-init status --wait` can return early.
@@ -50,7 +55,10 @@ stage_await() {
 stage_packages() {
 	sources
 	repositories
-	for need in qemu-ga="$AGENT" $NEEDS; do
+	if lacks_agent; then
+		for package in $AGENT_PACKAGES; do set -- "$@" "$package"; done
+	fi
+	for need in $NEEDS; do
 		command -v "${need%%=*}" >/dev/null || set -- "$@" "${need#*=}"
 	done
 	[ $# = 0 ] && [ -z "$UPGRADE$REPO_NAME" ] && return
@@ -73,7 +81,7 @@ stage_configure() {
 	for package; do
 		step_installed "$package" >/dev/null || fail "the package $package is not there after its installation"
 	done
-	step_start_agent
+	start_agent
 	step_configure
 	mkdir -p /etc/cloud/cloud.cfg.d
 	echo "datasource_list: [ $DATASOURCES ]" >/etc/cloud/cloud.cfg.d/99_drover.cfg

@@ -1,7 +1,9 @@
 # What every recipe starts from. docs/recipes.md describes the format and when each step runs.
 name: linux
 cpu: {x86_64: x86-64-v2-AES, aarch64: host}
-agent: qemu-guest-agent
+agents:
+  qemu: {program: qemu-ga, packages: [qemu-guest-agent], service: qemu-guest-agent}
+  vmware: {program: vmtoolsd, packages: [open-vm-tools], service: vmtoolsd}
 
 steps:
   begin: ":"
@@ -13,8 +15,10 @@ steps:
   install: fail "this recipe cannot install $*"
   installed: ":"
   needs_reboot: "false"
-  # A udev rule starts the agent at boot, but has already run for this one.
-  start_agent: systemctl start qemu-guest-agent
+  # Where a udev rule starts the agent at boot, the unit cannot be enabled, and the rule has already run.
+  start_agent: |
+    [ "$(systemctl is-enabled "$AGENT_SERVICE")" != disabled ] || systemctl enable "$AGENT_SERVICE"
+    systemctl start "$AGENT_SERVICE"
   configure: ":"
   # Services that would write an identity again while the guest shuts down.
   quiesce: |
