@@ -88,7 +88,7 @@ func (r *run) chooseRecipe() (err error) {
 
 // readJob gathers what the recipe's steps need, which includes the repositories' keys.
 func (r *run) readJob(ctx context.Context) (err error) {
-	r.job = templates.Job{User: r.Comm.SSHUsername, Hostname: buildHostname, Datasources: r.datasources,
+	r.job = templates.Job{User: r.Comm.SSHUsername, Hostname: buildHostname, Agent: r.agent, Datasources: r.datasources,
 		Packages: r.Packages, Upgrade: r.Upgrade, Mirror: r.PackageMirror, Proxy: r.PackageProxy, NoProxy: r.NoProxy}
 	for i, repo := range r.Repositories {
 		added := templates.Repository{Name: repo.Name, URL: repo.URL, Suite: repo.Suite, Components: repo.Components,

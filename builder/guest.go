@@ -29,7 +29,7 @@ type guest struct {
 	comm  packersdk.Communicator
 }
 
-// start boots a VM with a one-time key for a user, logs in, and waits for cloud-init.
+// start boots a VM with a one-time key for a user.
 func (r *run) start(ctx context.Context, vm backend.Instance, hostname, user, script string) (*guest, error) {
 	pair, err := sshkey.GeneratePair(sshkey.ED25519, nil, 0)
 	if err != nil {
@@ -53,22 +53,27 @@ func (r *run) start(ctx context.Context, vm backend.Instance, hostname, user, sc
 	if err := r.factory.Boot(ctx, vm, seed); err != nil {
 		return nil, err
 	}
+	return g, nil
+}
+
+// ready logs in and waits for cloud-init to end well.
+func (g *guest) ready(ctx context.Context) error {
 	if err := g.connect(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	r.ui.Say("Waiting for cloud-init")
+	g.r.ui.Say("Waiting for cloud-init")
 	out, err := g.ask(ctx, templates.Await)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	var result struct{ V1 struct{ Errors []any } }
 	if err := json.Unmarshal([]byte(out), &result); err != nil {
-		return nil, fmt.Errorf("reading cloud-init's result %q: %w", out, err)
+		return fmt.Errorf("reading cloud-init's result %q: %w", out, err)
 	}
 	if len(result.V1.Errors) > 0 {
-		return nil, fmt.Errorf("cloud-init failed in the guest: %v", result.V1.Errors)
+		return fmt.Errorf("cloud-init failed in the guest: %v", result.V1.Errors)
 	}
-	return g, nil
+	return nil
 }
 
 func (r *run) debugKey() string { return "drover-" + r.mark.Build + ".pem" }
@@ -224,11 +229,15 @@ func (g *guest) rebootIfNeeded(ctx context.Context) error {
 
 func (r *run) boot(ctx context.Context) (err error) {
 	script := ""
-	if r.knownAddress() == "" {
+	if r.knownAddress() == "" && r.agent != "" {
 		script = r.recipe.Script(templates.Agent, r.job)
 	}
-	r.guest, err = r.start(ctx, r.copies[0], buildHostname, r.Comm.SSHUsername, script)
-	return err
+	if r.guest == nil { // -on-error=ask may repeat the step
+		if r.guest, err = r.start(ctx, r.copies[0], buildHostname, r.Comm.SSHUsername, script); err != nil {
+			return err
+		}
+	}
+	return r.guest.ready(ctx)
 }
 
 func (r *run) prepare(ctx context.Context) error {

@@ -65,6 +65,7 @@ func (b *Proxmox) platform() platform {
 	return platform{
 		open:        func(ctx context.Context) (backend.Factory, error) { return b.Open(ctx, b.config.Proxmox.spec()) },
 		logIn:       (*guest).ssh,
+		agent:       "qemu",
 		datasources: []string{"NoCloud", "None"},
 	}
 }

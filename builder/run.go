@@ -22,6 +22,8 @@ type platform struct {
 	open func(context.Context) (backend.Factory, error)
 	// logIn reaches a guest that has been started, or has rebooted.
 	logIn func(*guest, context.Context) (packersdk.Communicator, error)
+	// agent is the kind of guest agent that recipes install, or empty for none.
+	agent string
 	// datasources are those that a template's cloud-init may use.
 	datasources []string
 }
@@ -43,6 +45,7 @@ type run struct {
 	// copies starts with the VM that is built.
 	copies []backend.Instance
 	guest  *guest
+	clone  *guest
 	before identity
 	result *artifact
 }

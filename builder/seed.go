@@ -8,9 +8,9 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// seed renders a guest's seed image with the code that renders a node's, so that a verified
+// seed renders a guest's seed with the code that renders a node's, so that a verified
 // template has been shown to take what deployments will give it. script, if any, runs at first boot.
-func (r *run) seed(vm backend.Instance, hostname, user, key, script string) ([]byte, error) {
+func (r *run) seed(vm backend.Instance, hostname, user, key, script string) (spec.Seed, error) {
 	network, nic := spec.Network{}, spec.NIC{MAC: vm.MAC}
 	if r.address.IsValid() {
 		nic.Addresses = []netip.Prefix{r.address}
@@ -33,9 +33,5 @@ func (r *run) seed(vm backend.Instance, hostname, user, key, script string) ([]b
 		node.CloudInit.Commands = []string{"sh /run/drover-build.sh"}
 	}
 	member := spec.Member{Node: node, Allocation: spec.Allocation{NICs: []spec.NIC{nic}}}
-	files, err := cloudinit.NewRenderer([]spec.Member{member}).Render(member, cloudinit.Options{Quirks: r.mark.Quirks, Salt: r.mark.Build + vm.ID})
-	if err != nil {
-		return nil, err
-	}
-	return cloudinit.Image(files)
+	return cloudinit.NewRenderer([]spec.Member{member}).Render(member, cloudinit.Options{Quirks: r.mark.Quirks, Salt: r.mark.Build + vm.ID})
 }

@@ -36,12 +36,17 @@ func (g *guest) identity(ctx context.Context) (identity, error) {
 // cloud-init ended well; it is done over SSH, as SELinux may keep the agent from reading files.
 func (r *run) verify(ctx context.Context) error {
 	r.ui.Say("Verifying the template on a throwaway clone")
-	vm, err := r.factory.Sample(ctx, r.copies[0], sampleGrow)
-	if err != nil {
-		return err
+	if r.clone == nil { // -on-error=ask may repeat the step
+		vm, err := r.factory.Sample(ctx, r.copies[0], sampleGrow)
+		if err != nil {
+			return err
+		}
+		if r.clone, err = r.start(ctx, vm, sampleName, sampleName, ""); err != nil {
+			return err
+		}
 	}
-	clone, err := r.start(ctx, vm, sampleName, sampleName, "")
-	if err != nil {
+	clone := r.clone
+	if err := clone.ready(ctx); err != nil {
 		return err
 	}
 	if _, err := clone.agentAddress(ctx, ""); err != nil {
@@ -56,7 +61,7 @@ func (r *run) verify(ctx context.Context) error {
 	}
 	r.ui.Say("Verified: cloud-init, agent, disk growth, hostname, key, and a new machine id and host keys")
 	r.mark.Verified = true
-	return r.factory.Remove(ctx, vm)
+	return r.factory.Remove(ctx, clone.vm)
 }
 
 // compare lists what is wrong with a clone, given the guest that it was made from.

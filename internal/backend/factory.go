@@ -30,8 +30,8 @@ type Factory interface {
 
 	// Create makes the build's VM, marked, from the staged m.Image or from the order's template.
 	Create(ctx context.Context, m mark.Template) (Instance, error)
-	// Boot attaches a NoCloud seed image and starts the VM.
-	Boot(ctx context.Context, vm Instance, seed []byte) error
+	// Boot hands the VM its cloud-init data and starts it.
+	Boot(ctx context.Context, vm Instance, seed spec.Seed) error
 	// Addresses asks the guest's agent once. An agent that is not up yet gives none, and no error.
 	Addresses(ctx context.Context, vm Instance) ([]netip.Addr, error)
 	// Freeze shuts the VM down, takes its seed away and makes it a template.

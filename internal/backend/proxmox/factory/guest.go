@@ -12,14 +12,20 @@ import (
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 // seedSlot is on the virtio bus, which a guest sees whatever SCSI controller its template has.
 const seedSlot = "virtio15"
 
 // Boot gives the VM its seed as a disk of its own, and starts it.
-func (f *Factory) Boot(ctx context.Context, in backend.Instance, seed []byte) error {
+func (f *Factory) Boot(ctx context.Context, in backend.Instance, files spec.Seed) error {
+	seed, err := cloudinit.Image(files)
+	if err != nil {
+		return err
+	}
 	vm := locate(in)
 	config, err := f.api.Config(ctx, vm)
 	if err != nil {
