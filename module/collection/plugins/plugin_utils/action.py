@@ -17,19 +17,17 @@ from . import binary
 # The most files that travel with `src` to another host.
 MAX_FILES = 200
 
-PROBE = """
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/drover/bin
-printf '\\n%s\\n' "$(uname -sm)|$(command -v drover)|$(echo $(ls "$cache" 2>/dev/null))|$cache"
-"""
+PROBE = (
+    "cache=${XDG_CACHE_HOME:-$HOME/.cache}/drover/bin; echo; "
+    'echo "$(uname -sm)|$(command -v drover)|$(echo $(ls "$cache" 2>/dev/null))|$cache"'
+)
 
 
 class DroverAction(ActionBase):
     ARGUMENTS: tuple[str, ...]
 
-    _supports_async = True
-    _supports_check_mode = True
-
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        self._supports_async = True  # here, as ansible-core 2.14 hides a class attribute of that name
         result = super().run(tmp, task_vars)
         try:
             return {**result, **self._call(task_vars or {})}
@@ -114,7 +112,8 @@ class DroverAction(ActionBase):
 
     def _target_binary(self) -> str:
         """The binary's path on the target. Ours is copied there once, under a name that holds its digest."""
-        uname, on_path, cached, cache = self._shell(PROBE.strip()).splitlines()[-1].split("|", 3)
+        probe = self._shell(f"{self._compute_environment_string()} /bin/sh -c {quote(PROBE)}")
+        uname, on_path, cached, cache = probe.splitlines()[-1].split("|", 3)
         try:
             ours = binary.find(binary.platform_of(*uname.split()))
         except AnsibleError:
