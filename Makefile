@@ -17,7 +17,7 @@ export CHECKPOINT_DISABLE := 1
 SOURCES := $(shell find $(wildcard *.go go.* builder hcl internal module templates) -name collection -prune -o ! -name '*_test.go' -print)
 SCRIPTS = $(shell git grep -lE --untracked '^.!.*[/ ](ba)?sh$$' -- '*.sh' ':(glob).ci/*')
 
-.PHONY: build install lint generate test demo dist ee acceptance clean
+.PHONY: build install lint generate test-setup test demo dist ee acceptance clean
 
 build: bin/drover
 
@@ -40,7 +40,7 @@ install: bin/drover
 # `env` makes an older make search the PATH that is set above.
 lint:
 	@.ci/tools lint
-	go vet -tags e2e ./...
+	go vet -tags e2e,acceptance ./...
 	env golangci-lint run --allow-parallel-runners
 	env shellcheck $(SCRIPTS)
 	env ruff check
@@ -53,10 +53,16 @@ lint:
 generate:
 	go generate ./...
 
-# One package at a time: those that boot guests fill two cores on their own.
-test: bin/drover
-	@.ci/tools demo test ee
-	go test -tags e2e -count=1 -p 1 -timeout 40m ./...
+test-setup:
+	@.ci/tools use demo test ee
+	@internal/lab/images.sh >/dev/null
+
+test: bin/drover test-setup
+	go test -tags e2e -vet=off -count=1 -timeout 40m ./...
+
+demo: bin/drover
+	@.ci/tools use demo
+	@examples/quickstart/demo.sh
 
 PLATFORMS ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
 DIST ?= dist
@@ -69,6 +75,13 @@ EE_IMAGE ?= localhost/drover-ee
 ee: bin/drover
 	@.ci/tools ee
 	examples/execution-environment/build.sh "$(EE_IMAGE)" "$(EE_BASE)"
+
+# A relative PROXMOX_CA_FILE starts at the checkout.
+acceptance: export PROXMOX_CA_FILE := $(abspath $(PROXMOX_CA_FILE))
+acceptance: bin/drover
+	@.ci/tools use
+	@cd internal/acceptance && go test -tags e2e,acceptance -vet=off -v -timeout 2h -args -pool="$(POOL)" -ids="$(IDS)" \
+		-storage="$(STORAGE)" -bridge="$(or $(BRIDGE),vmbr0)" -addresses="$(ADDRESSES)" -distro="$(or $(DISTRO),alpine)" -image="$(abspath $(IMAGE))"
 
 clean:
 	rm -rf bin dist
