@@ -43,6 +43,8 @@ type Deployment struct {
 	Proxmox *Proxmox `json:"proxmox" platform:"true"`
 	// How to reach LXD or Incus, in place of Proxmox.
 	LXD *LXD `json:"lxd" platform:"true"`
+	// How to reach vSphere, in place of Proxmox.
+	VSphere *VSphere `json:"vsphere" platform:"true"`
 	// Any field of a set. Sets and nodes override it field by field.
 	Defaults Set `json:"defaults"`
 	// The node sets, by name.

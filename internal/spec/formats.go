@@ -12,7 +12,7 @@ import (
 const label = `[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?`
 
 // formats are the checks that a `format` tag names. Each returns the clean text, or the remedy.
-// They leave no character that could end a value inside a property string or a URL.
+// But for "object", which is only looked up, they leave no character that could end a value inside a property string or a URL.
 var formats = map[string]func(string) (string, error){
 	"name":     pattern(`[A-Za-z0-9][A-Za-z0-9_.-]{0,62}`, "use up to 63 letters, digits, '-', '_' and '.'"),
 	"word":     pattern(`[A-Za-z0-9][A-Za-z0-9_.+-]{0,127}`, "use letters, digits, '-', '_', '+' and '.'"),
@@ -22,6 +22,7 @@ var formats = map[string]func(string) (string, error){
 	"tag":      pattern(`[A-Za-z0-9_][A-Za-z0-9_+.-]{0,127}`, "use letters, digits, '_', '+', '.' and '-'"),
 	"user":     pattern(`[A-Za-z_][A-Za-z0-9_.-]{0,31}`, "use up to 32 letters, digits, '_', '.' and '-', starting with a letter"),
 	"absolute": pattern(`/[^\x00\r\n]+`, "write an absolute path on one line"),
+	"object":   pattern(`[^\x00-\x1f]+`, "write a name on one line"),
 	"mac":      macAddress,
 	"ssh-key":  publicKey,
 }

@@ -14,7 +14,7 @@ import (
 // Network is one NIC and its addresses. With no subnet or address it uses DHCP.
 type Network struct {
 	// The bridge or network to join. Left out, the NIC stays on the template's.
-	Bridge string `json:"bridge" format:"word"`
+	Bridge string `json:"bridge" format:"object"`
 	// The NIC model. By default the template's, or `virtio`.
 	Model string `json:"model" enum:"virtio,e1000,e1000e,rtl8139,vmxnet3"`
 	// The VLAN tag; 0 is none.

@@ -32,10 +32,29 @@ func (v *validator) platform(d *Deployment) {
 		return o.Field.Tag.Get("platform") == "" || o.Name == own
 	})
 	for _, n := range d.Nodes() {
+		if own == "proxmox" || own == "lxd" {
+			v.plainNames(n)
+		}
 		for _, o := range others {
 			if !reflect.ValueOf(&n.Settings).Elem().FieldByIndex(o.Field.Index).IsZero() {
 				v.Add(n.Path(o.Name), own+" cannot honour these options", "drop them")
 			}
 		}
+	}
+}
+
+// plainNames keeps storages and bridges to one word, for platforms that put them in property strings and URLs.
+func (v *validator) plainNames(n *Node) {
+	check := func(field, name string) {
+		if _, err := formats["word"](name); err != nil && name != "" {
+			v.Add(n.Path(field), fmt.Sprintf("%.80q will not do", name), err.Error())
+		}
+	}
+	check("storage", n.Storage)
+	for i, disk := range n.Disks {
+		check(fmt.Sprintf("disks[%d].storage", i), disk.Storage)
+	}
+	for i, nic := range n.Networks {
+		check(fmt.Sprintf("networks[%d].bridge", i), nic.Bridge)
 	}
 }

@@ -28,7 +28,7 @@ type Settings struct {
 	// The boot disk's size. A bare number is GiB. It can grow and never shrinks.
 	Disk GiB `json:"disk" min:"1"`
 	// The storage for the node's disks. By default, the template's.
-	Storage string `json:"storage" format:"word"`
+	Storage string `json:"storage" format:"object"`
 	// How the boot disk is attached.
 	BootDisk Drive `json:"boot_disk"`
 	// Further disks. One that is dropped from the list is detached, never deleted.
@@ -65,6 +65,8 @@ type Settings struct {
 	Proxmox ProxmoxNode `json:"proxmox" platform:"true"`
 	// Options that only LXD has.
 	LXD LXDNode `json:"lxd" platform:"true"`
+	// Options that only vSphere has.
+	VSphere VSphereNode `json:"vsphere" platform:"true"`
 }
 
 // Drive says how a disk is attached.
@@ -86,7 +88,7 @@ type Disk struct {
 	// Its size. A bare number is GiB.
 	Size GiB `json:"size" required:"true" min:"1"`
 	// Its storage. By default, the boot disk's.
-	Storage string `json:"storage" format:"word"`
+	Storage string `json:"storage" format:"object"`
 	// Keep the disk when the node is removed, for a later node of that name.
 	Keep bool `json:"keep" default:"false"`
 

@@ -148,4 +148,58 @@ options:
         description:
           - A user, as C(USER@REALM), to log in by password.
         type: str
+  vsphere:
+    description:
+      - How to reach vSphere, in place of Proxmox.
+    type: dict
+    suboptions:
+      ca_cert:
+        description:
+          - The same, as text.
+        type: str
+      ca_file:
+        description:
+          - A PEM file with the authority that signed vCenter's certificate.
+        type: str
+      cluster:
+        description:
+          - The cluster, or a host that is in none. By default the only one, or the template's.
+        type: str
+      datacenter:
+        description:
+          - The datacenter. By default the only one, or the template's.
+        type: str
+      datastore:
+        description:
+          - The datastore of nodes that give no C(storage). By default, the template's.
+        type: str
+      fingerprint:
+        description:
+          - The SHA-256 or SHA-1 fingerprint of vCenter's certificate.
+        type: str
+      folder:
+        description:
+          - The VM folder. By default, the datacenter's own.
+        type: str
+      insecure:
+        description:
+          - Do not verify the server's certificate.
+        type: bool
+        default: false
+      password:
+        description:
+          - That user's password.
+        type: str
+      resource_pool:
+        description:
+          - The resource pool. By default, the cluster's own.
+        type: str
+      url:
+        description:
+          - 'vCenter''s address: a host name, or a URL with or without C(/sdk).'
+        type: str
+      user:
+        description:
+          - The user, such as C(drover@vsphere.local).
+        type: str
 """

@@ -610,6 +610,33 @@ options:
           - The VM's name, as a pattern with C({deployment}), C({set}) and C({node}).
         type: str
         default: '{node}'
+      vsphere:
+        description:
+          - Options that only vSphere has.
+          - It also takes the vsphereplace options of C(vsphere).
+        type: dict
+        suboptions:
+          clone:
+            description:
+              - The kind of clone. A linked one needs a template with a snapshot, and its boot disk cannot grow.
+            type: str
+            choices: [full, linked]
+            default: full
+          extra_config:
+            description:
+              - Advanced settings, such as C(disk.EnableUUID).
+            type: dict
+          seed:
+            description:
+              - 'How cloud-init data reaches the guest: in C(guestinfo.*) keys, or in vApp properties.'
+            type: str
+            choices: [guestinfo, vapp]
+            default: guestinfo
+          shutdown_timeout:
+            description:
+              - How long a guest has to shut down before it is stopped.
+            type: str
+            default: 2m
   lxd:
     description:
       - How to reach LXD or Incus, in place of Proxmox.
@@ -784,6 +811,60 @@ options:
       - How long to wait for each node to become ready.
     type: str
     default: 10m
+  vsphere:
+    description:
+      - How to reach vSphere, in place of Proxmox.
+    type: dict
+    suboptions:
+      ca_cert:
+        description:
+          - The same, as text.
+        type: str
+      ca_file:
+        description:
+          - A PEM file with the authority that signed vCenter's certificate.
+        type: str
+      cluster:
+        description:
+          - The cluster, or a host that is in none. By default the only one, or the template's.
+        type: str
+      datacenter:
+        description:
+          - The datacenter. By default the only one, or the template's.
+        type: str
+      datastore:
+        description:
+          - The datastore of nodes that give no C(storage). By default, the template's.
+        type: str
+      fingerprint:
+        description:
+          - The SHA-256 or SHA-1 fingerprint of vCenter's certificate.
+        type: str
+      folder:
+        description:
+          - The VM folder. By default, the datacenter's own.
+        type: str
+      insecure:
+        description:
+          - Do not verify the server's certificate.
+        type: bool
+        default: false
+      password:
+        description:
+          - That user's password.
+        type: str
+      resource_pool:
+        description:
+          - The resource pool. By default, the cluster's own.
+        type: str
+      url:
+        description:
+          - 'vCenter''s address: a host name, or a URL with or without C(/sdk).'
+        type: str
+      user:
+        description:
+          - The user, such as C(drover@vsphere.local).
+        type: str
   wait:
     description:
       - 'What success means: cloud-init has finished, or the VM runs. With C(none), no guest is asked anything.'
