@@ -45,6 +45,8 @@ type Deployment struct {
 	LXD *LXD `json:"lxd" platform:"true"`
 	// How to reach vSphere, in place of Proxmox.
 	VSphere *VSphere `json:"vsphere" platform:"true"`
+	// How to reach Harvester, and the objects of its site.
+	Harvester *Harvester `json:"harvester" platform:"true"`
 	// Any field of a set. Sets and nodes override it field by field.
 	Defaults Set `json:"defaults"`
 	// The node sets, by name.

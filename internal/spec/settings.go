@@ -67,6 +67,8 @@ type Settings struct {
 	LXD LXDNode `json:"lxd" platform:"true"`
 	// Options that only vSphere has.
 	VSphere VSphereNode `json:"vsphere" platform:"true"`
+	// Options that only Harvester has.
+	Harvester HarvesterNode `json:"harvester" platform:"true"`
 }
 
 // Drive says how a disk is attached.

@@ -4,6 +4,217 @@
 class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
+  harvester:
+    description:
+      - How to reach Harvester, and the objects of its site.
+    type: dict
+    suboptions:
+      cluster_networks:
+        description:
+          - Cluster networks, by name. C(mgmt) is built in.
+          - The options below are those of each value.
+        type: dict
+        suboptions:
+          description:
+            description:
+              - Its description. At most 4000 bytes.
+            type: str
+          tags:
+            description:
+              - Tags that it must carry, with their values. Tags added by hand stay.
+            type: dict
+      context:
+        description:
+          - The kubeconfig's context. By default, its current one.
+        type: str
+      images:
+        description:
+          - Images for Harvester to download, by name. A node starts from one with C(template).
+          - Each value also takes the harvesternamespaced options of C(harvester.networks).
+          - The options below are those of each value.
+        type: dict
+        suboptions:
+          checksum:
+            description:
+              - Its SHA-512 checksum.
+            type: str
+          display_name:
+            description:
+              - The name that Harvester shows. By default, the image's own.
+            type: str
+          storage_class:
+            description:
+              - The storage class of the image, and of the disks made from it. By default, the cluster's.
+            type: str
+          url:
+            description:
+              - The address of a qcow2 or raw file. At most 4000 bytes.
+            type: str
+            required: true
+      kubeconfig:
+        description:
+          - The cluster's kubeconfig file. By default, the one in KUBECONFIG, or C(~/.kube/config).
+        type: str
+      kubeconfig_data:
+        description:
+          - The same, as text.
+        type: str
+      namespace:
+        description:
+          - The namespace of nodes and objects that name none. By default the context's, or C(default).
+        type: str
+      networks:
+        description:
+          - VM networks, by name. A node joins one with C(bridge).
+          - The options below are those of each value.
+        type: dict
+        suboptions:
+          cluster_network:
+            description:
+              - The cluster network.
+            type: str
+            default: mgmt
+          description:
+            description:
+              - Its description. At most 4000 bytes.
+            type: str
+          dhcp_server:
+            description:
+              - The DHCP server to ask.
+            type: str
+          gateway:
+            description:
+              - The gateway of a manual route.
+            type: str
+          namespace:
+            description:
+              - Its namespace. By default, the connection's.
+            type: str
+          route_mode:
+            description:
+              - 'How Harvester learns the network''s route: by DHCP, or from C(subnet) and C(gateway), which imply C(manual).'
+            type: str
+            choices: [auto, manual]
+            default: auto
+          subnet:
+            description:
+              - The subnet of a manual route.
+            type: str
+          tags:
+            description:
+              - Tags that it must carry, with their values. Tags added by hand stay.
+            type: dict
+          vlan:
+            description:
+              - The VLAN id; 0 is untagged. From 0 to 4094.
+            type: int
+            required: true
+      ssh_keys:
+        description:
+          - SSH keys, by name.
+          - Each value also takes the harvesternamespaced options of C(harvester.networks).
+          - The options below are those of each value.
+        type: dict
+        suboptions:
+          public_key:
+            description:
+              - The public key.
+            type: str
+            required: true
+      storage_classes:
+        description:
+          - Longhorn storage classes, by name.
+          - Each value also takes the harvesterobject options of C(harvester.cluster_networks).
+          - The options below are those of each value.
+        type: dict
+        suboptions:
+          disk_selector:
+            description:
+              - Tags that the disks of the copies must have.
+            type: list
+            elements: str
+          migratable:
+            description:
+              - Let VMs with these volumes migrate live.
+            type: bool
+            default: true
+          node_selector:
+            description:
+              - Tags that their hosts must have.
+            type: list
+            elements: str
+          replicas:
+            description:
+              - How many copies of each volume to keep. From 1 to 20.
+            type: int
+            default: 3
+          stale_timeout:
+            description:
+              - The minutes after which a failed copy is given up. At least 1.
+            type: int
+            default: 30
+      vlan_configs:
+        description:
+          - The uplinks of cluster networks, by name.
+          - Each value also takes the harvesterobject options of C(harvester.cluster_networks).
+          - The options below are those of each value.
+        type: dict
+        suboptions:
+          bond_miimon:
+            description:
+              - How often the bond checks its links, in milliseconds. At least 0.
+            type: int
+          bond_mode:
+            description:
+              - How those are bonded.
+            type: str
+            choices: [active-backup, balance-rr, balance-xor, broadcast, 802.3ad, balance-tlb, balance-alb]
+            default: active-backup
+          cluster_network:
+            description:
+              - The cluster network.
+            type: str
+            required: true
+          mtu:
+            description:
+              - The uplink's MTU. From 576 to 9000.
+            type: int
+            default: 1500
+          nics:
+            description:
+              - The hosts' NICs that make the uplink.
+            type: list
+            elements: str
+            required: true
+          node_selector:
+            description:
+              - Labels that pick the hosts. By default, all hosts.
+            type: dict
+      volumes:
+        description:
+          - Volumes that belong to no node, by name.
+          - Each value also takes the harvesternamespaced options of C(harvester.networks).
+          - The options below are those of each value.
+        type: dict
+        suboptions:
+          delete_data:
+            description:
+              - 'Let C(state: absent) delete the volume and all that is on it.'
+            type: bool
+            default: false
+          image:
+            description:
+              - An image to fill it from, in place of C(storage_class).
+            type: str
+          size:
+            description:
+              - Its size. A bare number is GiB. It can grow and never shrinks.
+            type: str
+            required: true
+          storage_class:
+            description:
+              - Its storage class. By default, the cluster's.
+            type: str
   lxd:
     description:
       - How to reach LXD or Incus, in place of Proxmox.

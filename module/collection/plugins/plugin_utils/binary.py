@@ -21,6 +21,7 @@ ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 FILE_OPTIONS = {
     "ca_file": "ca_cert",
     "private_key_file": "private_key",
+    "kubeconfig": "kubeconfig_data",
     "client_cert_file": "client_cert",
     "client_key_file": "client_key",
 }
