@@ -19,7 +19,10 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/lab/guest"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/guest/instant"
+	"github.com/drover-infra/packer-plugin-drover/internal/lab/guest/lan"
+	"github.com/drover-infra/packer-plugin-drover/internal/lab/guest/qemu"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/pve"
 )
 
@@ -150,9 +153,17 @@ func (l *Lab) start(o Options) error {
 	return errors.Join(os.WriteFile(path+".new", append(info, '\n'), 0o600), os.Rename(path+".new", path))
 }
 
-func (l *Lab) startGuests(Options) (*instant.Driver, error) {
-	l.Instant = instant.New()
-	return l.Instant, nil
+func (l *Lab) startGuests(o Options) (guest.Driver, error) {
+	if o.Guests == "instant" {
+		l.Instant = instant.New()
+		return l.Instant, nil
+	}
+	network, err := lan.New(lan.Options{Serve: o.Serve, Internet: o.Internet})
+	if err != nil {
+		return nil, err
+	}
+	l.Proxy, l.closers = network.Proxy, append(l.closers, network.Close)
+	return qemu.New(filepath.Join(o.Dir, "guests"), o.Accel, network)
 }
 
 // claimDir clears what an earlier lab left in the folder, and refuses to clear anything else.

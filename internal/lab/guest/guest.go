@@ -39,6 +39,7 @@ type Spec struct {
 type Drive struct {
 	Slot      string // scsi0, ide2, ...
 	Path      string
+	Serial    string
 	CD        bool
 	BootIndex int               // from 1; 0 if the firmware ignores it
 	CloudInit map[string]string // the files of Proxmox's own cloud-init drive
@@ -47,6 +48,7 @@ type Drive struct {
 // NIC is a network card.
 type NIC struct {
 	Model, MAC string
+	Segment    string // its bridge and VLAN
 	Down       bool
 }
 
@@ -69,6 +71,9 @@ type Agent interface {
 	Exec(argv []string, input string) (pid int, err error)
 	ExecStatus(pid int) (ExecStatus, error)
 }
+
+// MaxFileRead is the most that Proxmox reads of a guest's file.
+const MaxFileRead = 16 << 20
 
 // ExecStatus is the state of a command that the agent started.
 type ExecStatus struct {

@@ -64,6 +64,7 @@ func Start(t testing.TB, o lab.Options) *Lab {
 	running, err := lab.Start(o)
 	l.must(err)
 	t.Cleanup(running.Close)
+	t.Cleanup(l.showConsoles)
 	l.Info, l.Cluster, l.Dir, l.instant = running.Info, running.Cluster, running.Dir, running.Instant
 	return l
 }

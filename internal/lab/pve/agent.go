@@ -10,7 +10,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/guest"
 )
 
-const maxFileRead = 16 << 20
+const maxFileRead = guest.MaxFileRead
 
 // agent pings the guest, which holds a worker for three seconds if it is not up, and then runs a command.
 func (k *call) agent(command string, run func(guest.Agent) error) error {

@@ -56,7 +56,7 @@ func (k *call) hardware(v *vm) (guest.Spec, error) {
 		if d.empty() {
 			continue
 		}
-		attached := guest.Drive{Slot: slot, CD: d.cdrom(), BootIndex: slices.Index(order, slot) + 1}
+		attached := guest.Drive{Slot: slot, Serial: d["serial"], CD: d.cdrom(), BootIndex: slices.Index(order, slot) + 1}
 		attached.Path, _ = k.findFile(k.host, d["file"])
 		if vol := k.findVolume(k.host, d["file"]); vol != nil {
 			attached.Path = vol.file
@@ -77,7 +77,9 @@ func (k *call) hardware(v *vm) (guest.Spec, error) {
 		if nic["bridge"] != "" && !slices.Contains(k.host.bridges, nic["bridge"]) {
 			return spec, fail("bridge '%s' does not exist", nic["bridge"])
 		}
-		spec.NICs = append(spec.NICs, guest.NIC{Model: nic["model"], MAC: nic["macaddr"], Down: nic["link_down"] == "1"})
+		spec.NICs = append(spec.NICs, guest.NIC{
+			Model: nic["model"], MAC: nic["macaddr"], Segment: nic["bridge"] + "." + nic["tag"], Down: nic["link_down"] == "1",
+		})
 	}
 	return spec, nil
 }
@@ -180,4 +182,3 @@ func (k *call) powerTask(v *vm, on bool) error {
 	_, err := k.startTask(kind, v.id, func() error { return k.withVM(v.id, change) })
 	return err
 }
-
