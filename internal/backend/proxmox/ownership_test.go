@@ -14,14 +14,6 @@ import (
 
 const twoNodes = `sets: {web: {count: 2}}`
 
-func (s *site) deleteByHand(name string) {
-	s.t.Helper()
-	if s.lab.VM(name).Running {
-		s.byHand(name, "POST", "/status/stop", nil)
-	}
-	s.byHand(name, "DELETE", "", labtest.Params{"purge": 1})
-}
-
 func TestANameProvesNothing(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, lab.Options{})
@@ -38,7 +30,7 @@ func TestRestoredBackupBlocksItsNodeUntilAdopted(t *testing.T) {
 	s := newSite(t, lab.Options{})
 	address := s.Apply(oneNode).Nodes[0].Addresses[0]
 	s.byHand("web-0", "POST", "/clone", labtest.Params{"newid": 500, "name": "restored", "full": 1})
-	s.deleteByHand("web-0")
+	s.lab.Delete(s.lab.VM("web-0"))
 	contract.Warns(t, s.Expect("pending blocked web-0, create web-1", twoNodes, allowAll), "restored backup")
 	if s.Expect("remove web-1", absent); s.lab.VM("restored").ID != 500 {
 		t.Fatal("the backup is gone")

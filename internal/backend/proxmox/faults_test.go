@@ -1,0 +1,76 @@
+//go:build e2e
+
+package proxmox_test
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
+	"github.com/drover-infra/packer-plugin-drover/internal/lab"
+)
+
+var faultSeeds = flag.Int("fault-seeds", 16, "how many seeds TestConvergesUnderFaults takes")
+
+// atOnce runs subtests side by side. They mostly wait, so t.Parallel's limit of one for each core is too low.
+func atOnce(cases []func()) {
+	var wg sync.WaitGroup
+	slots := make(chan struct{}, 8)
+	for _, run := range cases {
+		slots <- struct{}{}
+		wg.Go(func() { run(); <-slots })
+	}
+	wg.Wait()
+}
+
+// TestConvergesUnderFaults creates, changes and destroys with a fault in every tenth call.
+// For every fourth group of seeds, two runs do each at once.
+func TestConvergesUnderFaults(t *testing.T) {
+	const nodes = `sets: {db: {count: 2, disk: 3, disks: [{name: data, size: 1}]}, web: {count: 2, depends_on: [db]}}`
+	var cases []func()
+	var runs, repeated atomic.Int64
+	for seed := range *faultSeeds {
+		cases = append(cases, func() {
+			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+				s := newSite(t, lab.Options{Hosts: 2, Seed: uint64(seed)}) //nolint:gosec // not negative
+				mode, twice := seedModes[seed%4], seed/4%4 == 3
+				input, empty := s.useSeed(mode), s.inventory()
+				for _, inputs := range [][]string{
+					{input, nodes},
+					{input, nodes, newSeedFor(mode), allowAll, `sets: {db: {cores: 2}, web: {count: 1}}`},
+					{input, absent},
+				} {
+					s.lab.SetFaults(0.1)
+					var wg sync.WaitGroup
+					if twice {
+						wg.Go(func() { s.Try(t.Context(), applyNow, inputs...) })
+					}
+					out := s.Try(t.Context(), applyNow, inputs...)
+					wg.Wait()
+					s.lab.Idle()
+					s.noTwins()
+					if runs.Add(1); out.Failed {
+						repeated.Add(1)
+						t.Logf("a second run was needed (two at once: %t): %s", twice, out.Msg)
+					}
+					if out.Failed || twice {
+						s.succeeds(inputs...)
+					}
+					s.lab.SetFaults(0)
+					s.Settled(inputs...)
+					s.noOrphans()
+					contract.Distinct(t, s.Nodes())
+				}
+				if !slices.Equal(empty, s.inventory()) {
+					t.Errorf("left %v", s.inventory())
+				}
+			})
+		})
+	}
+	atOnce(cases)
+	t.Logf("%d of %d runs failed, and the next one finished the job", repeated.Load(), runs.Load())
+}
