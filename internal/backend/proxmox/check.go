@@ -39,6 +39,9 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, sp
 		if w.Node != nil && spec.Off(w.Node.Protection) && w.Machine != nil && w.Machine.Protected && !w.Create {
 			c.warn(fmt.Sprintf("node %s stays protected: Drover never lifts protection", w.Node.Name))
 		}
+		if w.Node != nil && w.Node.Proxmox.Pool != "" && w.Machine != nil && b.cluster.hidesPool(stateOf(w.Machine), w.Node.Proxmox.Pool) {
+			c.warn("proxmox.pool is not compared, as the token lacks Pool.Audit on /pool/" + w.Node.Proxmox.Pool)
+		}
 		if w.Node != nil && w.Writes() {
 			c.node(ctx, w)
 		}

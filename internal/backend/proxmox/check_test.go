@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
 )
@@ -115,5 +116,7 @@ func TestTokenScopedToAPool(t *testing.T) {
 	if id := s.Apply(oneNode, scoped).Nodes[0].ID; id != "101" {
 		t.Errorf("got id %s, where a VM out of sight has 100", id)
 	}
+	privileges["/pool/shop"] = leastPrivileges(9)["/vms"]
+	contract.Warns(t, s.Expect("", oneNode, scoped, fmt.Sprintf("proxmox: {token: %q}", s.lab.NewToken(privileges))), "Pool.Audit")
 	s.Expect("remove web-0", scoped, absent)
 }

@@ -61,6 +61,11 @@ func (c *cluster) storagesFor(content string) []string {
 	return names
 }
 
+// hidesPool reports that a VM may be in the pool without our seeing it.
+func (c *cluster) hidesPool(s *state, pool string) bool {
+	return s.pool == "" && !c.permissions.Has("/pool/"+pool, "Pool.Audit")
+}
+
 func (c *cluster) bridges() []string {
 	var names []string
 	for _, h := range c.hosts {

@@ -17,10 +17,10 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// Create clones the template, then writes hardware, seed and mark in one call.
+// Create clones the template, and writes hardware and seed in one call. That call can fail half-way,
+// so the stage that vouches for it is written by the next.
 func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
-	resumed := t.Machine != nil
-	if !resumed {
+	if t.Machine == nil {
 		m, err := b.clone(ctx, originOf(t).template, t.Host, t.Mark, b.cloneParams(t))
 		if err != nil {
 			return err
@@ -44,13 +44,12 @@ func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
 	}
 	err := b.withSeed(ctx, t, func(seed edit) error {
 		return b.write(ctx, t, func(d *draft) {
-			if b.furnish(t, d, seed); resumed || d.retry || d.detaches {
-				d.stage = mark.Cloned
-				delete(d.config, "protection")
-			}
+			b.furnish(t, d, seed)
+			d.stage = mark.Cloned
+			delete(d.config, "protection")
 		})
 	})
-	if err != nil || t.Machine.Mark.Stage != mark.Cloned {
+	if err != nil {
 		return err
 	}
 	// On a VM that never booted, every unused disk is left from an attempt of ours.

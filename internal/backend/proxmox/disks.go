@@ -213,10 +213,7 @@ func (c *comparison) storageFor(d *draft, name string) api.Storage {
 }
 
 // detach takes a disk out of its slot. Proxmox keeps it as unusedN.
-func (d *draft) detach(slot string) {
-	d.detaches = d.detaches || d.config[slot] != ""
-	delete(d.config, slot)
-}
+func (d *draft) detach(slot string) { delete(d.config, slot) }
 
 // dropVolume records that the volume in a slot is to be deleted once it is swapped out.
 func (d *draft) dropVolume(slot string) { d.drop(d.base, slot) }

@@ -24,10 +24,6 @@ type draft struct {
 	before, after []job
 	// allocates maps each storage to the bytes that this draft takes there.
 	allocates map[string]int64
-	// detaches says that a disk ends up as unusedN.
-	detaches bool
-	// force deletes the disks that the draft removes, where they would be detached.
-	force bool
 	// unmark leaves the mark out.
 	unmark bool
 	err    error
@@ -65,7 +61,6 @@ func (d *draft) setLeading(key, name, value string) {
 
 // allocate puts a new volume in a slot. size is in GiB, as Proxmox takes it.
 func (d *draft) allocate(slot string, storage api.Storage, size string, bytes int64, props api.Props) {
-	d.detaches = d.detaches || d.config[slot] != ""
 	if slot != "tpmstate0" {
 		props = props.With("format", storage.DiskFormat())
 	}
@@ -106,11 +101,20 @@ func (d *draft) changes() api.Params {
 		}
 	}
 	if removed := d.removed(); len(removed) > 0 {
-		if params["delete"] = strings.Join(removed, ","); d.force {
-			params["force"] = true
-		}
+		params["delete"] = strings.Join(removed, ",")
 	}
 	return params
+}
+
+// isWhole reports whether all of a draft that was sent shows in a configuration. The mark alone does
+// not say so: Proxmox keeps what it had done before a failure.
+func (d *draft) isWhole(now api.Config) bool {
+	for key, value := range d.config {
+		if value != d.base[key] && now[key] == d.base[key] {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(d.removed(), func(key string) bool { return now[key] == d.base[key] })
 }
 
 func (d *draft) removed() []string {

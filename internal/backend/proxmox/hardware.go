@@ -218,7 +218,7 @@ func (c *comparison) rawOptions() {
 
 // membership compares what the cluster, not the VM's configuration, records.
 func (c *comparison) membership() {
-	if pool := c.n.Proxmox.Pool; pool != "" {
+	if pool := c.n.Proxmox.Pool; pool != "" && !c.cluster.hidesPool(c.state, pool) {
 		c.add("proxmox.pool", c.state.pool, pool, backend.Live, func(d *draft) {
 			d.before = append(d.before, job{"/pool/" + pool, "Pool.Allocate", func(ctx context.Context, vm api.VM) error {
 				return c.joinPool(ctx, vm, pool)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -47,7 +48,9 @@ func (b *Backend) Power(ctx context.Context, t *backend.Target, on bool) error {
 	err := b.taskOnce(ctx, http.MethodPost, locate(m).Path("status", verb), params, reached)
 	if err != nil {
 		// The task may fail although the VM did as it was told, or somebody else was first.
-		if ok, lookErr := reached(); !ok || lookErr != nil {
+		if ok, lookErr := reached(); errors.Is(lookErr, errGone) && t.Node == nil {
+			return nil
+		} else if !ok || lookErr != nil {
 			return failed(verb, locate(m), err)
 		}
 	}
@@ -146,19 +149,33 @@ func (b *Backend) hold(ctx context.Context, t *backend.Target) error {
 			return err
 		}
 	}
+	err := b.write(ctx, t, func(d *draft) {
+		d.config["onboot"], d.stage = "0", mark.Swapping
+		d.removeSeed()
+		for _, slot := range d.record.unkept() {
+			d.dropVolume(slot)
+			d.detach(slot)
+		}
+	})
+	if err != nil {
+		return err
+	}
 	t.Mark.Stage = mark.Holder
 	return b.write(ctx, t, func(d *draft) {
-		d.force = d.config["parent"] == "" // a snapshot needs its volumes
-		d.config["onboot"] = "0"
 		d.deleteDropped()
-		d.removeSeed()
-		delete(d.config, d.record.Boot)
-		for name, disk := range d.record.Disks {
-			if !disk.Keep && disk.Slot != "" {
-				delete(d.config, disk.Slot)
-				delete(d.record.Disks, name)
-			}
-		}
-		d.record.Seed, d.record.SeedSlot, d.record.Drop = "", "", nil
+		maps.DeleteFunc(d.record.Disks, func(_ string, disk diskRecord) bool { return !disk.Keep && disk.Slot != "" })
+		d.record.Seed, d.record.SeedSlot = "", ""
 	})
+}
+
+// unkept lists the slots of the disks that go with the node.
+func (r record) unkept() []string {
+	slots := []string{r.Boot}
+	for _, disk := range r.Disks {
+		if !disk.Keep && disk.Slot != "" {
+			slots = append(slots, disk.Slot)
+		}
+	}
+	slices.Sort(slots)
+	return slots
 }

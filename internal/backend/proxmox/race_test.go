@@ -69,6 +69,26 @@ func TestCloneIsRetriedAfterALockTimeOut(t *testing.T) {
 	}
 }
 
+func TestWriteThatEndedHalfWayIsSentAgain(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, lab.Options{})
+	var first sync.Once
+	s.lab.SetHook(func(r labtest.Request, _ bool) (answer *labtest.Reply) {
+		if r.Params["scsi13"] != nil {
+			first.Do(func() {
+				s.byHand("web-0", "PUT", "/config", labtest.Params{"description": r.Params["description"]})
+				answer = &labtest.Reply{Status: 596, Reason: "Connection timed out"}
+			})
+		}
+		return answer
+	})
+	s.Expect("create web-0", oneNode)
+	s.has("web-0", map[string]string{"ide2": ""})
+	if seed := s.lab.Seed(s.lab.VM("web-0")); !strings.Contains(seed["meta-data"], "web-0") {
+		t.Errorf("the seed is %v", seed)
+	}
+}
+
 func TestErrorNamesTheOperationTheVMAndProxmoxsWords(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, lab.Options{})

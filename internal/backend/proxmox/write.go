@@ -71,17 +71,17 @@ func (b *Backend) reread(ctx context.Context, m *backend.Machine, sent ...string
 func (b *Backend) write(ctx context.Context, t *backend.Target, e edit) error {
 	m := t.Machine
 	var sent []string
-	var after []job
+	var d *draft
 	var failure error
 	for try, prepared := 0, false; try < maxWrites; try++ {
 		landed, err := b.reread(ctx, m, sent...)
 		if err != nil {
 			return err
 		}
-		if landed {
-			return runJobs(ctx, locate(m), after)
+		if landed && d.isWhole(stateOf(m).config) {
+			return runJobs(ctx, locate(m), d.after)
 		}
-		d := newDraft(locate(m), stateOf(m).config, recordFor(t, stateOf(m)), t.Mark.Stage)
+		d = newDraft(locate(m), stateOf(m).config, recordFor(t, stateOf(m)), t.Mark.Stage)
 		d.retry = failure != nil
 		if e(d); d.err != nil {
 			return failed("configure", d.vm, d.err)
@@ -93,11 +93,11 @@ func (b *Backend) write(ctx context.Context, t *backend.Target, e edit) error {
 			}
 			continue
 		}
-		sent, after = append(sent, d.seal(t.Mark)), d.after
+		sent = append(sent, d.seal(t.Mark))
 		switch failure = b.send(ctx, d); {
 		case failure == nil:
 			describe(m, d.vm, d.config)
-			return runJobs(ctx, d.vm, after)
+			return runJobs(ctx, d.vm, d.after)
 		case !api.MayHaveRun(failure) && !api.IsDigestChanged(failure) && !api.IsLocked(failure) && !api.IsVMMissing(failure),
 			errors.Is(failure, api.ErrTaskDeadline),
 			api.Sleep(ctx, b.api.FirstRetry*time.Duration(1+try*try)) != nil:
