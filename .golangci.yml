@@ -2,7 +2,6 @@ version: "2"
 
 run:
   build-tags: [e2e, acceptance]
-  timeout: 20m
 
 linters:
   default: none

@@ -4,7 +4,7 @@ version: 3
 
 images:
   base_image:
-    name: registry.fedoraproject.org/fedora:latest
+    name: fedora:latest
 
 dependencies:
   python_interpreter:
