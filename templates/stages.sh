@@ -6,6 +6,7 @@ umask 022
 export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin" LC_ALL=C
 cd /
 if [ -n "$PROXY" ]; then
+	# shellcheck disable=SC2153 # set by the caller
 	export http_proxy="$PROXY" https_proxy="$PROXY" no_proxy="$NO_PROXY"
 fi
 

@@ -4,12 +4,14 @@ package main
 //go:generate go run . ../..
 
 import (
+	"errors"
 	"log"
 	"os"
 	"path/filepath"
 	"reflect"
 	"regexp"
 
+	"github.com/drover-infra/packer-plugin-drover/builder"
 	"github.com/drover-infra/packer-plugin-drover/internal/apply"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
@@ -19,6 +21,13 @@ const (
 	collection = "module/collection/"
 	notice     = "Generated from the Go types by `make generate`. Do not edit."
 )
+
+// packerTypes are the options of each Packer component, and what the data source gives.
+var packerTypes = []reflect.Type{
+	reflect.TypeFor[builder.ProxmoxConfig](),
+	reflect.TypeFor[builder.TemplateQuery](),
+	reflect.TypeFor[builder.TemplateFacts](),
+}
 
 func main() {
 	log.SetFlags(0)
@@ -47,6 +56,12 @@ func generate(root string) (map[string]string, error) {
 	deployment := model.block(reflect.TypeFor[spec.Deployment]())
 	result := model.block(reflect.TypeFor[apply.Result]())
 
+	packer := newReader(root, "mapstructure")
+	var components []*block
+	for _, t := range packerTypes {
+		components = append(components, packer.block(t))
+	}
+
 	galaxy, err := os.ReadFile(filepath.Join(root, collection, "galaxy.yml"))
 	if err != nil {
 		return nil, err
@@ -59,10 +74,13 @@ func generate(root string) (map[string]string, error) {
 		"docs/reference/drover.schema.json":                schema(deployment),
 		"docs/reference/options.md":                        reference("Options", optionsIntro, deployment),
 		"docs/reference/result.md":                         reference("Result", resultIntro, result),
-	}, model.err
+		"docs/reference/packer.md":                         reference("Packer", packerIntro, components...),
+	}, errors.Join(model.err, packer.err)
 }
 
 const optionsIntro = `The options of the ` + "`drover.infra.nodesets`" + ` module and of a YAML or JSON file. HCL uses the same names.
 For completion in an editor, use [drover.schema.json](drover.schema.json).`
 
 const resultIntro = "What the module returns, and what `--json` prints."
+
+const packerIntro = "The options of the builders and of the data source. Each builder also takes Packer's own `communicator` and `ssh_*` options."
