@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
+	"github.com/drover-infra/packer-plugin-drover/internal/cli"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
@@ -27,18 +29,29 @@ func main() {
 }
 
 func run(args []string) int {
-	switch modeOf(args, os.Stdin) {
+	mode := modeOf(args, os.Stdin)
+	switch mode {
 	case packerMode:
 		return servePacker()
 	case labMode:
 		return lab.Main(args[1:])
-	case moduleMode:
-		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-		defer stop()
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if mode == moduleMode {
 		return module.Main(ctx, open, args, os.Stdin, os.Stdout, os.Stderr)
+	}
+	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the clean-up
+	return cli.Main(ctx, cli.Platforms{Open: open, Factory: openFactory}, args, os.Stdin, os.Stdout, os.Stderr)
+}
+
+// openFactory connects to the builds on a deployment's platform, for `drover templates`.
+func openFactory(ctx context.Context, d *spec.Deployment) (backend.Factory, error) {
+	switch d.Platform() {
+	case "proxmox":
+		return factory.Open(ctx, *cmp.Or(d.Proxmox, &spec.Proxmox{}))
 	default:
-		fmt.Println("drover", version.Version)
-		return 0
+		return nil, nil
 	}
 }
 

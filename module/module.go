@@ -11,8 +11,10 @@ import (
 	"os"
 	"strings"
 
+	"github.com/drover-infra/packer-plugin-drover/hcl"
 	"github.com/drover-infra/packer-plugin-drover/internal/apply"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/input"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -44,23 +46,25 @@ func run(ctx context.Context, open backend.Opener, args []string, stdin io.Reade
 	if err != nil {
 		return apply.Fail(err)
 	}
-	if info {
-		// So that one set of module_defaults serves both modules.
-		for _, key := range []string{"sets", "defaults", "state"} {
-			delete(req.options, key)
-		}
-	}
-	d, err := spec.Decode(req.options)
-	switch {
-	case d == nil, info && err != nil:
+	in, err := input.FromOptions(req.options, ".", hcl.Values{})
+	if err != nil {
 		return apply.Fail(err)
-	case info:
-		return apply.Inspect(ctx, open, d)
 	}
-	faults, _ := errors.AsType[spec.Faults](err)
+	if info {
+		// The sets are left unread, so that one set of module_defaults serves both modules.
+		d, err := in.DecodeConnection()
+		if err != nil {
+			return in.Fail(err)
+		}
+		return in.Finish(apply.Inspect(ctx, open, d))
+	}
+	d, faults := in.Decode()
+	if d == nil {
+		return in.Fail(faults)
+	}
 	progress := newProgress(stderr)
 	defer progress.stop()
-	return apply.Run(ctx, open, d, apply.Options{Check: req.check, Faults: faults, Progress: progress.note})
+	return in.Finish(apply.Run(ctx, open, d, apply.Options{Check: req.check, Faults: faults, Progress: progress.note}))
 }
 
 func cut(args []string, word string) (found bool, rest []string) {

@@ -77,7 +77,7 @@ func (r *round) result(changes []plan.Change, ran bool) *Result {
 	result := newResult()
 	result.Plan = append(result.Plan, changes...)
 	result.Warnings = append(result.Warnings, r.plan.Warnings...)
-	result.Diff, result.Hosts, result.HostsFile = diffOf(changes), r.world.Hosts, cloudinit.HostsFile(r.peers())
+	result.Diff, result.Hosts, result.HostsFile = DiffOf(changes), r.world.Hosts, cloudinit.HostsFile(r.peers())
 
 	wanted := map[*spec.Node]Node{}
 	var others []Node

@@ -75,8 +75,8 @@ func summary(r *Result, would string) string {
 	return text
 }
 
-// diffOf writes each node that changes as YAML-like text, so that a line diff shows old beside new.
-func diffOf(changes []plan.Change) Diff {
+// DiffOf writes each node that changes as YAML-like text, so that a line diff shows old beside new.
+func DiffOf(changes []plan.Change) Diff {
 	var before, after strings.Builder
 	for i, c := range changes {
 		gone, born := c.Action == plan.Remove || c.Action == plan.Release, c.Action == plan.Create

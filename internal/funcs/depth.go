@@ -1,6 +1,7 @@
 package funcs
 
 import (
+	"bytes"
 	"fmt"
 
 	"github.com/hashicorp/hcl/v2"
@@ -12,9 +13,17 @@ import (
 // CheckDepth refuses an HCL file or template that nests past the limit. HCL's parser recurses
 // without one. The error is a spec.Fault with the line.
 func CheckDepth(text []byte, template bool) error {
-	lex := hclsyntax.LexConfig
+	lex, signs := hclsyntax.LexConfig, []string{",", "=", "!", "-", "?", "(", "[", "{", "\n"}
 	if template {
-		lex = hclsyntax.LexTemplate
+		lex, signs = hclsyntax.LexTemplate, []string{"(", "[", "{", "!"}
+	}
+	// Tokens take a hundred times the memory of their text, so a huge file is refused by its signs.
+	count := 0
+	for _, sign := range signs {
+		count += bytes.Count(text, []byte(sign))
+	}
+	if count > spec.MaxValues {
+		return spec.Fault{Problem: fmt.Sprintf("it has more than the limit of %d values", spec.MaxValues)}
 	}
 	tokens, _ := lex(text, "", hcl.InitialPos) // the parser reports these faults
 	depth := 0

@@ -53,7 +53,9 @@ func modulePage(written string, options map[string]*entry, returned []option) st
 
 // fragment documents what names a deployment and reaches its platform, for the plugins that only read.
 func fragment(deployment *block) string {
-	options := slices.DeleteFunc(deployment.all(), func(o option) bool { return o.name != "name" && !o.optional })
+	options := slices.DeleteFunc(deployment.all(), func(o option) bool {
+		return !slices.Contains([]string{"name", "src", "variables", "var_files"}, o.name) && !o.optional
+	})
 	return fmt.Sprintf("# %s\n\n\nclass ModuleDocFragment:\n    DOCUMENTATION = r\"\"\"\n%s\"\"\"\n",
 		notice, toYAML(object{"options": entries(options, "", "suboptions", map[*block]string{})}))
 }

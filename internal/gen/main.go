@@ -10,9 +10,11 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 
 	"github.com/drover-infra/packer-plugin-drover/builder"
 	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/input"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
 )
@@ -54,6 +56,7 @@ func main() {
 func generate(root string) (map[string]string, error) {
 	model := newReader(root, "json")
 	deployment := model.block(reflect.TypeFor[spec.Deployment]())
+	module := withSource(deployment, model.block(reflect.TypeFor[input.Source]()))
 	result := model.block(reflect.TypeFor[apply.Result]())
 
 	packer := newReader(root, "mapstructure")
@@ -68,14 +71,27 @@ func generate(root string) (map[string]string, error) {
 	}
 	return map[string]string{
 		collection + "galaxy.yml":                          regexp.MustCompile(`(?m)^version: .*`).ReplaceAllString(string(galaxy), "version: "+version.Version),
-		collection + "plugins/modules/nodesets.py":         nodesetsPage(deployment, result),
+		collection + "plugins/modules/nodesets.py":         nodesetsPage(module, result),
 		collection + "plugins/modules/nodesets_info.py":    infoPage(result),
-		collection + "plugins/doc_fragments/deployment.py": fragment(deployment),
+		collection + "plugins/doc_fragments/deployment.py": fragment(module),
 		"docs/reference/drover.schema.json":                schema(deployment),
-		"docs/reference/options.md":                        reference("Options", optionsIntro, deployment),
+		"docs/reference/options.md":                        reference("Options", optionsIntro, module),
 		"docs/reference/result.md":                         reference("Result", resultIntro, result),
 		"docs/reference/packer.md":                         reference("Packer", packerIntro, components...),
 	}, errors.Join(model.err, packer.err)
+}
+
+// withSource is a deployment with the options that take it from HCL, which then gives its name.
+func withSource(deployment, source *block) *block {
+	both := *deployment
+	both.options = slices.Concat(deployment.options, source.options)
+	for i, o := range both.options {
+		if o.required() {
+			both.options[i].doc += " It is required without `src`."
+			both.options[i].tag = `required:"false" ` + o.tag
+		}
+	}
+	return &both
 }
 
 const optionsIntro = `The options of the ` + "`drover.infra.nodesets`" + ` module and of a YAML or JSON file. HCL uses the same names.

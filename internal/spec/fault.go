@@ -18,6 +18,8 @@ type Fault struct {
 	Remedy string `json:"remedy,omitempty"`
 	// Line is the line within the field's text, where that text is a file of its own.
 	Line int `json:"line,omitempty"`
+	// Source shows where it stands in the user's files: file, line and snippet.
+	Source string `json:"source,omitempty"`
 }
 
 func (f Fault) Error() string {
@@ -30,6 +32,9 @@ func (f Fault) Error() string {
 	}
 	if f.Remedy != "" {
 		text += "; " + f.Remedy
+	}
+	if f.Source != "" {
+		text += "\n" + f.Source
 	}
 	return text
 }

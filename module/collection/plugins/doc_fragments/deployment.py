@@ -275,9 +275,8 @@ options:
         type: str
   name:
     description:
-      - The deployment's name. It owns the VMs that carry it in their mark.
+      - The deployment's name. It owns the VMs that carry it in their mark. It is required without C(src).
     type: str
-    required: true
   proxmox:
     description:
       - How to reach Proxmox.
@@ -359,6 +358,19 @@ options:
         description:
           - A user, as C(USER@REALM), to log in by password.
         type: str
+  src:
+    description:
+      - An HCL file, or a folder of them, in place of C(name) and C(sets). Options beside it override its own, field by field.
+    type: str
+  var_files:
+    description:
+      - 'Variable files: C(.tfvars), C(.pkrvars.hcl) or JSON.'
+    type: list
+    elements: str
+  variables:
+    description:
+      - Values for its variables. They override those of C(var_files).
+    type: dict
   vsphere:
     description:
       - How to reach vSphere, in place of Proxmox.

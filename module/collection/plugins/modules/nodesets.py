@@ -951,9 +951,8 @@ options:
         type: str
   name:
     description:
-      - The deployment's name. It owns the VMs that carry it in their mark.
+      - The deployment's name. It owns the VMs that carry it in their mark. It is required without C(src).
     type: str
-    required: true
   overcommit:
     description:
       - How much of a host's memory may be promised to VMs, in percent. From 1 to 1000.
@@ -1054,6 +1053,10 @@ options:
       - The node sets, by name.
       - Each value takes the options of C(defaults).
     type: dict
+  src:
+    description:
+      - An HCL file, or a folder of them, in place of C(name) and C(sets). Options beside it override its own, field by field.
+    type: str
   state:
     description:
       - C(absent) removes the sets named, or the whole deployment if none is.
@@ -1065,6 +1068,15 @@ options:
       - How long to wait for each node to become ready.
     type: str
     default: 10m
+  var_files:
+    description:
+      - 'Variable files: C(.tfvars), C(.pkrvars.hcl) or JSON.'
+    type: list
+    elements: str
+  variables:
+    description:
+      - Values for its variables. They override those of C(var_files).
+    type: dict
   vsphere:
     description:
       - How to reach vSphere, in place of Proxmox.
@@ -1205,6 +1217,10 @@ faults:
     remedy:
       description:
         - Remedy says what to do.
+      type: str
+    source:
+      description:
+        - 'Source shows where it stands in the user''s files: file, line and snippet.'
       type: str
 hosts_file:
   description:

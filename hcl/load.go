@@ -1,0 +1,278 @@
+// Package hcl reads a deployment written in HCL into the tree that spec.Decode takes, and
+// remembers where each value was written, so that a fault found later can show its source.
+package hcl
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/hashicorp/hcl/v2/json"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/funcs"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// Values are what the user gives for the variables. Of two, the later field wins.
+type Values struct {
+	// Environ is as os.Environ gives it.
+	Environ []string
+	Files   []string
+	// Assignments are NAME=VALUE, where NAME may name a field of an object.
+	Assignments []string
+	Tree        map[string]any
+}
+
+// Config is an evaluated HCL file or folder.
+type Config struct {
+	// Tree is the deployment in the module's shape.
+	Tree map[string]any
+	// Dir is the folder that relative paths start from.
+	Dir      string
+	Warnings []string
+
+	sources
+	scope   *hcl.EvalContext
+	outputs []*hclsyntax.Block
+	faults  spec.Faults
+	// spent counts the values built so far, as locals and for_each can multiply a small file.
+	spent int
+}
+
+// Load evaluates a file, or the HCL files of a folder. The error is spec.Faults.
+func Load(path string, values Values) (*Config, error) {
+	c := &Config{Tree: map[string]any{}, sources: newSources()}
+	blocks := map[string][]*hclsyntax.Block{}
+	for _, step := range []func(){
+		func() { values.Files = append(c.readAll(path, blocks), values.Files...) },
+		func() { c.variables(blocks["variable"], values) },
+		func() { c.locals(blocks["locals"]) },
+		func() { c.deployment(path, blocks["deployment"], blocks["set"]); c.checkOutputs(blocks["output"]) },
+	} {
+		if step(); len(c.faults) > 0 {
+			for i := range c.faults {
+				c.faults[i] = c.hideFault(c.faults[i])
+			}
+			return nil, c.faults
+		}
+	}
+	return c, nil
+}
+
+// topLabels says how many labels each top-level block may have.
+var topLabels = map[string][]int{"variable": {1}, "locals": {0}, "output": {1}, "deployment": {0, 1}, "set": {1}}
+
+// readAll sorts the top-level blocks by type, and returns the variable files that a folder loads by itself.
+func (c *Config) readAll(path string, blocks map[string][]*hclsyntax.Block) (auto []string) {
+	files := []string{path}
+	c.Dir = filepath.Dir(path)
+	if entries, err := os.ReadDir(path); err == nil {
+		c.Dir, files = path, nil
+		for _, entry := range entries {
+			name := strings.ToLower(entry.Name())
+			ends := func(suffixes ...string) bool {
+				return slices.ContainsFunc(suffixes, func(s string) bool { return strings.HasSuffix(name, s) })
+			}
+			switch file := filepath.Join(path, entry.Name()); {
+			case entry.IsDir() || name[0] == '.':
+			case name == "terraform.tfvars":
+				auto = slices.Insert(auto, 0, file)
+			case ends(".auto.tfvars", ".auto.tfvars.json"):
+				auto = append(auto, file)
+			case ends(".hcl") && !ends(".pkr.hcl", ".pkrvars.hcl"):
+				files = append(files, file)
+			}
+		}
+		if len(files) == 0 {
+			c.faults.Add("", path+" holds no .hcl file but Packer's", "name the deployment's file")
+		}
+	}
+	c.scope = &hcl.EvalContext{Variables: map[string]cty.Value{"path": c.pathValue()}, Functions: c.functions()}
+	for _, file := range files {
+		if body, ok := c.parse(file, false).(*hclsyntax.Body); ok {
+			c.sortBlocks(body, blocks)
+		}
+	}
+	return auto
+}
+
+func (c *Config) sortBlocks(body *hclsyntax.Body, blocks map[string][]*hclsyntax.Block) {
+	for _, attr := range inOrder(body.Attributes) {
+		c.conceal(attr.SrcRange) // it may be a variable file, given by mistake
+		c.refuse(attr.NameRange, attr.Name+" stands outside any block", "put it in the deployment block, or give a variable file with --var-file")
+	}
+	for _, b := range body.Blocks {
+		twin := slices.IndexFunc(blocks[b.Type], func(o *hclsyntax.Block) bool { return slices.Equal(o.Labels, b.Labels) })
+		switch counts, known := topLabels[b.Type]; {
+		case !known:
+			c.refuse(b.TypeRange, fmt.Sprintf("unknown block %q", b.Type), spec.Suggest(b.Type, names(topLabels)))
+		case !slices.Contains(counts, len(b.Labels)):
+			c.refuse(b.DefRange(), "it has the wrong number of labels", "write "+b.Type+strings.Repeat(` "NAME"`, slices.Max(counts))+" { ... }")
+		case twin >= 0 && (b.Type == "variable" || b.Type == "output"):
+			c.twice(b.Type+" "+b.Labels[0], b.DefRange(), blocks[b.Type][twin].DefRange())
+		default:
+			blocks[b.Type] = append(blocks[b.Type], b)
+		}
+	}
+}
+
+func readFile(name string) ([]byte, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := spec.Read(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return text, nil
+}
+
+// parse gives nil for a file with faults. With secrets, it may hold the values of sensitive variables.
+func (c *Config) parse(name string, secrets bool) hcl.Body {
+	text, err := readFile(name)
+	if err != nil {
+		c.faults.Add("", err.Error(), "")
+		return nil
+	}
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")) // a heredoc would keep them
+	c.files[name] = string(text)
+	var file *hcl.File
+	var diags hcl.Diagnostics
+	if fault, deep := errors.AsType[spec.Fault](funcs.CheckDepth(text, false)); deep {
+		diags = hcl.Diagnostics{{Severity: hcl.DiagError, Summary: fault.Problem, Subject: &hcl.Range{Filename: name, Start: hcl.Pos{Line: max(fault.Line, 1)}}}}
+	} else if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+		file, diags = json.Parse(text, name)
+	} else {
+		file, diags = hclsyntax.ParseConfig(text, name, hcl.InitialPos)
+	}
+	if !diags.HasErrors() {
+		return file.Body
+	}
+	// Where the syntax is broken, nothing tells which lines are the sensitive ones.
+	if secrets || declaresSensitive.Match(text) {
+		c.conceal(hcl.Range{Filename: name, End: hcl.Pos{Line: len(text) + 1}})
+	}
+	c.report(diags[:1]) // the others follow from the first
+	return nil
+}
+
+func (c *Config) pathValue() cty.Value {
+	dir, _ := filepath.Abs(c.Dir) // without a working folder, no relative path opens anyway
+	cwd, _ := os.Getwd()
+	return funcs.Value(map[string]any{"module": dir, "root": dir, "cwd": cwd})
+}
+
+func (c *Config) deployment(path string, deployments, sets []*hclsyntax.Block) {
+	if len(deployments) == 0 {
+		c.faults.Add("", path+" has no deployment block", `add deployment "NAME" { ... }`)
+		return
+	}
+	b := deployments[0]
+	if len(deployments) > 1 {
+		c.twice("the deployment", deployments[1].DefRange(), b.DefRange())
+	}
+	c.places[""] = b.DefRange()
+	if len(b.Labels) == 1 {
+		c.Tree["name"], c.places["name"] = b.Labels[0], b.LabelRanges[0]
+	}
+	body := &hclsyntax.Body{Attributes: b.Body.Attributes, Blocks: slices.Concat(b.Body.Blocks, sets)}
+	c.body(body, object{c.Tree, reflect.TypeFor[spec.Deployment](), ""}, c.scope, "")
+}
+
+// locals evaluates each local after those that it reads.
+func (c *Config) locals(blocks []*hclsyntax.Block) {
+	all, done, open := hclsyntax.Attributes{}, map[string]cty.Value{}, map[string]bool{}
+	for _, b := range blocks {
+		c.only(b.Body, names(b.Body.Attributes))
+		for _, attr := range inOrder(b.Body.Attributes) {
+			if first := all[attr.Name]; first != nil {
+				c.twice("local "+attr.Name, attr.NameRange, first.NameRange)
+			}
+			all[attr.Name] = attr
+		}
+	}
+	var visit func(*hclsyntax.Attribute) cty.Value
+	visit = func(attr *hclsyntax.Attribute) cty.Value {
+		if v, ok := done[attr.Name]; ok {
+			return v
+		}
+		open[attr.Name] = true
+		reads := map[string]cty.Value{}
+		for _, ref := range attr.Expr.Variables() {
+			switch name := stepName(ref, 1); {
+			case ref.RootName() != "local":
+			case all[name] == nil:
+				reads[name] = cty.DynamicVal
+				c.refuse(ref.SourceRange(), fmt.Sprintf("there is no local %q", name), spec.Suggest(name, names(all)))
+			case open[name]:
+				reads[name] = cty.DynamicVal
+				c.refuse(ref.SourceRange(), "local "+name+" depends on itself", "break the cycle")
+			default:
+				reads[name] = visit(all[name])
+			}
+		}
+		done[attr.Name], open[attr.Name] = c.eval(attr.Expr, with(c.scope, "local", cty.ObjectVal(reads))), false
+		return done[attr.Name]
+	}
+	for _, attr := range inOrder(all) {
+		visit(attr)
+	}
+	c.scope.Variables["local"] = cty.ObjectVal(done)
+}
+
+// stepName is the name at one step of a reference such as local.a or local["a"].
+func stepName(ref hcl.Traversal, i int) string {
+	if i < len(ref) {
+		switch step := ref[i].(type) {
+		case hcl.TraverseAttr:
+			return step.Name
+		case hcl.TraverseIndex:
+			return fmt.Sprint(funcs.Tree(step.Key))
+		}
+	}
+	return ""
+}
+
+func with(parent *hcl.EvalContext, name string, v cty.Value) *hcl.EvalContext {
+	scope := parent.NewChild()
+	scope.Variables = map[string]cty.Value{name: v}
+	return scope
+}
+
+var errTooBig = fmt.Errorf("the values grow past the limit of %d values or %s", spec.MaxValues, spec.Size(int64(spec.MaxInput)))
+
+// eval gives an unknown value after a fault, so that what depends on it reports nothing more.
+func (c *Config) eval(expr hcl.Expression, scope *hcl.EvalContext) cty.Value {
+	if c.spent > spec.MaxValues {
+		return cty.DynamicVal
+	}
+	v, diags := expr.Value(scope)
+	if c.report(diags) {
+		return cty.DynamicVal
+	}
+	size := 0
+	err := cty.Walk(v, func(_ cty.Path, part cty.Value) (bool, error) {
+		if part, _ = part.Unmark(); part.Type() == cty.String && part.IsKnown() && !part.IsNull() {
+			size += len(part.AsString())
+		}
+		if c.spent++; c.spent > spec.MaxValues || size > spec.MaxInput {
+			return false, errTooBig
+		}
+		return true, nil
+	})
+	if err != nil {
+		c.refuse(expr.Range(), err.Error(), "")
+		return cty.DynamicVal
+	}
+	return v
+}

@@ -1,0 +1,127 @@
+package hcl
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/funcs"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// Hidden stands in for a sensitive value.
+const Hidden = "(sensitive)"
+
+// sensitive is the mark that cty carries through every expression.
+const sensitive = "sensitive"
+
+// shortSecret is the length below which a value is hidden only where it is known to stand.
+// Replacing "1" or "on" everywhere would garble the text, and so give the value away.
+const shortSecret = 5
+
+// secrets is what must not be shown.
+type secrets struct {
+	paths, values map[string]bool
+	// lines are the parts of the files that hold sensitive values.
+	lines    []hcl.Range
+	replacer *strings.Replacer
+}
+
+var (
+	declaresSensitive = regexp.MustCompile(`\bsensitive\s*=`)
+	namesSecret       = regexp.MustCompile(`(?i)(token|passw(or)?d|secret|private_key|client_key)$`)
+	setsSecret        = regexp.MustCompile(`(?i)(token|passw(or)?d|secret|private_key|client_key)"?\s*(:|=\s*["\d])`)
+	leadingKey        = regexp.MustCompile(`^\s*(- )?"?[\w-]+"?\s*[=:]\s`)
+	quoted            = regexp.MustCompile(`"(?:[^"\\]|\\.){3,}"`)
+)
+
+// noteSensitive records the parts of a value that are marked, or with all, the whole of it.
+func (s *secrets) noteSensitive(path string, v cty.Value, all bool) {
+	if !all && !v.ContainsMarked() {
+		return
+	}
+	if all || v.IsMarked() {
+		s.paths[path], s.replacer = true, nil
+		leaves(path, funcs.Tree(v), func(_, text string) {
+			for _, part := range append(strings.Split(text, "\n"), text) {
+				if part = strings.TrimSpace(part); len(part) >= shortSecret && part != "false" {
+					s.values[part] = true
+				}
+			}
+		})
+		return
+	}
+	for items := v.ElementIterator(); items.Next(); {
+		if key, item := items.Element(); key.Type() == cty.String {
+			s.noteSensitive(join(path, key.AsString()), item, false)
+		} else {
+			s.noteSensitive(fmt.Sprintf("%s[%v]", path, funcs.Tree(key)), item, false)
+		}
+	}
+}
+
+// Sensitive reports whether the option at a path, a block around it or a part of it is sensitive.
+func (s *secrets) Sensitive(path string) bool {
+	for known := range s.paths {
+		if within(path, known) || within(known, path) {
+			return true
+		}
+	}
+	return false
+}
+
+// Hide takes the sensitive values out of a text.
+func (s *secrets) Hide(text string) string {
+	if s.replacer == nil {
+		var pairs []string
+		// Of two values that start alike, the longer must be tried first.
+		for _, value := range slices.SortedFunc(slices.Values(names(s.values)), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
+			escaped := strconv.Quote(fmt.Sprintf("%.60s", value)) // as a fault quotes it
+			pairs = append(pairs, value, Hidden, escaped[1:len(escaped)-1], Hidden)
+		}
+		s.replacer = strings.NewReplacer(pairs...)
+	}
+	return s.replacer.Replace(text)
+}
+
+func (s *sources) hideFault(f spec.Fault) spec.Fault {
+	if text := s.texts[f.Path]; text != "" && s.Sensitive(f.Path) {
+		word := regexp.MustCompile(`\b` + regexp.QuoteMeta(fmt.Sprintf("%.60s", text)) + `\b`)
+		f.Problem = word.ReplaceAllLiteralString(quoted.ReplaceAllLiteralString(f.Problem, Hidden), Hidden)
+	}
+	f.Problem, f.Remedy = s.Hide(f.Problem), s.Hide(f.Remedy)
+	return f
+}
+
+func (s *secrets) conceal(at hcl.Range) { s.lines = append(s.lines, at) }
+
+func (s *secrets) concealed(at hcl.Range) bool {
+	return slices.ContainsFunc(s.lines, func(r hcl.Range) bool {
+		return r.Filename == at.Filename && r.Start.Line <= at.Start.Line && at.Start.Line <= r.End.Line
+	})
+}
+
+// hideLine keeps only the key of a line that may hold a secret.
+func (s *secrets) hideLine(at hcl.Range, line string) string {
+	if s.concealed(at) || setsSecret.MatchString(line) {
+		return leadingKey.FindString(line) + Hidden
+	}
+	return s.Hide(line)
+}
+
+// readsSensitive reports whether a diagnostic may quote something made from a sensitive value.
+func readsSensitive(d *hcl.Diagnostic) bool {
+	if d.Expression == nil || d.EvalContext == nil {
+		return false
+	}
+	return slices.ContainsFunc(d.Expression.Variables(), func(ref hcl.Traversal) bool {
+		v, diags := ref.TraverseAbs(d.EvalContext)
+		return !diags.HasErrors() && v.ContainsMarked()
+	})
+}

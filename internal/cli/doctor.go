@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/input"
+	"github.com/drover-infra/packer-plugin-drover/internal/plan"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+var verdicts = map[backend.Verdict]cell{backend.Fine: {"✓", green}, backend.Limited: {"!", yellow}, backend.Broken: {"✗", red}}
+
+func (a *app) doctor(ctx context.Context, in *input.Input) {
+	d, faults := in.Decode()
+	if d == nil {
+		a.end(in.Fail(faults))
+		return
+	}
+	stop := a.err.busy("Checking")
+	findings := a.diagnose(ctx, in, d, faults)
+	stop()
+
+	r := &apply.Result{Msg: "all is in place", Warnings: append([]string{}, in.Warnings()...), Plan: []plan.Change{}, Nodes: []apply.Node{}}
+	var fixes []string
+	broken := 0
+	for i := range findings {
+		f := &findings[i]
+		f.Text = in.Hide(f.Text)
+		for j := range f.Fix {
+			if f.Fix[j] = in.Hide(f.Fix[j]); !slices.Contains(fixes, f.Fix[j]) {
+				fixes = append(fixes, f.Fix[j])
+			}
+		}
+		if f.Verdict == backend.Broken {
+			broken++
+			r.Failed, r.Msg = true, count(broken, "check")+" failed"
+		}
+		if sign := verdicts[f.Verdict]; !a.json {
+			a.out.notice(sign.colour, fmt.Sprintf("%s %-11s", sign.text, f.Topic), f.Text)
+		}
+	}
+	if len(fixes) > 0 && !a.json {
+		a.out.line("\n" + a.out.paint(bold, "# To mend this, run as the platform's administrator:"))
+		for _, line := range fixes {
+			a.out.line(printable(line)) // not wrapped, so that it can be pasted
+		}
+	}
+	a.endWith(r, struct {
+		*apply.Result
+		Findings []backend.Finding `json:"findings"`
+	}{r, findings})
+}
+
+func (a *app) diagnose(ctx context.Context, in *input.Input, d *spec.Deployment, faults spec.Faults) (findings []backend.Finding) {
+	fail := func(topic string, r *apply.Result) {
+		texts := []string{r.Msg}
+		if len(r.Faults) > 0 {
+			texts = nil
+		}
+		for _, f := range r.Faults {
+			f.Source = ""
+			texts = append(texts, f.Error())
+		}
+		for _, text := range texts {
+			findings = append(findings, backend.Finding{Topic: topic, Verdict: backend.Broken, Text: text})
+		}
+	}
+	b, err := a.Open(ctx, d)
+	if err != nil {
+		fail("connection", in.Fail(err))
+		return findings
+	}
+	defer b.Close()
+	findings = append(findings, backend.Finding{Topic: "connection", Verdict: backend.Fine, Text: "logged in to " + d.Platform()})
+	planned := apply.Run(ctx, a.Open, d, apply.Options{Check: true, Faults: faults})
+	if doctor, ok := b.(backend.Doctor); ok {
+		more, err := doctor.Diagnose(ctx, planned.Faults)
+		if findings = append(findings, more...); err != nil {
+			fail("platform", in.Fail(err))
+		}
+	}
+	switch planned = in.Finish(planned); {
+	case planned.Failed:
+		fail("plan", planned)
+	case len(d.Groups) > 0:
+		findings = append(findings, backend.Finding{Topic: "plan", Verdict: backend.Fine, Text: planned.Msg})
+	}
+	return findings
+}

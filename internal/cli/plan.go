@@ -1,0 +1,197 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/plan"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// The sections of a plan, in the order shown.
+const (
+	ordinary = iota
+	destructive
+	pending
+)
+
+var sections = []cell{{"Changes", bold}, {"Destructive changes", red}, {"Pending: not part of this run", yellow}}
+
+func sectionOf(c plan.Change) int {
+	switch {
+	case c.Pending:
+		return pending
+	case c.Action == plan.Replace || c.Action == plan.Remove:
+		return destructive
+	}
+	return ordinary
+}
+
+var signs = map[string]cell{
+	plan.Create: {"+", green}, plan.Remove: {"-", red}, plan.Replace: {"±", red}, plan.Release: {"-", yellow},
+	plan.Blocked: {"!", red}, plan.Refused: {"!", red}, plan.Restart: {"~", yellow}, plan.Stop: {"~", yellow},
+}
+
+// ownFields differ from node to node, and do not keep nodes apart that are otherwise alike.
+var ownFields = []string{"id", "host", "addresses", "networks", "reboot_window"}
+
+// fold gathers the changes that are alike, in the order of their first.
+func fold(changes []plan.Change, unfold bool) (entries [][]plan.Change) {
+	index := map[string]int{}
+	for _, c := range changes {
+		key := fmt.Sprintln(c.Set, c.Action, c.Pending)
+		if unfold || c.Set == "" {
+			key += c.Node
+		}
+		if len(c.Diffs) == 0 {
+			key += c.Reason
+		}
+		for _, d := range c.Diffs {
+			if key += "\x00" + d.Field; !slices.Contains(ownFields, d.Field) {
+				key += fmt.Sprintf("%q%q%q", d.Old, d.New, d.Why)
+			}
+		}
+		i, seen := index[key]
+		if !seen {
+			i, index[key], entries = len(entries), len(entries), append(entries, nil)
+		}
+		entries[i] = append(entries[i], c)
+	}
+	return entries
+}
+
+// showPlan prints a result's plan, and takes out the warnings that would only repeat it.
+func (a *app) showPlan(s *screen, r *apply.Result) {
+	r.Warnings = slices.DeleteFunc(r.Warnings, func(w string) bool {
+		return strings.HasPrefix(w, "pending ") && !strings.HasSuffix(w, "update.only")
+	})
+	entries := fold(r.Plan, a.unfold)
+	var allow []string
+	for section, title := range sections {
+		for _, entry := range entries {
+			c := entry[0]
+			if sectionOf(c) != section {
+				continue
+			}
+			if title.text != "" {
+				s.line(s.paint(title.colour, title.text))
+				title.text = ""
+			}
+			if showEntry(s, entry); c.Pending && slices.Contains(allowable, c.Action) && !slices.Contains(allow, c.Action) {
+				allow = append(allow, c.Action)
+			}
+		}
+		if len(allow) > 0 {
+			s.hang(plain, "  ", faint, "To make them, add --allow "+strings.Join(allow, ",")+" or set `update` on the set.")
+		}
+		if title.text == "" {
+			s.line("")
+		}
+	}
+	if !r.Failed {
+		s.notice(bold, "Plan: ", r.Msg)
+	}
+}
+
+func showEntry(s *screen, entry []plan.Change) {
+	first, names := entry[0], make([]string, len(entry))
+	for i, c := range entry {
+		names[i] = c.Node
+	}
+	sign, title := cmp.Or(signs[first.Action], cell{"~", cyan}), ranges(names)
+	if len(entry) > 1 {
+		title += fmt.Sprintf(" (%d nodes of %s)", len(entry), first.Set)
+	}
+	s.hang(sign.colour, "  "+sign.text+" "+first.Action+" ", bold, title)
+	if len(first.Diffs) == 0 {
+		s.notice(plain, "      ", first.Reason)
+	}
+	column := 0
+	for _, d := range first.Diffs {
+		column = max(column, width(d.Field))
+	}
+	for i, d := range first.Diffs {
+		values := make([]string, len(entry))
+		for j, c := range entry {
+			values[j] = difference(c.Diffs[i], first.Action == plan.Create)
+		}
+		label := fmt.Sprintf("      %-*s  ", column, d.Field)
+		text := spread(d.Field, values)
+		if old, now, both := strings.Cut(text, " → "); both && s.colours && len(slices.Compact(values)) == 1 && width(label+text) <= s.width {
+			s.line(s.paint(faint, label) + s.paint(red, printable(old)) + " → " + s.paint(green, printable(now)))
+		} else {
+			s.hang(faint, label, plain, text)
+		}
+	}
+}
+
+func difference(d backend.Diff, creates bool) string {
+	switch {
+	case creates:
+		return d.New
+	case d.Old == "" && d.New == "":
+		return d.Why
+	}
+	text := cmp.Or(d.Old, "none") + " → " + cmp.Or(d.New, "none")
+	if d.Why != "" {
+		text += " (" + d.Why + ")"
+	}
+	return text
+}
+
+// spread sums up the values that alike nodes have for one field.
+func spread(field string, values []string) string {
+	counts := map[string]int{}
+	for _, v := range values {
+		counts[v]++
+	}
+	distinct := slices.Compact(slices.SortedFunc(slices.Values(values), spec.NaturalOrder))
+	switch {
+	case len(distinct) == 1:
+		return values[0]
+	case field == "id":
+		return ranges(values)
+	case len(values) <= 3:
+		return strings.Join(values, ", ") // in the order of the nodes
+	case len(distinct) == len(values) && field != "host":
+		return values[0] + " … " + values[len(values)-1]
+	}
+	for i, v := range distinct {
+		distinct[i] = fmt.Sprintf("%s ×%d", v, counts[v])
+	}
+	return spec.Names(distinct)
+}
+
+var numbered = regexp.MustCompile(`^(.*?)(\d{1,9})$`)
+
+// ranges names every node, with a run of four or more as its first and its last.
+func ranges(names []string) string {
+	follows := func(a, b string) bool {
+		parts := numbered.FindStringSubmatch(a)
+		if parts == nil {
+			return false
+		}
+		n, _ := strconv.Atoi(parts[2])
+		return b == fmt.Sprintf("%s%0*d", parts[1], len(parts[2]), n+1)
+	}
+	var parts []string
+	for len(names) > 0 {
+		run := 1
+		for run < len(names) && follows(names[run-1], names[run]) {
+			run++
+		}
+		if run < 4 {
+			parts = append(parts, names[:run]...)
+		} else {
+			parts = append(parts, names[0]+" … "+names[run-1])
+		}
+		names = names[run:]
+	}
+	return strings.Join(parts, ", ")
+}

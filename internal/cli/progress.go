@@ -1,0 +1,201 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/plan"
+)
+
+const (
+	frameTime = 150 * time.Millisecond
+	// Without a terminal, a set gets a line at most each lineTime, and at least each quietTime.
+	lineTime  = 3 * time.Second
+	quietTime = 30 * time.Second
+
+	waiting = "waiting"
+	// chores stands for the set of what is not a node.
+	chores = "(platform)"
+)
+
+var stages = []string{
+	waiting, apply.StageStopping, apply.StageRemoving, apply.StageCloning, apply.StageReplacing, apply.StageUpdating,
+	apply.StageBooting, apply.StageCloudInit, apply.StageHealth, apply.StageReady, apply.StageDone, apply.StageFailed,
+}
+
+// every calls do at each interval until the function that it returns is called, once or more.
+func every(interval time.Duration, do func()) (stop func()) {
+	done := make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(interval):
+				do()
+			}
+		}
+	}()
+	return sync.OnceFunc(func() { done <- struct{}{} })
+}
+
+// busy shows that a step is still at work, once it has taken long enough to wonder.
+func (s *screen) busy(what string) (stop func()) {
+	began, interval, drawn := time.Now(), quietTime, false
+	if s.terminal {
+		interval = time.Second
+	}
+	halt := every(interval, func() {
+		text := fmt.Sprintf("%s … %s", what, time.Since(began).Round(time.Second))
+		if drawn = s.terminal; drawn {
+			_, _ = fmt.Fprint(s.w, "\r"+s.paint(faint, text))
+		} else {
+			s.line(text)
+		}
+	})
+	return sync.OnceFunc(func() {
+		if halt(); drawn {
+			_, _ = fmt.Fprint(s.w, "\r\x1b[K")
+		}
+	})
+}
+
+// progress shows how many nodes of each set are at each stage.
+type progress struct {
+	*screen
+	mu    sync.Mutex
+	sets  []*setProgress
+	began time.Time
+	halt  func()
+	// drawn is the number of lines that the next frame replaces.
+	drawn int
+}
+
+type setProgress struct {
+	name  string
+	nodes map[string]string
+	// reached, said and saidAt keep plain lines few.
+	reached map[string]bool
+	said    string
+	saidAt  time.Time
+}
+
+func startProgress(s *screen, changes []plan.Change) *progress {
+	p := &progress{screen: s, began: time.Now()}
+	for _, c := range changes {
+		if !c.Pending {
+			p.set(c.Set).nodes[c.Node] = waiting
+		}
+	}
+	s.line("")
+	p.halt = every(frameTime, func() { p.show(false) })
+	return p
+}
+
+func (p *progress) set(name string) *setProgress {
+	name = cmp.Or(name, chores)
+	i := slices.IndexFunc(p.sets, func(s *setProgress) bool { return s.name == name })
+	if i < 0 {
+		i, p.sets = len(p.sets), append(p.sets, &setProgress{name: name, nodes: map[string]string{}, reached: map[string]bool{}, saidAt: p.began})
+	}
+	return p.sets[i]
+}
+
+func (p *progress) note(e apply.Event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.set(e.Set)
+	if s.nodes[e.Node] = e.Stage; !p.terminal && !s.reached[e.Stage] {
+		s.reached[e.Stage] = true
+		p.say(s)
+	}
+}
+
+func (p *progress) stop() {
+	p.halt()
+	p.show(true)
+}
+
+func (p *progress) say(s *setProgress) {
+	s.said, _, _ = s.tally()
+	s.saidAt = time.Now()
+	p.line(fmt.Sprintf("[%s] %s: %s", time.Since(p.began).Round(time.Second), s.name, s.said))
+}
+
+func (p *progress) show(last bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.terminal {
+		p.draw(last)
+		return
+	}
+	for _, s := range p.sets {
+		text, finished, _ := s.tally()
+		if since := time.Since(s.saidAt); text != s.said && (last || since > lineTime) || since > quietTime && finished < len(s.nodes) {
+			p.say(s)
+		}
+	}
+}
+
+// draw replaces the last frame. A line that wrapped or scrolled away could not be replaced, so none does.
+func (p *progress) draw(last bool) {
+	const barLength = 14
+	nameWidth, countWidth := 0, 0
+	for _, s := range p.sets {
+		nameWidth, countWidth = max(nameWidth, min(width(s.name), 20)), max(countWidth, len(fmt.Sprint(len(s.nodes))))
+	}
+	var lines, idle []string
+	for _, s := range p.sets {
+		text, finished, failed := s.tally()
+		colour := cyan
+		if failed {
+			colour = red
+		} else if finished == len(s.nodes) {
+			colour = green
+		}
+		room := p.width - nameWidth - barLength - 2*countWidth - 9
+		if width(text) > room {
+			text = fmt.Sprintf("%.*s…", max(room-1, 0), text)
+		}
+		line := fmt.Sprintf("  %-*.*s %s %*d/%-*d  %s", nameWidth, nameWidth, s.name,
+			p.bar(colour, int64(finished), int64(len(s.nodes)), barLength), countWidth, finished, countWidth, len(s.nodes), text)
+		if colour == green && len(p.sets) > p.height-3 {
+			idle = append(idle, line)
+		} else {
+			lines = append(lines, line)
+		}
+	}
+	if lines = append(lines, idle...); !last {
+		lines = append(lines[:min(len(lines), p.height-3)], p.paint(faint, "  "+time.Since(p.began).Round(time.Second).String()))
+	}
+	frame := "\r"
+	if p.drawn > 0 {
+		frame += fmt.Sprintf("\x1b[%dA", p.drawn)
+	}
+	_, _ = fmt.Fprint(p.w, frame+strings.Join(append(lines, ""), "\x1b[K\n")+"\x1b[J")
+	p.drawn = len(lines)
+}
+
+// tally words the stages that nodes are at. Those that wait are named only while no other is at work.
+func (s *setProgress) tally() (text string, finished int, failed bool) {
+	counts := map[string]int{}
+	for _, stage := range s.nodes {
+		counts[stage]++
+	}
+	finished = counts[apply.StageReady] + counts[apply.StageDone] + counts[apply.StageFailed]
+	if finished+counts[waiting] < len(s.nodes) {
+		delete(counts, waiting)
+	}
+	var parts []string
+	for _, stage := range stages {
+		if counts[stage] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", counts[stage], stage))
+		}
+	}
+	return strings.Join(parts, ", "), finished, counts[apply.StageFailed] > 0
+}

@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/input"
+	"github.com/drover-infra/packer-plugin-drover/internal/plan"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// inspect lists the nodes that exist.
+func (a *app) inspect(ctx context.Context, in *input.Input) *apply.Result {
+	d, err := in.DecodeConnection()
+	if err != nil {
+		return in.Fail(err)
+	}
+	defer a.err.busy("Reading the nodes")()
+	return in.Finish(apply.Inspect(ctx, a.Open, d))
+}
+
+// status lists the nodes even where the plan has faults: that is when the user most wants to look.
+func (a *app) status(ctx context.Context, in *input.Input) {
+	r := a.inspect(ctx, in)
+	if r.Failed {
+		a.end(r)
+		return
+	}
+	stop := a.err.busy("Planning")
+	planned := a.run(ctx, in, apply.Options{Check: true})
+	stop()
+	r.Plan, r.Diff = planned.Plan, planned.Diff
+	for _, warning := range planned.Warnings {
+		if !slices.Contains(r.Warnings, warning) && (a.json || !strings.HasPrefix(warning, "pending ")) {
+			r.Warnings = append(r.Warnings, warning)
+		}
+	}
+	if !a.json {
+		showStatus(a.out, r)
+		if a.out.line(a.out.paint(bold, r.Msg)); !planned.Failed && len(r.Plan) > 0 {
+			a.out.notice(plain, "", "apply: "+planned.Msg)
+		}
+	}
+	if planned.Failed {
+		r.Failed, r.Msg, r.Faults = true, planned.Msg, planned.Faults
+	}
+	a.end(r)
+}
+
+func showStatus(s *screen, r *apply.Result) {
+	changes := map[string][]plan.Change{}
+	for _, c := range r.Plan {
+		changes[c.Node] = append(changes[c.Node], c)
+	}
+	hosts := slices.Clone(r.Hosts)
+	for _, n := range r.Nodes {
+		if !slices.ContainsFunc(hosts, func(h backend.Host) bool { return h.Name == n.Host }) {
+			hosts = append(hosts, backend.Host{Name: n.Host, Online: true})
+		}
+	}
+	rows := [][]cell{heading("NODE", "ID", "STATE", "ADDRESS", "TEMPLATE", "CHANGES")}
+	for _, n := range r.Nodes {
+		rows = append(rows, nodeRow(n, changes[n.Name]))
+	}
+	lines := s.table(rows)
+	for _, h := range hosts {
+		var own []string
+		for i, n := range r.Nodes {
+			if n.Host == h.Name {
+				own = append(own, "  "+lines[i+1])
+			}
+		}
+		if s.line(hostLine(s, h, len(own))); len(own) > 0 {
+			own = slices.Insert(own, 0, "  "+lines[0])
+		}
+		for _, line := range append(own, "") {
+			s.line(line)
+		}
+	}
+}
+
+func hostLine(s *screen, h backend.Host, nodes int) string {
+	line := s.paint(bold, cmp.Or(h.Name, "(no host)")) + "  "
+	switch used := h.Memory - h.Free; {
+	case !h.Online:
+		return line + s.paint(red, "offline")
+	case h.Memory > 0:
+		colour := green
+		if used > h.Memory/10*9 {
+			colour = red
+		} else if used > h.Memory/4*3 {
+			colour = yellow
+		}
+		line += fmt.Sprintf("%s  %s of %s, ", s.bar(colour, used, h.Memory, 30), spec.Size(used), spec.Size(h.Memory))
+	}
+	return line + count(nodes, "node")
+}
+
+func nodeRow(n apply.Node, changes []plan.Change) []cell {
+	state := cell{n.State, yellow}
+	if n.State == apply.Running {
+		state.colour = green
+	}
+	due, actions := cell{colour: cyan}, []string{}
+	for _, c := range changes {
+		if actions = append(actions, c.Action); c.Pending {
+			due.colour = yellow
+		}
+	}
+	due.text = strings.Join(actions, ",")
+	address := "-"
+	if len(n.Addresses) > 0 {
+		address = n.Addresses[0]
+	}
+	template := cmp.Or(strings.TrimSuffix(n.Template+"@"+n.Build, "@"), "-")
+	return []cell{{text: n.Name}, {text: string(n.ID)}, state, {text: address}, {text: template}, due}
+}
+
+func (a *app) templates(ctx context.Context, in *input.Input) {
+	stock, err := a.stock(ctx, in)
+	if err != nil {
+		a.end(in.Fail(err))
+		return
+	}
+	r := &apply.Result{Msg: count(len(stock.Builds), "build"), Warnings: append([]string{}, stock.Blind...), Plan: []plan.Change{}, Nodes: []apply.Node{}}
+	rows := [][]cell{heading("BUILD", "STATE", "DISTRO", "VMS", "HOSTS")}
+	for _, b := range stock.Builds {
+		state := cell{"older", faint}
+		if !b.Ready {
+			state = cell{"unfinished", yellow}
+		} else if stock.Find(b.Name, "") == b {
+			state = cell{"newest", green}
+		}
+		rows = append(rows, []cell{{text: b.Ref()}, state, {text: cmp.Or(strings.TrimSpace(b.Distro+" "+b.Release), "-")}, {text: fmt.Sprint(len(b.Users))}, {text: ranges(b.Hosts())}})
+	}
+	switch {
+	case a.json:
+	case len(stock.Builds) == 0:
+		a.out.line("There is no build yet. `packer build` makes one.")
+	default:
+		for _, line := range a.out.table(rows) {
+			a.out.line(line)
+		}
+	}
+	a.endWith(r, struct {
+		*apply.Result
+		Builds []*backend.Build `json:"builds"`
+	}{r, append([]*backend.Build{}, stock.Builds...)})
+}
+
+func (a *app) stock(ctx context.Context, in *input.Input) (*backend.Stock, error) {
+	d, err := in.DecodeConnection()
+	if err != nil {
+		return nil, err
+	}
+	defer a.err.busy("Reading the templates")()
+	factory, err := a.Factory(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	if factory == nil {
+		return nil, fmt.Errorf("the builds on %s cannot be listed from here", d.Platform())
+	}
+	defer factory.Close()
+	return factory.Stock(ctx)
+}
