@@ -27,7 +27,13 @@ func (u *User) StartSSHD() SSHD {
 	u.t.Helper()
 	me, err := user.Current()
 	must(u.t, err)
-	if me.Uid == "0" {
+	return u.StartSSHDFor(me.Username)
+}
+
+// StartSSHDFor lets in another account, which must be able to read the working folder. Only root can do that.
+func (u *User) StartSSHDFor(account string) SSHD {
+	u.t.Helper()
+	if os.Geteuid() == 0 {
 		must(u.t, os.MkdirAll("/run/sshd", 0o755))
 	}
 	free, err := net.Listen("tcp", "127.0.0.1:0")
@@ -35,7 +41,7 @@ func (u *User) StartSSHD() SSHD {
 	must(u.t, free.Close())
 
 	s := SSHD{
-		Port: free.Addr().(*net.TCPAddr).Port, User: me.Username, Home: NewUser(u.t).Home,
+		Port: free.Addr().(*net.TCPAddr).Port, User: account, Home: NewUser(u.t).Home,
 		KeyFile: filepath.Join(u.Dir, "sshd_login"), HostKey: u.NewKey("sshd_host"),
 	}
 	u.NewKey("sshd_login")
