@@ -159,7 +159,25 @@ func TestATaskRunsOnARemoteHost(t *testing.T) {
 		u.Write("hosts", fmt.Sprintf("jump ansible_host=127.0.0.1 ansible_port=%d ansible_user=%s ansible_ssh_private_key_file=%s "+
 			"ansible_python_interpreter=/usr/bin/python3 ansible_remote_tmp=%s/tmp\n", s.Port, s.User, s.KeyFile, s.Home))
 
+		u.Write("files/db/text/motd", "from the controller")
+		u.Write("files/db.tfvars", "cores = 3\n")
+		u.Write("files/db/db.hcl", `
+variable "cores" {}
+deployment "prod" {
+  set "db" {
+    template = "base"
+    count    = 1
+    cores    = var.cores
+    notes    = file("text/motd")
+  }
+}`)
+
 		out := u.Play(playHead+`
+    - drover.infra.nodesets: &db {src: db/db.hcl, var_files: [db.tfvars]}
+      delegate_to: jump
+    - drover.infra.nodesets: *db
+      register: here
+    - assert: {that: [here is not changed]}
     - drover.infra.nodesets: &web
         sets: {web: {template: base, count: 1, cloud_init: {password: "{{ password }}"}}}
       delegate_to: jump
@@ -168,10 +186,12 @@ func TestATaskRunsOnARemoteHost(t *testing.T) {
       async: 300
       poll: 1
       register: again
-    - assert: {that: [again is not changed, "again.nodes[0].name == 'web-0'"]}
+    - assert: {that: [again is not changed, "'web-0' in again.nodes | map(attribute='name')"]}
 `, "-i", "hosts", "-vvv")
 		expectHidden(t, out, secrets)
-		l.VM("web-0")
+		if db := l.VM("db-0").Config; db["cores"] != "3" || !strings.Contains(db["description"], "from the controller") {
+			t.Errorf("db-0 has %v", db)
+		}
 		copies, _ := filepath.Glob(s.Home + "/.cache/drover/bin/*")
 		if sent := strings.Count(out, "PUT "+u.Home+"/.ansible/collections"); sent != 1 || len(copies) != 1 {
 			t.Errorf("the binary was sent %d times and the host has %v:\n%s", sent, copies, out)

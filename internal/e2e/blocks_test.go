@@ -35,7 +35,11 @@ func checkYAML(u *User, text string) (playbook string) {
 				delete(options, key)
 			}
 		}
-		checkOptions(u, options)
+		if script := pipelineScript(options); script != "" {
+			checkShell(u, script)
+		} else {
+			checkOptions(u, options)
+		}
 		return ""
 	}
 	checkTasks(u, list)
@@ -43,6 +47,18 @@ func checkYAML(u *User, text string) (playbook string) {
 		return "- hosts: localhost\n  tasks:\n" + indented(text)
 	}
 	return text
+}
+
+// pipelineScript is the commands of all jobs, if these are the jobs of a CI pipeline.
+func pipelineScript(jobs tree) (script string) {
+	for _, job := range jobs {
+		fields, _ := job.(tree)
+		lines, _ := fields["script"].([]any)
+		for _, line := range lines {
+			script += fmt.Sprintln(line)
+		}
+	}
+	return script
 }
 
 func checkTasks(u *User, value any) {

@@ -110,11 +110,7 @@ func checkShell(u *User, text string) {
 				Expect(u.t, u.Read(Path("Makefile")), "\n"+target+":")
 			}
 		} else if words[0] != "module" {
-			command := slices.Clone(words[:1])
-			if words[0] == "templates" && len(words) > 1 {
-				command = append(command, words[1])
-			}
-			help := u.Run("drover", append(command, "--help")...)
+			help := u.Run("drover", words[0], "--help")
 			for _, flag := range regexp.MustCompile(` -(-[a-z-]+)`).FindAllStringSubmatch(call[2], -1) {
 				Expect(u.t, help, flag[1])
 			}
