@@ -142,6 +142,38 @@ func TestPasswordLoginOutlivesItsTicket(t *testing.T) {
 	}
 }
 
+func TestFailoverWhenAnAddressDiesDuringATask(t *testing.T) {
+	var writes atomic.Int64
+	var firstIsDead atomic.Bool
+	cluster := func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Method == http.MethodPost:
+			writes.Add(1)
+			firstIsDead.Store(true)
+			data(w, `"`+testUPID+`"`)
+		case strings.HasSuffix(r.URL.Path, "/status"):
+			data(w, `{"status":"stopped","exitstatus":"OK"}`)
+		default:
+			version(w, r)
+		}
+	}
+	first := listen(t, func(w http.ResponseWriter, r *http.Request) {
+		if firstIsDead.Load() {
+			panic(http.ErrAbortHandler)
+		}
+		cluster(w, r)
+	})
+	c, err := Open(t.Context(), spec.Proxmox{URL: []string{first.URL, listen(t, cluster).URL}, Token: testToken, Insecure: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for want := range int64(2) {
+		if _, err := c.Task(t.Context(), http.MethodPost, "/x", nil); err != nil || writes.Load() != want+1 {
+			t.Fatalf("%v after %d writes", err, writes.Load())
+		}
+	}
+}
+
 func TestWritesAreResentOnlyIfTheyDidNotRun(t *testing.T) {
 	for name, tc := range map[string]struct {
 		fail            func(http.ResponseWriter)

@@ -7,12 +7,20 @@ import (
 )
 
 func FuzzProps(f *testing.F) {
-	for _, s := range []string{"vmbr0", "a,tag=5", "a=b", "a\nb", " a", "é;'\"$"} {
+	for _, s := range []string{"vmbr0", "a,tag=5", "a=b", "a\nb", " a", "é;'\"$", "1.5G", "9007199254740991K", "9223372036854774784"} {
 		f.Add("bridge", s)
 		f.Add("", s)
 	}
 	f.Fuzz(func(t *testing.T, key, value string) {
-		_, _ = ParseProps(value).Format()
+		read := ParseProps(value)
+		if text, err := read.Format(); err == nil && !slices.Equal(ParseProps(text), slices.DeleteFunc(read, func(p Prop) bool { return p.Value == "" })) {
+			t.Fatalf("%q was written back as %q", value, text)
+		}
+		if size, err := ParseSize(value); err == nil {
+			if again, err := ParseSize(FormatSize(size)); size < 0 || err != nil || again < size-size>>50 {
+				t.Fatalf("the size %q was read as %d and written as %s", value, size, FormatSize(size))
+			}
+		}
 		want := Props{{key, value}, {"last", "1"}}
 		text, err := want.Format()
 		if got := ParseProps(text); err == nil && value != "" && !slices.Equal(got, want) {
