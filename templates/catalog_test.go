@@ -169,3 +169,22 @@ func TestUserRecipe(t *testing.T) {
 		}
 	}
 }
+
+func TestTheManualsRecipeAddsADistro(t *testing.T) {
+	page, err := os.ReadFile("../docs/recipes.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, block, _ := strings.Cut(string(page), "```text\n")
+	block, _, _ = strings.Cut(block, "```")
+	r, err := Load(saved(t, "rocky.yaml", block))
+	if err != nil {
+		t.Fatal(err)
+	}
+	const name = "Rocky-9-GenericCloud-Base.latest.aarch64.qcow2"
+	site := httptest.NewServer(http.FileServerFS(fstest.MapFS{"9/images/aarch64/" + name + ".CHECKSUM": {Data: []byte("SHA256 (" + name + ") = " + sum256)}}))
+	defer site.Close()
+	if image, sum, err := r.Resolve(t.Context(), Flavour{"9", "aarch64", "uefi"}, site.URL); path.Base(image) != name || sum.Hex != sum256 {
+		t.Error(image, sum, err)
+	}
+}

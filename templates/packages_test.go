@@ -5,6 +5,11 @@ package templates
 import (
 	"strings"
 	"testing"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 // newKey makes the key that signs a test's repositories.
@@ -96,6 +101,7 @@ while :; do
 	shift
 done
 case $1 in
+apply) cp /.snapshots/default /.snapshots/running && exit ;;
 run) shift ;;
 up | dup) set -- zypper "$1" -y --auto-agree-with-product-licenses ;;
 pkg) shift && set -- zypper ${batch:+--non-interactive} "$@" ;;
@@ -156,6 +162,33 @@ func TestTheDoubleLosesATransactionThatWasNotChained(t *testing.T) {
 	g.stage(Packages)
 	g.reboot()
 	g.runs("base 1 hello 1 qemu-guest-agent 1")
+}
+
+func TestANodeOnATransactionalTemplateGetsItsPackagesOrAnError(t *testing.T) {
+	t.Parallel()
+	g := transactionalTree(t, "microos")
+	g.job.Packages, g.job.Upgrade = nil, false
+	g.stage(Packages)
+	g.reboot()
+	firstBoot := func(name string) (string, error) {
+		member := spec.Member{Node: &spec.Node{Name: "a", Deployment: &spec.Deployment{}}}
+		member.CloudInit.Packages, member.CloudInit.Upgrade = []string{name}, new(true)
+		seed, err := cloudinit.NewRenderer(nil).Render(member, cloudinit.Options{Quirks: g.recipe.Quirks})
+		must(t, err)
+		var config struct {
+			Files []struct{ Content string } `yaml:"write_files"`
+		}
+		must(t, yaml.Unmarshal(seed.UserData, &config))
+		g.write("/first-boot", config.Files[0].Content)
+		return g.try("/first-boot")
+	}
+	if out, err := firstBoot("hello"); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	g.runs(allInstalled)
+	if out, err := firstBoot("absent"); err == nil || !strings.Contains(out, "No provider of 'absent'") {
+		t.Errorf("%v\n%s", err, out)
+	}
 }
 
 func TestAMissingAgentIsInstalledFromTheSeedAndBootedInto(t *testing.T) {
