@@ -41,7 +41,7 @@ func tiny(t *testing.T) []byte {
 	return image
 }
 
-func TestEachHostGetsASealedCopyOfLocalStorage(t *testing.T) {
+func TestEachHostWithLocalStorageGetsACopyWithASerialPort(t *testing.T) {
 	sideBySide(t, map[string]int{"Proxmox 8": 8, "Proxmox 9": 9}, func(t *testing.T, version int) {
 		s := &shop{Lab: labtest.Start(t, lab.Options{Hosts: 3, PVE: version}), t: t, image: labtest.TinyImage(t)}
 		artifact := s.build(options{"distro": "alpine", "packages": []string{"curl"}, "disk": "4", "firmware": "uefi", "build_vlan": 7, "notes": `a, "b" = $c`})
@@ -73,7 +73,7 @@ func TestEachHostGetsASealedCopyOfLocalStorage(t *testing.T) {
 	})
 }
 
-func TestSources(t *testing.T) {
+func TestCloudImagesOfEachKindAreImportedOnce(t *testing.T) {
 	image := tiny(t)
 	pack := func(with func(io.Writer) (io.WriteCloser, error)) []byte {
 		var packed bytes.Buffer

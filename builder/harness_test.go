@@ -26,9 +26,8 @@ func TestMain(m *testing.M) {
 	if err != nil {
 		panic(err)
 	}
-	for _, name := range []string{"XDG_CACHE_HOME", "PACKER_CACHE_DIR"} {
-		_ = os.Setenv(name, folder)
-	}
+	cacheDir = func() (string, error) { return folder, nil }
+	_ = os.Setenv("PACKER_CACHE_DIR", folder)
 	defer os.RemoveAll(folder)
 	m.Run()
 }

@@ -36,8 +36,11 @@ type lease struct {
 	stop func()
 }
 
+// cacheDir is a variable for the tests, which keep their locks apart.
+var cacheDir = os.UserCacheDir
+
 func lockPath(build string) (string, error) {
-	cache, err := os.UserCacheDir()
+	cache, err := cacheDir()
 	folder := filepath.Join(cache, "drover", "builds")
 	if err == nil {
 		err = os.MkdirAll(folder, 0o700)
