@@ -1,0 +1,189 @@
+package vcenter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/vmware/govmomi/fault"
+	"github.com/vmware/govmomi/object"
+	"github.com/vmware/govmomi/property"
+	"github.com/vmware/govmomi/task"
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/mo"
+	"github.com/vmware/govmomi/vim25/soap"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+const (
+	tries = 7
+	// TaskTime bounds the wait for one task. The longest copy whole disks.
+	TaskTime = 2 * time.Hour
+)
+
+// Ref names an object to vCenter.
+type Ref = types.ManagedObjectReference
+
+// Gone reports that the object of a call no longer exists.
+func Gone(err error) bool { return fault.Is(err, &types.ManagedObjectNotFound{}) }
+
+// transient is true of a call that got no answer, or was told to come back later.
+func transient(err error) bool {
+	_, fromTask := errors.AsType[task.Error](err)
+	if fromTask || soap.IsSoapFault(err) || soap.IsVimFault(err) {
+		return fault.Is(err, &types.TaskInProgress{})
+	}
+	return !soap.IsCertificateUntrusted(err) && !mismatch(err)
+}
+
+func retry(ctx context.Context, most uint, call func() error) error {
+	pauses := backoff.NewExponentialBackOff()
+	pauses.InitialInterval, pauses.Multiplier = 100*time.Millisecond, 2.5
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := call()
+		if err != nil && !transient(err) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(most))
+	return err
+}
+
+// explain adds what vCenter says beside its headline, which is often only "Invalid configuration".
+func explain(err error) error {
+	var details []string
+	fault.In(err, func(f types.BaseMethodFault, headline string, messages []types.LocalizableMessage) bool {
+		details = append(details, headline)
+		for _, m := range messages {
+			details = append(details, m.Message)
+		}
+		if denied, ok := f.(types.BaseNoPermission); ok && denied.GetNoPermission().PrivilegeId != "" {
+			details = append(details, "the privilege "+denied.GetNoPermission().PrivilegeId+" is missing")
+		}
+		return false
+	})
+	for _, detail := range details {
+		if !strings.Contains(err.Error(), detail) {
+			err = fmt.Errorf("%w; %s", err, detail)
+		}
+	}
+	return err
+}
+
+// Failed names the operation in front of vCenter's own words.
+func Failed(what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", what, explain(err))
+}
+
+// Poll repeats look, ever more slowly, until it is done or fails.
+func Poll(ctx context.Context, limit time.Duration, what string, look func() (done bool, err error)) error {
+	for began := time.Now(); time.Since(began) < limit; {
+		if done, err := look(); done || err != nil {
+			return err
+		}
+		if err := backend.Sleep(ctx, min(5*time.Millisecond+time.Since(began)/4, 2*time.Second)); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("%w after %s waiting for %s", ErrTimeout, limit, what)
+}
+
+// ErrTimeout ends a Poll.
+var ErrTimeout = errors.New("timed out")
+
+// Get reads properties of one object.
+func (c *Client) Get(ctx context.Context, ref Ref, into any, properties ...string) error {
+	return retry(ctx, tries, func() error { return property.DefaultCollector(c.Client).RetrieveOne(ctx, ref, properties, into) })
+}
+
+// Run starts a task and waits for its result. A call that got no answer is sent again, so it must
+// be one that vCenter refuses or ignores the second time.
+func (c *Client) Run(ctx context.Context, start func() (*object.Task, error)) (result types.AnyType, err error) {
+	var lost error
+	err = retry(ctx, tries, func() error {
+		begun, err := start()
+		if err != nil {
+			return err
+		}
+		var t mo.Task
+		lost = Poll(ctx, TaskTime, "vCenter's "+begun.Reference().Value, func() (bool, error) {
+			err := c.Get(ctx, begun.Reference(), &t, "info")
+			return t.Info.State == types.TaskInfoStateSuccess || t.Info.State == types.TaskInfoStateError, err
+		})
+		if result = t.Info.Result; lost == nil && t.Info.Error != nil {
+			return task.Error{LocalizedMethodFault: t.Info.Error}
+		}
+		return nil
+	})
+	return result, cmp.Or(err, lost)
+}
+
+// Needs collects the privileges that a run will use, and the field to blame for each object.
+type Needs struct {
+	objects []*Object
+	byRef   map[Ref]*need
+}
+
+type need struct {
+	field      string
+	privileges []string
+}
+
+// Add notes privileges on an object, which may be nil.
+func (n *Needs) Add(o *Object, field string, privileges ...string) {
+	if o == nil {
+		return
+	}
+	if n.byRef == nil {
+		n.byRef = map[Ref]*need{}
+	}
+	if n.byRef[o.Ref] == nil {
+		n.objects, n.byRef[o.Ref] = append(n.objects, o), &need{field: field}
+	}
+	own := n.byRef[o.Ref]
+	own.privileges = slices.Compact(slices.Sorted(slices.Values(append(own.privileges, privileges...))))
+}
+
+// Lacks names the privileges that the session does not have. If it may not ask, it finds none.
+func (c *Client) Lacks(ctx context.Context, n Needs) (faults spec.Faults, err error) {
+	if len(n.objects) == 0 {
+		return nil, nil
+	}
+	request := types.HasPrivilegeOnEntities{This: *c.ServiceContent.AuthorizationManager, SessionId: c.session}
+	for _, o := range n.objects {
+		request.Entity, request.PrivId = append(request.Entity, o.Ref), append(request.PrivId, n.byRef[o.Ref].privileges...)
+	}
+	request.PrivId = slices.Compact(slices.Sorted(slices.Values(request.PrivId)))
+	var reply *types.HasPrivilegeOnEntitiesResponse
+	err = retry(ctx, tries, func() (err error) { reply, err = methods.HasPrivilegeOnEntities(ctx, c, &request); return err })
+	if soap.IsSoapFault(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, Failed("reading privileges", err)
+	}
+	denied := map[Ref][]string{}
+	for _, entity := range reply.Returnval {
+		for _, p := range entity.PrivAvailability {
+			if !p.IsGranted && slices.Contains(n.byRef[entity.Entity].privileges, p.PrivId) {
+				denied[entity.Entity] = append(denied[entity.Entity], p.PrivId)
+			}
+		}
+	}
+	for _, o := range n.objects {
+		if missing := denied[o.Ref]; len(missing) > 0 {
+			faults.Add(n.byRef[o.Ref].field, fmt.Sprintf("the user lacks %s on %s", strings.Join(missing, ", "), o.Path()), "grant a role with that there")
+		}
+	}
+	return faults, nil
+}

@@ -1,0 +1,278 @@
+package vcenter
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"reflect"
+	"slices"
+
+	"github.com/vmware/govmomi/object"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// Devices lists the VM's devices.
+func (vm VM) Devices() object.VirtualDeviceList { return vm.Config.Hardware.Device }
+
+// Slot names where a device is attached, such as "scsi0:1". Unlike its key, that is known before the device exists.
+func Slot(devices object.VirtualDeviceList, device types.BaseVirtualDevice) string {
+	d := device.GetVirtualDevice()
+	if c, ok := devices.FindByKey(d.ControllerKey).(types.BaseVirtualController); ok && d.UnitNumber != nil {
+		return fmt.Sprintf("%s:%d", busOf(c), *d.UnitNumber)
+	}
+	return fmt.Sprint("key", d.Key)
+}
+
+func busOf(c types.BaseVirtualController) string {
+	kind := "ide"
+	switch c.(type) {
+	case types.BaseVirtualSCSIController:
+		kind = "scsi"
+	case types.BaseVirtualSATAController:
+		kind = "sata"
+	case *types.VirtualNVMEController:
+		kind = "nvme"
+	}
+	return fmt.Sprint(kind, c.GetVirtualController().BusNumber)
+}
+
+func devicesOf[T types.BaseVirtualDevice](devices object.VirtualDeviceList) (found []T) {
+	for _, device := range devices {
+		if d, ok := device.(T); ok {
+			found = append(found, d)
+		}
+	}
+	slices.SortStableFunc(found, func(x, y T) int {
+		a, b := x.GetVirtualDevice(), y.GetVirtualDevice()
+		return cmp.Or(cmp.Compare(a.ControllerKey, b.ControllerKey), cmp.Compare(*cmp.Or(a.UnitNumber, &a.Key), *cmp.Or(b.UnitNumber, &b.Key)))
+	})
+	return found
+}
+
+// NIC is a network card of any model.
+type NIC interface {
+	types.BaseVirtualDevice
+	types.BaseVirtualEthernetCard
+}
+
+// NICs lists the VM's network cards in order.
+func (vm VM) NICs() []NIC { return devicesOf[NIC](vm.Devices()) }
+
+// Disks lists the VM's disks in order.
+func (vm VM) Disks() []*types.VirtualDisk { return devicesOf[*types.VirtualDisk](vm.Devices()) }
+
+// BootDisk is the first disk of the boot order, or else the first disk. It may be nil.
+func (vm VM) BootDisk() *types.VirtualDisk {
+	for _, entry := range cmp.Or(vm.Config.BootOptions, &types.VirtualMachineBootOptions{}).BootOrder {
+		if e, ok := entry.(*types.VirtualMachineBootOptionsBootableDiskDevice); ok {
+			if disk, ok := vm.Devices().FindByKey(e.DeviceKey).(*types.VirtualDisk); ok {
+				return disk
+			}
+		}
+	}
+	return append(vm.Disks(), nil)[0]
+}
+
+// Disk is the disk in a slot. It may be nil.
+func (vm VM) Disk(slot string) *types.VirtualDisk {
+	for _, disk := range vm.Disks() {
+		if Slot(vm.Devices(), disk) == slot {
+			return disk
+		}
+	}
+	return nil
+}
+
+// File is the path of a file in the VM's own folder.
+func (vm VM) File(name string) string {
+	var p object.DatastorePath
+	p.FromString(vm.Config.Files.VmPathName)
+	p.Path = path.Join(path.Dir(p.Path), name)
+	return p.String()
+}
+
+// Size is a disk's size in bytes.
+func Size(disk *types.VirtualDisk) int64 { return cmp.Or(disk.CapacityInBytes, disk.CapacityInKB<<10) }
+
+// FileOf is the file behind a device. It is empty if there is none.
+func FileOf(device types.BaseVirtualDevice) types.VirtualDeviceFileBackingInfo {
+	if b, ok := device.GetVirtualDevice().Backing.(types.BaseVirtualDeviceFileBackingInfo); ok {
+		return *b.GetVirtualDeviceFileBackingInfo()
+	}
+	return types.VirtualDeviceFileBackingInfo{}
+}
+
+// Linked reports whether a disk is a delta on another, as after a snapshot or a linked clone. Such a disk cannot grow.
+func Linked(disk *types.VirtualDisk) bool {
+	switch b := disk.Backing.(type) {
+	case *types.VirtualDiskFlatVer2BackingInfo:
+		return b.Parent != nil
+	case *types.VirtualDiskSeSparseBackingInfo:
+		return b.Parent != nil
+	}
+	return false
+}
+
+// StoreOf is a disk's datastore. Both may be nil.
+func (inv *Inventory) StoreOf(disk *types.VirtualDisk) *Object {
+	if disk == nil {
+		return nil
+	}
+	return inv.Object(FileOf(disk).Datastore)
+}
+
+// Draft is one reconfiguration in the making.
+type Draft struct {
+	// VM is the VM as it was read.
+	VM   VM
+	Spec types.VirtualMachineConfigSpec
+	// Devices are the VM's, with those added and without those removed.
+	Devices object.VirtualDeviceList
+}
+
+// NewDraft starts a change to a VM that has been read whole.
+func NewDraft(vm VM) *Draft { return &Draft{VM: vm, Devices: slices.Clone(vm.Devices())} }
+
+func (d *Draft) empty() bool { return reflect.ValueOf(d.Spec).IsZero() }
+
+// Set gives an ExtraConfig key a value. An empty one removes the key.
+func (d *Draft) Set(key, value string) {
+	d.Spec.ExtraConfig = slices.DeleteFunc(d.Spec.ExtraConfig, func(o types.BaseOptionValue) bool { return o.GetOptionValue().Key == key })
+	if d.VM.Extra(key) != value {
+		d.Spec.ExtraConfig = append(d.Spec.ExtraConfig, &types.OptionValue{Key: key, Value: value})
+	}
+}
+
+func (d *Draft) forgetAddresses() {
+	for _, key := range published {
+		d.Set(key, "")
+	}
+}
+
+func (d *Draft) change(op types.VirtualDeviceConfigSpecOperation, file types.VirtualDeviceConfigSpecFileOperation, device types.BaseVirtualDevice) {
+	d.Spec.DeviceChange = append(d.Spec.DeviceChange, &types.VirtualDeviceConfigSpec{Operation: op, FileOperation: file, Device: device})
+}
+
+func about(device types.BaseVirtualDevice) func(types.BaseVirtualDeviceConfigSpec) bool {
+	return func(c types.BaseVirtualDeviceConfigSpec) bool { return c.GetVirtualDeviceConfigSpec().Device == device }
+}
+
+// Add attaches a device. With create, a disk's file is made too.
+func (d *Draft) Add(device types.BaseVirtualDevice, create bool) {
+	var file types.VirtualDeviceConfigSpecFileOperation
+	if create {
+		file = types.VirtualDeviceConfigSpecFileOperationCreate
+	}
+	device.GetVirtualDevice().Key = d.Devices.NewKey()
+	d.change(types.VirtualDeviceConfigSpecOperationAdd, file, device)
+	d.Devices = append(d.Devices, device)
+}
+
+// Edit sends a device as it is when the draft is sent. vCenter takes one change for each device.
+func (d *Draft) Edit(device types.BaseVirtualDevice) {
+	if !slices.ContainsFunc(d.Spec.DeviceChange, about(device)) {
+		d.change(types.VirtualDeviceConfigSpecOperationEdit, "", device)
+	}
+}
+
+// Remove detaches a device. With destroy, a disk's file is deleted too.
+func (d *Draft) Remove(device types.BaseVirtualDevice, destroy bool) {
+	var file types.VirtualDeviceConfigSpecFileOperation
+	if destroy {
+		file = types.VirtualDeviceConfigSpecFileOperationDestroy
+	}
+	d.Spec.DeviceChange = slices.DeleteFunc(d.Spec.DeviceChange, about(device))
+	d.change(types.VirtualDeviceConfigSpecOperationRemove, file, device)
+	d.Devices = slices.DeleteFunc(d.Devices, func(other types.BaseVirtualDevice) bool { return other == device })
+}
+
+// Grow enlarges a disk.
+func (d *Draft) Grow(disk *types.VirtualDisk, size int64) {
+	if disk != nil && size > Size(disk) {
+		disk.CapacityInBytes, disk.CapacityInKB = size, size>>10
+		d.Edit(disk)
+	}
+}
+
+// Seat puts a new device in a slot, and reports whether the VM has that slot's controller.
+func (d *Draft) Seat(device types.BaseVirtualDevice, slot string) bool {
+	for _, other := range d.Devices {
+		var unit int32
+		if c, ok := other.(types.BaseVirtualController); ok && storageController(c) {
+			if _, err := fmt.Sscanf(slot, busOf(c)+":%d", &unit); err == nil {
+				device.GetVirtualDevice().ControllerKey, device.GetVirtualDevice().UnitNumber = other.GetVirtualDevice().Key, &unit
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func storageController(c types.BaseVirtualController) bool {
+	switch c.(type) {
+	case types.BaseVirtualSCSIController, types.BaseVirtualSATAController, *types.VirtualNVMEController, *types.VirtualIDEController:
+		return true
+	}
+	return false
+}
+
+// SeatOnSCSI puts a new disk in the first free SCSI slot that is not reserved, on a new controller if need be.
+func (d *Draft) SeatOnSCSI(disk *types.VirtualDisk, reserved ...string) (slot string) {
+	for _, device := range slices.Concat(d.Devices, d.VM.Devices()) {
+		reserved = append(reserved, Slot(d.Devices, device))
+	}
+	for i := 0; ; i++ {
+		bus, unit := i/16, i%16
+		if slot = fmt.Sprintf("scsi%d:%d", bus, unit); unit == 7 || slices.Contains(reserved, slot) { // 7 is the controller's own
+			continue
+		}
+		if !d.Seat(disk, slot) {
+			c := &types.ParaVirtualSCSIController{}
+			c.BusNumber, c.ScsiCtlrUnitNumber, c.SharedBus = int32(bus), 7, types.VirtualSCSISharingNoSharing
+			d.Add(c, false)
+			d.Seat(disk, slot)
+		}
+		return slot
+	}
+}
+
+// NewDisk is a thin disk in a file. A file of "[datastore]" or "" leaves its name to vCenter.
+func NewDisk(file string, size int64) *types.VirtualDisk {
+	disk := object.VirtualDeviceList{}.CreateDisk(nil, Ref{}, "")
+	disk.Backing.(*types.VirtualDiskFlatVer2BackingInfo).FileName = file
+	disk.CapacityInBytes, disk.CapacityInKB = size, size>>10
+	return disk
+}
+
+// NewNIC is a card that is connected from the start. An empty model is vmxnet3, and an empty MAC is vCenter's to choose.
+func NewNIC(model, mac string, backing types.BaseVirtualDeviceBackingInfo) NIC {
+	nic := map[string]NIC{"": &types.VirtualVmxnet3{}, "vmxnet3": &types.VirtualVmxnet3{}, "e1000": &types.VirtualE1000{}, "e1000e": &types.VirtualE1000e{}}[model]
+	card := nic.GetVirtualEthernetCard()
+	card.Backing, card.Connectable = backing, &types.VirtualDeviceConnectInfo{StartConnected: true, Connected: true, AllowGuestControl: true}
+	if card.AddressType = string(types.VirtualEthernetCardMacTypeGenerated); mac != "" {
+		card.AddressType, card.MacAddress = string(types.VirtualEthernetCardMacTypeManual), mac
+	}
+	return nic
+}
+
+// Join moves a card to a network.
+func (d *Draft) Join(nic NIC, backing types.BaseVirtualDeviceBackingInfo) {
+	card := nic.GetVirtualEthernetCard()
+	card.Backing, card.ExternalId, card.SubnetId = backing, "", "" // the ids belong to the old network's port
+	card.Connectable = &types.VirtualDeviceConnectInfo{StartConnected: true, Connected: d.VM.Running(), AllowGuestControl: true}
+	d.Edit(nic)
+}
+
+// Rewired gives the device changes that put a clone's NICs on their networks; a nil one stays. They
+// go in the clone call itself, which fails if the target host lacks a network of the template.
+func Rewired(template VM, backings []types.BaseVirtualDeviceBackingInfo) []types.BaseVirtualDeviceConfigSpec {
+	d := NewDraft(template)
+	for i, nic := range template.NICs() {
+		if i < len(backings) && backings[i] != nil && NetworkID(backings[i]) != NetworkID(nic.GetVirtualDevice().Backing) {
+			own := reflect.New(reflect.TypeOf(nic).Elem()) // other clones share the template
+			own.Elem().Set(reflect.ValueOf(nic).Elem())
+			d.Join(own.Interface().(NIC), backings[i])
+		}
+	}
+	return d.Spec.DeviceChange
+}

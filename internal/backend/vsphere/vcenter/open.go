@@ -1,0 +1,207 @@
+// Package vcenter is what node sets and builds both need of a vCenter: a session, the inventory, and calls on VMs.
+package vcenter
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"encoding/hex"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/vmware/govmomi/fault"
+	"github.com/vmware/govmomi/session"
+	"github.com/vmware/govmomi/session/keepalive"
+	"github.com/vmware/govmomi/vim25"
+	"github.com/vmware/govmomi/vim25/soap"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/version"
+)
+
+const (
+	loginTime = 30 * time.Second
+	replyTime = 5 * time.Minute
+)
+
+// Client is a session. It is safe for concurrent use.
+type Client struct {
+	*vim25.Client
+	// Given is the connection block, completed from the environment.
+	Given   spec.VSphere
+	session string
+}
+
+// Complete fills a connection block from the variables of Terraform's provider and of govc.
+func Complete(v spec.VSphere) spec.VSphere {
+	fill := func(field *string, names ...string) {
+		for _, name := range names {
+			*field = cmp.Or(strings.TrimSpace(*field), strings.TrimSpace(os.Getenv(name)))
+		}
+	}
+	fill(&v.URL, "VSPHERE_SERVER", "GOVC_URL")
+	fill(&v.User, "VSPHERE_USER", "GOVC_USERNAME")
+	v.Password = cmp.Or(v.Password, spec.Secret(os.Getenv("VSPHERE_PASSWORD")), spec.Secret(os.Getenv("GOVC_PASSWORD")))
+	// A variable must not switch off a check that the block asks for.
+	if v.CAFile+v.CACert+v.Fingerprint == "" && !v.Insecure {
+		var insecure string
+		fill(&insecure, "VSPHERE_ALLOW_UNVERIFIED_SSL", "GOVC_INSECURE")
+		v.Insecure = slices.Contains([]string{"1", "t", "true", "yes"}, strings.ToLower(insecure))
+		fill(&v.CAFile, "GOVC_TLS_CA_CERTS")
+	}
+	fill(&v.Datacenter, "VSPHERE_DATACENTER", "GOVC_DATACENTER")
+	fill(&v.Datastore, "VSPHERE_DATASTORE", "GOVC_DATASTORE")
+	fill(&v.Folder, "VSPHERE_FOLDER", "GOVC_FOLDER")
+	if v.Cluster+v.ResourcePool == "" {
+		fill(&v.Cluster, "VSPHERE_CLUSTER", "GOVC_CLUSTER")
+		fill(&v.ResourcePool, "VSPHERE_RESOURCE_POOL", "GOVC_RESOURCE_POOL")
+	}
+	return v
+}
+
+// endpoint checks a completed block, and gives a client that has not called yet, and its login.
+func endpoint(v spec.VSphere) (*soap.Client, *url.Userinfo, error) {
+	var faults spec.Faults
+	u, err := soap.ParseURL(v.URL)
+	switch {
+	case v.URL == "":
+		faults.Add("vsphere.url", "it is required", "give vCenter's address here, or in VSPHERE_SERVER or GOVC_URL")
+	case err != nil || u.Hostname() == "": // neither is shown, as the URL may hold a password
+		faults.Add("vsphere.url", "it is not an address", "write a host name, or a URL such as https://vcenter.example.com/sdk")
+	case u.Scheme != "https" && (u.Scheme != "http" || !loopback(u.Hostname())):
+		faults.Add("vsphere.url", "it would send the password unencrypted", "use https")
+	}
+	if len(faults) > 0 {
+		u = &url.URL{}
+	}
+	if strings.HasPrefix(u.Path+"/", "/ui/") { // copied from a browser
+		u.Path, u.RawPath, u.RawQuery, u.Fragment = "/sdk", "", "", ""
+	}
+	password, _ := u.User.Password()
+	user, password := cmp.Or(v.User, u.User.Username()), cmp.Or(string(v.Password), password)
+	if user == "" {
+		faults.Add("vsphere.user", "it is required", "give it here, or in VSPHERE_USER or GOVC_USERNAME")
+	}
+	if password == "" {
+		faults.Add("vsphere.password", "it is required", "give it here, or in VSPHERE_PASSWORD or GOVC_PASSWORD")
+	}
+	c := soap.NewClient(u, v.Insecure && v.Fingerprint == "")
+	c.UserAgent = "drover/" + version.Version
+	c.DefaultTransport().ResponseHeaderTimeout, c.DefaultTransport().MaxIdleConnsPerHost = replyTime, 32
+	trust(c, v, &faults)
+	return c, url.UserPassword(user, password), faults.Err()
+}
+
+func loopback(host string) bool {
+	addr, _ := netip.ParseAddr(host)
+	return addr.IsLoopback() || host == "localhost"
+}
+
+func trust(c *soap.Client, v spec.VSphere, faults *spec.Faults) {
+	pems, field := []string{v.CACert}, "vsphere.ca_cert"
+	for _, file := range filepath.SplitList(v.CAFile) {
+		text, err := os.ReadFile(file)
+		if field = "vsphere.ca_file"; err != nil {
+			faults.Add(field, err.Error(), "give the path of a PEM file")
+			return
+		}
+		pems = append(pems, string(text))
+	}
+	roots := x509.NewCertPool()
+	if v.CAFile+v.CACert != "" {
+		if !roots.AppendCertsFromPEM([]byte(strings.ReplaceAll(strings.Join(pems, "\n"), "\ufeff", ""))) {
+			faults.Add(field, "it holds no PEM certificate", "take one from https://VCENTER/certs/download.zip")
+		}
+		c.DefaultTransport().TLSClientConfig.RootCAs = roots
+	}
+	if v.Fingerprint == "" {
+		if file := os.Getenv("GOVC_TLS_KNOWN_HOSTS"); file != "" && v.CACert+v.CAFile == "" {
+			if err := c.LoadThumbprints(file); err != nil {
+				faults.Add("vsphere.fingerprint", "reading GOVC_TLS_KNOWN_HOSTS: "+err.Error(), "")
+			}
+		}
+		return
+	}
+	sum, err := hex.DecodeString(strings.NewReplacer(":", "", " ", "").Replace(strings.TrimSpace(v.Fingerprint)))
+	if err != nil || len(sum) != 20 && len(sum) != 32 {
+		faults.Add("vsphere.fingerprint", "it is not a SHA-256 or SHA-1 fingerprint", "write it in hex, with or without colons")
+	}
+	// govmomi turns to a fingerprint only for a certificate that it cannot verify, so it gets no authority.
+	c.DefaultTransport().TLSClientConfig.RootCAs = x509.NewCertPool()
+	c.SetThumbprint(c.URL().Host, strings.ReplaceAll(fmt.Sprintf("% X", sum), " ", ":"))
+}
+
+// Check reports the faults of a connection block, as completed by the environment, without a server.
+func Check(v spec.VSphere) error {
+	_, _, err := endpoint(Complete(v))
+	return err
+}
+
+// Open logs in. What the user can mend comes back as spec.Faults.
+func Open(outer context.Context, v spec.VSphere) (*Client, error) {
+	c := &Client{Given: Complete(v)}
+	transport, login, err := endpoint(c.Given)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(outer, loginTime)
+	defer cancel()
+	err = retry(ctx, 3, func() (err error) { c.Client, err = vim25.NewClient(ctx, transport); return err })
+	if err == nil && !c.IsVC() {
+		return nil, spec.Faults{{Path: "vsphere.url", Problem: "this is an ESXi host, which cannot clone", Remedy: "give the address of its vCenter"}}
+	}
+	if err == nil {
+		// A build's provisioners may outlast an idle session.
+		c.RoundTripper = keepalive.NewHandlerSOAP(c.RoundTripper, 5*time.Minute, nil)
+		err = retry(ctx, 3, func() error { return c.logIn(ctx, login) })
+	}
+	if err == nil {
+		return c, nil
+	}
+	transport.CloseIdleConnections()
+	var f spec.Fault
+	switch {
+	case outer.Err() != nil:
+		return nil, outer.Err()
+	case fault.Is(err, &types.InvalidLogin{}), fault.Is(err, &types.NoPermission{}):
+		f = spec.Fault{Path: "vsphere.password", Problem: fmt.Sprintf("vCenter refused the login of %s: %v", login.Username(), explain(err)), Remedy: "check the user, its domain and the password"}
+	case mismatch(err):
+		f = spec.Fault{Path: "vsphere.fingerprint", Problem: "the certificate does not have the pinned fingerprint", Remedy: "compare it with what `govc about.cert` shows"}
+	case soap.IsCertificateUntrusted(err):
+		f = spec.Fault{Path: "vsphere.ca_file", Problem: "the server's certificate is not trusted: " + err.Error(),
+			Remedy: "set ca_file to the authority from https://VCENTER/certs/download.zip, or pin the certificate with fingerprint, or set insecure"}
+	default:
+		f = spec.Fault{Path: "vsphere.url", Problem: fmt.Sprintf("no vCenter answers at %s: %v", transport.URL(), err), Remedy: "check the address"}
+	}
+	return nil, spec.Faults{f}
+}
+
+// mismatch knows govmomi's error for a wrong fingerprint, which has no type.
+func mismatch(err error) bool { return strings.Contains(err.Error(), "thumbprint does not match") }
+
+func (c *Client) logIn(ctx context.Context, login *url.Userinfo) error {
+	manager := session.NewManager(c.Client)
+	if err := manager.Login(ctx, login); err != nil {
+		return err
+	}
+	own, err := manager.UserSession(ctx)
+	if own != nil {
+		c.session = own.Key
+	}
+	return err
+}
+
+// Close logs out, as vCenter allows only so many sessions.
+func (c *Client) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	_ = session.NewManager(c.Client).Logout(ctx)
+	c.CloseIdleConnections()
+}

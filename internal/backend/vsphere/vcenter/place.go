@@ -1,0 +1,112 @@
+package vcenter
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/vmware/govmomi/vim25/mo"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// Wish says by name where a VM should go. What is empty gets a default.
+type Wish struct {
+	spec.VSpherePlace
+	Datastore string
+	Hosts     []string
+	// Field gives the path of an option, such as "cluster" or "storage", for a fault.
+	Field func(option string) string
+}
+
+// Place is a Wish, resolved. With faults, any part may be nil.
+type Place struct {
+	Datacenter, Cluster, Pool, Folder, Datastore *Object
+}
+
+// choose finds a named object, or else the first default that is among the candidates, or else the only one.
+func choose(among []*Object, kind, name, field string, faults *spec.Faults, defaults ...*Object) *Object {
+	if name != "" {
+		return Pick(among, kind, name, field, faults)
+	}
+	for _, o := range defaults {
+		if slices.Contains(among, o) {
+			return o
+		}
+	}
+	if len(among) == 1 {
+		return among[0]
+	}
+	faults.Add(field, fmt.Sprintf("it is required, as the choice of a %s is not clear", kind), spec.Suggest("", Names(among)))
+	return nil
+}
+
+// Datacenter resolves that part of a wish. The template may be nil.
+func (inv *Inventory) Datacenter(w Wish, template *Object, faults *spec.Faults) *Object {
+	var defaults []*Object
+	if named := Matches(inv.Clusters, w.Cluster); len(named) == 1 {
+		defaults = append(defaults, named[0].Datacenter())
+	}
+	return choose(inv.Datacenters, "datacenter", w.Datacenter, w.Field("datacenter"), faults, append(defaults, template.Datacenter())...)
+}
+
+// Place resolves a wish within a datacenter. The template, if there is one, must have been read whole.
+func (inv *Inventory) Place(w Wish, datacenter *Object, template VM, faults *spec.Faults) Place {
+	p := Place{Datacenter: datacenter}
+	var near []*Object
+	if w.ResourcePool != "" && w.Cluster == "" {
+		if p.Pool = Pick(Within(inv.Pools, datacenter), "resource pool", w.ResourcePool, w.Field("resource_pool"), faults); p.Pool == nil {
+			return p
+		}
+		near = append(near, inv.Object(&p.Pool.Facts.(*mo.ResourcePool).Owner))
+	}
+	for _, host := range inv.Hosts {
+		if slices.Contains(w.Hosts, host.Name) {
+			near = append(near, host.Parent)
+		}
+	}
+	var ownStore *Object
+	if template.VirtualMachine != nil {
+		near, ownStore = append(near, cmp.Or(inv.Object(template.Runtime.Host), &Object{}).Parent), inv.StoreOf(template.BootDisk())
+	}
+	if p.Cluster = choose(Within(inv.Clusters, datacenter), "cluster", w.Cluster, w.Field("cluster"), faults, near...); p.Cluster != nil && p.Pool == nil {
+		if pools := Within(inv.Pools, p.Cluster); w.ResourcePool != "" {
+			p.Pool = Pick(pools, "resource pool", w.ResourcePool, w.Field("resource_pool"), faults)
+		} else {
+			root := slices.DeleteFunc(slices.Clone(pools), func(o *Object) bool { return o.Parent != p.Cluster })
+			p.Pool = choose(pools, "resource pool", "", w.Field("resource_pool"), faults, root...)
+		}
+	}
+	p.Folder = choose(Within(inv.Folders, datacenter), "VM folder", w.Folder, w.Field("folder"), faults, inv.Object(&datacenter.Facts.(*mo.Datacenter).VmFolder))
+	p.Datastore = choose(Within(inv.Datastores, datacenter), "datastore", w.Datastore, w.Field("storage"), faults, ownStore)
+	return p
+}
+
+// HostsWith lists a cluster's online hosts that have all of the datastores and networks.
+func (inv *Inventory) HostsWith(cluster *Object, needed ...*Object) []*Object {
+	return slices.DeleteFunc(Within(inv.Hosts, cluster), func(host *Object) bool {
+		facts := host.Facts.(*mo.HostSystem)
+		has := slices.Concat(facts.Datastore, facts.Network)
+		return !host.Online() || slices.ContainsFunc(needed, func(o *Object) bool {
+			return o != nil && !slices.ContainsFunc(has, func(ref Ref) bool { return ref.Value == o.Ref.Value })
+		})
+	})
+}
+
+// Named finds an object of a list by its plain name, in the exact way that a plan names hosts.
+func Named(among []*Object, name string) *Object {
+	if i := slices.IndexFunc(among, func(o *Object) bool { return o.Name == name }); i >= 0 {
+		return among[i]
+	}
+	return nil
+}
+
+// Room adds a fault if a datastore cannot take that many bytes.
+func Room(datastore *Object, need int64, field string, faults *spec.Faults) {
+	switch s := datastore.Facts.(*mo.Datastore).Summary; {
+	case !s.Accessible || s.MaintenanceMode != "" && s.MaintenanceMode != "normal":
+		faults.Add(field, "the datastore "+datastore.Name+" is inaccessible or in maintenance", "choose another")
+	case s.FreeSpace < need:
+		faults.Add(field, fmt.Sprintf("the datastore %s has %s free, and the new disks take %s", datastore.Name, spec.Size(s.FreeSpace), spec.Size(need)), "make room, or choose another")
+	}
+}

@@ -1,0 +1,205 @@
+package vcenter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/vmware/govmomi/fault"
+	"github.com/vmware/govmomi/object"
+	"github.com/vmware/govmomi/property"
+	"github.com/vmware/govmomi/vim25/mo"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// VM is what is known of a VM or a template.
+type VM struct{ *mo.VirtualMachine }
+
+// whole are the properties of a VM that has been read whole.
+var whole = []string{"name", "parent", "resourcePool", "config", "snapshot", "guest.net", "guest.ipAddress", "guest.toolsRunningStatus",
+	"runtime.host", "runtime.powerState", "runtime.connectionState", "summary.storage"}
+
+// ID is the instance UUID. It outlives a migration, a copy gets another, and the call that makes a VM can choose it.
+func (vm VM) ID() string {
+	if vm.Config == nil {
+		return ""
+	}
+	return vm.Config.InstanceUuid
+}
+
+// Running reports whether the VM is powered on.
+func (vm VM) Running() bool { return vm.Runtime.PowerState == types.VirtualMachinePowerStatePoweredOn }
+
+// Extra is the value of an ExtraConfig key. Keys have no letter case.
+func (vm VM) Extra(key string) string {
+	for _, option := range vm.Config.ExtraConfig {
+		if o := option.GetOptionValue(); o != nil && strings.EqualFold(o.Key, key) {
+			text, _ := o.Value.(string)
+			return text
+		}
+	}
+	return ""
+}
+
+// published are the keys in which cloud-init's VMware datasource leaves the guest's main addresses.
+var published = []string{"guestinfo.local-ipv4", "guestinfo.local-ipv6"}
+
+// Addresses are those that the guest reports for the VM's own NICs, IPv4 first.
+func (vm VM) Addresses() (all []netip.Addr) {
+	if !vm.Running() {
+		return nil
+	}
+	texts := []string{vm.Extra(published[0]), vm.Extra(published[1])}
+	if vm.Guest != nil {
+		for _, nic := range vm.Guest.Net {
+			if nic.DeviceConfigId > 0 { // others are bridges and tunnels inside the guest
+				texts = append(texts, nic.IpAddress...)
+			}
+		}
+	}
+	for _, text := range texts {
+		if addr, err := netip.ParseAddr(strings.TrimSpace(text)); err == nil && addr.Zone() == "" && addr.IsGlobalUnicast() && !slices.Contains(all, addr) {
+			all = append(all, addr)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b netip.Addr) int { return cmp.Compare(a.BitLen(), b.BitLen()) })
+	return all
+}
+
+// ToolsRun reports whether VMware Tools run in the guest.
+func (vm VM) ToolsRun() bool {
+	return vm.Guest != nil && vm.Guest.ToolsRunningStatus == string(types.VirtualMachineToolsRunningStatusGuestToolsRunning)
+}
+
+// ErrUnreadable is the lot of a VM that is still being made, or whose files vCenter cannot reach.
+var ErrUnreadable = errors.New("vCenter cannot read its configuration")
+
+// Read reads a VM whole.
+func (c *Client) Read(ctx context.Context, ref Ref) (VM, error) {
+	vm := VM{&mo.VirtualMachine{}}
+	err := c.Get(ctx, ref, vm.VirtualMachine, whole...)
+	if err == nil && vm.ID() == "" {
+		err = ErrUnreadable
+	}
+	return vm, err
+}
+
+// ReadAll reads VMs whole in one call, and keeps that as their facts.
+func (c *Client) ReadAll(ctx context.Context, inv *Inventory, objects []*Object) error {
+	refs, seen := []Ref{}, map[*Object]bool{nil: true}
+	for _, o := range objects {
+		if !seen[o] {
+			refs, seen[o] = append(refs, o.Ref), true
+		}
+	}
+	if len(refs) == 0 {
+		return nil
+	}
+	var vms []mo.VirtualMachine
+	err := retry(ctx, tries, func() error { vms = nil; return property.DefaultCollector(c.Client).Retrieve(ctx, refs, whole, &vms) })
+	for i := range vms {
+		inv.Object(&vms[i].Self).Facts = &vms[i]
+	}
+	return Failed("reading VMs", err)
+}
+
+// Handle is what calls on the VM are made with.
+func (c *Client) Handle(vm VM) *object.VirtualMachine { return object.NewVirtualMachine(c.Client, vm.Self) }
+
+// Clone makes a VM from a template, and reads it.
+func (c *Client) Clone(ctx context.Context, template VM, folder *Object, name string, spec types.VirtualMachineCloneSpec) (VM, error) {
+	result, err := c.Run(ctx, func() (*object.Task, error) {
+		return c.Handle(template).Clone(ctx, object.NewFolder(c.Client, folder.Ref), name, spec)
+	})
+	if err != nil {
+		return VM{}, err
+	}
+	ref, _ := result.(Ref)
+	return c.Read(ctx, ref)
+}
+
+// Change reads a VM, lets edit describe a change, and makes it only if nobody else has changed the
+// VM in between; otherwise it starts again. It returns the VM as it then is.
+func (c *Client) Change(ctx context.Context, ref Ref, edit func(*Draft) error) (VM, error) {
+	for try := 1; ; try++ {
+		vm, err := c.Read(ctx, ref)
+		if err != nil {
+			return vm, err
+		}
+		d := NewDraft(vm)
+		if err := edit(d); err != nil || d.empty() {
+			return vm, err
+		}
+		if !vm.Config.Template { // a template takes a name and notes, and nothing else
+			d.Spec.ChangeVersion = vm.Config.ChangeVersion
+		}
+		_, err = c.Run(ctx, func() (*object.Task, error) { return c.Handle(vm).Reconfigure(ctx, d.Spec) })
+		if err == nil {
+			return c.Read(ctx, ref)
+		}
+		if !fault.Is(err, &types.ConcurrentAccess{}) || try == tries {
+			return vm, err
+		}
+	}
+}
+
+// Start powers a VM on, after forgetting the addresses that an earlier boot published.
+func (c *Client) Start(ctx context.Context, vm VM) error {
+	if vm.Running() {
+		return nil
+	}
+	if vm.Extra(published[0])+vm.Extra(published[1]) != "" && vm.Runtime.PowerState == types.VirtualMachinePowerStatePoweredOff {
+		if _, err := c.Change(ctx, vm.Self, func(d *Draft) error { d.forgetAddresses(); return nil }); err != nil {
+			return err
+		}
+	}
+	_, err := c.Run(ctx, func() (*object.Task, error) { return c.Handle(vm).PowerOn(ctx) })
+	return c.unless(ctx, vm, true, err)
+}
+
+// unless drops the error of a power call if the VM has come to that state all the same.
+func (c *Client) unless(ctx context.Context, vm VM, running bool, err error) error {
+	if err == nil {
+		return nil
+	}
+	if now, readErr := c.Read(ctx, vm.Self); readErr == nil && now.Running() == running {
+		return nil
+	}
+	return err
+}
+
+// Shutdown asks the guest to shut down, and waits. That takes VMware Tools.
+func (c *Client) Shutdown(ctx context.Context, vm VM, patience time.Duration) error {
+	if !vm.Running() {
+		return nil
+	}
+	if err := retry(ctx, tries, func() error { return c.Handle(vm).ShutdownGuest(ctx) }); err != nil {
+		return c.unless(ctx, vm, false, err)
+	}
+	return Poll(ctx, patience, "the guest to shut down", func() (bool, error) {
+		now := VM{&mo.VirtualMachine{}}
+		err := c.Get(ctx, vm.Self, now.VirtualMachine, "runtime.powerState")
+		return !now.Running(), err
+	})
+}
+
+// Stop cuts the power.
+func (c *Client) Stop(ctx context.Context, vm VM) error {
+	if !vm.Running() {
+		return nil
+	}
+	_, err := c.Run(ctx, func() (*object.Task, error) { return c.Handle(vm).PowerOff(ctx) })
+	return c.unless(ctx, vm, false, err)
+}
+
+// Destroy deletes a stopped VM with its disks.
+func (c *Client) Destroy(ctx context.Context, vm VM) error {
+	if _, err := c.Run(ctx, func() (*object.Task, error) { return c.Handle(vm).Destroy(ctx) }); !Gone(err) {
+		return err
+	}
+	return nil
+}
