@@ -17,6 +17,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere"
 	"github.com/drover-infra/packer-plugin-drover/internal/cli"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -59,6 +60,7 @@ func openFactory(ctx context.Context, d *spec.Deployment) (backend.Factory, erro
 func open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 	return map[string]backend.Opener{
 		"proxmox": proxmox.Open,
+		"vsphere": vsphere.Open,
 	}[d.Platform()](ctx, d)
 }
 

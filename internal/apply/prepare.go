@@ -58,6 +58,7 @@ func prepare(ctx context.Context, b backend.Backend, d *spec.Deployment, known s
 	}
 	p := plan.Make(d, world, plan.Tools{Diff: b.Diff, Digest: cloudinit.Digest, Salt: newSalt})
 	r := newRound(b, d, world, p)
+	r.lendSeeds() // a platform may limit their size
 	warnings, faults, err := b.Check(ctx, r.work)
 	if err != nil {
 		return nil, err
@@ -72,7 +73,6 @@ func prepare(ctx context.Context, b backend.Backend, d *spec.Deployment, known s
 			}
 		}
 	}
-	r.lendSeeds()
 	p.Faults = addFaults(known, p.Faults)
 	if s, ok := b.(backend.Surrounder); ok {
 		r.chores = s.Chores(r.work)

@@ -69,7 +69,9 @@ type checker struct {
 	space map[*vcenter.Object]int64
 }
 
-func nameKey(folder *vcenter.Object, name string) string { return strings.ToLower(folder.Path() + "/" + name) }
+func nameKey(folder *vcenter.Object, name string) string {
+	return strings.ToLower(folder.Path() + "/" + name)
+}
 
 // Check gives new nodes their ids, and checks names, seeds, room on the datastores and privileges.
 func (b *Backend) Check(ctx context.Context, work []*backend.Work) (warnings []string, faults spec.Faults, err error) {

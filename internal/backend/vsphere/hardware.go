@@ -93,7 +93,9 @@ func (c *comparison) processors() {
 		return
 	}
 	wantSockets, wantCores := cmp.Or(n.Sockets, 1), cmp.Or(n.Cores, cores)
-	edit := func(d *draft) { d.Spec.NumCPUs, d.Spec.NumCoresPerSocket = int32(wantSockets*wantCores), new(int32(wantCores)) }
+	edit := func(d *draft) {
+		d.Spec.NumCPUs, d.Spec.NumCoresPerSocket = int32(wantSockets*wantCores), new(int32(wantCores))
+	}
 	if n.Sockets == 0 {
 		c.differ("cores", fmt.Sprint(hardware.NumCPU), strconv.Itoa(wantCores), backend.Restart, edit)
 		return
@@ -112,7 +114,9 @@ func (c *comparison) firmware() {
 		want = "uefi"
 	}
 	options := *cmp.Or(c.vm.Config.BootOptions, &types.VirtualMachineBootOptions{})
-	secure := func(d *draft, on bool) { d.Spec.BootOptions = &types.VirtualMachineBootOptions{EfiSecureBootEnabled: &on} }
+	secure := func(d *draft, on bool) {
+		d.Spec.BootOptions = &types.VirtualMachineBootOptions{EfiSecureBootEnabled: &on}
+	}
 	if want != "" {
 		c.differ("firmware", old, want, backend.Restart, func(d *draft) {
 			if d.Spec.Firmware = strings.TrimPrefix(want, "u"); want == "bios" && spec.On(options.EfiSecureBootEnabled) {
@@ -177,7 +181,9 @@ func (c *comparison) disks() {
 	}
 }
 
-func modelOf(nic vcenter.NIC) string { return strings.ToLower(strings.TrimPrefix(fmt.Sprintf("%T", nic), "*types.Virtual")) }
+func modelOf(nic vcenter.NIC) string {
+	return strings.ToLower(strings.TrimPrefix(fmt.Sprintf("%T", nic), "*types.Virtual"))
+}
 
 // nics gives each card the MAC in the mark, as that is the one that the guest's seed names.
 func (c *comparison) nics() {

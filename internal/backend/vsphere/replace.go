@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 
 	"github.com/vmware/govmomi/fault"
 	"github.com/vmware/govmomi/object"
@@ -72,7 +73,7 @@ func (b *Backend) datacenterOf(vm vcenter.VM) *object.Datacenter {
 // dropFresh deletes the disk that an unfinished replacement left. A killed run's copy may still be writing it.
 func (b *Backend) dropFresh(ctx context.Context, vm vcenter.VM) error {
 	file := recordOf(vm, nil).Fresh
-	if file == "" {
+	if file == "" || file != vm.File(path.Base(file)) { // an adopted copy's mark names its original's file
 		return nil
 	}
 	return vcenter.Poll(ctx, vcenter.TaskTime, "the lock on "+file+" to go", func() (bool, error) {

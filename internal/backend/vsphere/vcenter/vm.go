@@ -108,7 +108,9 @@ func (c *Client) ReadAll(ctx context.Context, inv *Inventory, objects []*Object)
 }
 
 // Handle is what calls on the VM are made with.
-func (c *Client) Handle(vm VM) *object.VirtualMachine { return object.NewVirtualMachine(c.Client, vm.Self) }
+func (c *Client) Handle(vm VM) *object.VirtualMachine {
+	return object.NewVirtualMachine(c.Client, vm.Self)
+}
 
 // Clone makes a VM from a template, and reads it.
 func (c *Client) Clone(ctx context.Context, template VM, folder *Object, name string, spec types.VirtualMachineCloneSpec) (VM, error) {

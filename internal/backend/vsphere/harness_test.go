@@ -1,0 +1,117 @@
+package vsphere_test
+
+import (
+	"context"
+	"encoding/base64"
+	"strings"
+	"testing"
+
+	"github.com/vmware/govmomi/object"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vspheretest"
+)
+
+const (
+	defaults = `defaults: {template: base, networks: [{bridge: VM Network, subnet: 192.0.2.0/24, offset: 10, gateway: 192.0.2.1}]}`
+	one      = `sets: {web: {count: 1}}`
+	allow    = `defaults: {update: {restart: true, replace: true, remove: true}}`
+	edited   = `defaults: {cloud_init: {commands: ["true"]}}`
+	absent   = `{state: absent, sets: null}`
+)
+
+var ctx = context.Background()
+
+// site is a vCenter with the template "base", and a deployment on it.
+type site struct {
+	contract.Site
+	*vspheretest.Server
+}
+
+func newSite(t *testing.T, datacenters int) site {
+	t.Helper()
+	server := vspheretest.Start(t, datacenters)
+	server.AddTemplate("base")
+	return site{contract.Site{T: t, Open: vsphere.Open, Base: server.YAML() + defaults}, server}
+}
+
+// refuses asserts a failure with the words, before any write.
+func (s site) refuses(words []string, inputs ...string) {
+	s.T.Helper()
+	s.Writes()
+	s.Fails(words, inputs...)
+	if writes := s.Writes(); len(writes) > 0 {
+		s.T.Fatalf("it wrote first: %v", writes)
+	}
+}
+
+func (s site) folder(path string) *object.Folder {
+	s.T.Helper()
+	folder, err := s.Finder.Folder(ctx, path)
+	s.Must(err)
+	return folder
+}
+
+func (s site) addFolder(parent, name string) {
+	s.T.Helper()
+	_, err := s.folder(parent).CreateFolder(ctx, name)
+	s.Must(err)
+}
+
+// copyVM clones a VM or a template as a person would.
+func (s site) copyVM(source, name string) {
+	s.T.Helper()
+	pool, err := s.Finder.ResourcePool(ctx, "/DC0/host/DC0_C0/Resources")
+	s.Must(err)
+	s.Wait(s.Handle(source).Clone(ctx, s.folder("/DC0/vm"), name, types.VirtualMachineCloneSpec{Location: types.VirtualMachineRelocateSpec{Pool: new(pool.Reference())}}))
+}
+
+// byHand reconfigures a VM as a person would.
+func (s site) byHand(name string, edit func(*vcenter.Draft)) {
+	s.T.Helper()
+	d := vcenter.NewDraft(s.VM(name))
+	edit(d)
+	s.Wait(s.Handle(name).Reconfigure(ctx, d.Spec))
+}
+
+func (s site) guestInfo(name, key string) string {
+	s.T.Helper()
+	text, err := base64.StdEncoding.DecodeString(s.VM(name).Extra("guestinfo." + key))
+	s.Must(err)
+	return string(text)
+}
+
+func same[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s is %v, want %v", what, got, want)
+	}
+}
+
+func has(t *testing.T, text string, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if !strings.Contains(text, word) {
+			t.Errorf("want %q in: %s", word, text)
+		}
+	}
+}
+
+func TestContract(t *testing.T) {
+	t.Parallel()
+	for name, options := range map[string]string{"full clones, guestinfo": "{}", "linked clones, vApp": "{clone: linked, seed: vapp}"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, 1)
+			base := strings.Replace(s.Base, "template: base", "template: base, vsphere: "+options, 1)
+			contract.Run(t, contract.Platform{Open: s.Open, Base: base, Inventory: s.Inventory, Copy: func(n apply.Node) func() {
+				s.copyVM(n.Name, "copy")
+				return func() { s.Wait(s.Handle("copy").Destroy(ctx)) }
+			}})
+		})
+	}
+}
