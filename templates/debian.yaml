@@ -14,6 +14,8 @@ images:
     checksum: sha512:SHA512SUMS
 
 steps:
+  # A daily run would hold apt's locks. The timers start again at the next boot.
+  begin: systemctl stop apt-daily.timer apt-daily-upgrade.timer 2>/dev/null || true
   apt: |
     DEBIAN_FRONTEND=noninteractive apt-get -q -y -o DPkg::Lock::Timeout=600 \
       -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold "$@"

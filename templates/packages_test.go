@@ -72,6 +72,7 @@ func TestOpenSUSEInstallsUnderRealZypper(t *testing.T) {
 			g.fails(Packages, "Signature verification failed")
 
 			g.job.Repositories, g.job.Proxy, g.job.NoProxy = signed, "http://127.0.0.1:3128", []string{"a", "b"}
+			g.job.Packages = []string{"hello", "base>=2", "extra:hello", "hello-1"}
 			g.stage(Packages)
 			if id := g.stage(Reboot); id != "" {
 				t.Errorf("it reboots: %s", id)

@@ -83,8 +83,8 @@ stage_configure() {
 		step_installed "$package" >/dev/null || fail "the package $package is not there after its installation"
 	done
 	start_agent
-	step_configure
 	mkdir -p /etc/cloud/cloud.cfg.d
+	step_configure
 	echo "datasource_list: [ $DATASOURCES ]" >/etc/cloud/cloud.cfg.d/99_drover.cfg
 }
 

@@ -33,7 +33,10 @@ steps:
     step_zyp refresh
   upgrade: step_zyp update --auto-agree-with-licenses
   install: step_zyp install --auto-agree-with-licenses --no-recommends "$@"
-  installed: rpm --query --whatprovides "$1"
+  installed: |
+    # rpm knows no patterns, repositories or URLs, and takes no version after a capability.
+    case $1 in *[:/]*) return ;; esac
+    rpm --query --whatprovides "${1%%[<=>]*}" || rpm --query "$1"
   clean: |
     zypper --non-interactive clean --all
     # Older snapshots hold the build's host keys and user in their /etc.
