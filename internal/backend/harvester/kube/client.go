@@ -28,9 +28,6 @@ const (
 	tries = 8
 )
 
-// ErrGone means that an object was deleted, or swapped for another of its name.
-var ErrGone = errors.New("it is gone")
-
 func (c *Client) resource(k Kind, namespace string) dynamic.ResourceInterface {
 	return c.dynamic.Resource(k.GroupVersionResource).Namespace(namespace)
 }
@@ -112,13 +109,14 @@ func (c *Client) Create(ctx context.Context, k Kind, o Object) (made Object, err
 }
 
 // Change reads an object again, lets edit look at it and change it, and writes it back unless
-// somebody else has written in between. In that case it starts over.
+// somebody else has written in between. In that case it starts over. If the object is gone, or has
+// given way to another of its name, the error is backend.ErrRaced.
 func (c *Client) Change(ctx context.Context, k Kind, seen Object, edit func(Object) error) (changed Object, err error) {
 	err = retry(ctx, "changing "+k.Title(seen.ID()), func(ctx context.Context) error {
 		objects := c.resource(k, seen.Namespace())
 		now, err := objects.Get(ctx, seen.Name(), metav1.GetOptions{})
 		if apierrors.IsNotFound(err) || err == nil && string(now.GetUID()) != seen.Text("metadata.uid") {
-			return ErrGone
+			return backend.ErrRaced
 		} else if err != nil {
 			return err
 		}

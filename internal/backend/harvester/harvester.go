@@ -1,0 +1,90 @@
+// Package harvester runs node sets as KubeVirt VMs on Harvester, keeps the site's objects around
+// them, and builds templates there.
+package harvester
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// Drover's annotations. They are released: see docs/harvester.md.
+const (
+	// markKey holds the mark of a node or of a build.
+	markKey = "drover.infra/mark"
+	// ownerKey says which deployment made an object of the site.
+	ownerKey = "drover.infra/owner"
+	// keptKey says whose disk a volume was.
+	keptKey = "drover.infra/kept"
+	// profileKey holds the hardware that an image was built with.
+	profileKey = "drover.infra/hardware"
+	// stagedKey says which build brought a source image.
+	stagedKey = "drover.infra/staged"
+)
+
+// Harvester's own labels and annotations.
+const (
+	descriptionKey    = "field.cattle.io/description"
+	tagPrefix         = "tag.harvesterhci.io/"
+	creatorKey        = "harvesterhci.io/creator"
+	vmNameKey         = "harvesterhci.io/vmName"
+	claimsKey         = "harvesterhci.io/volumeClaimTemplates"
+	removedClaimsKey  = "harvesterhci.io/removedPersistentVolumeClaims"
+	imageKey          = "harvesterhci.io/imageId"
+	imageClassKey     = "harvesterhci.io/storageClassName"
+	reservedKey       = "harvesterhci.io/reservedMemory"
+	strategyKey       = "harvesterhci.io/vmRunStrategy"
+	sshNamesKey       = "harvesterhci.io/sshNames"
+	leasesKey         = "harvesterhci.io/waitForLeaseInterfaceNames"
+	macsKey           = "harvesterhci.io/mac-address"
+	quotaKey          = "harvesterhci.io/insufficient-resource-quota"
+	clusterNetworkKey = "network.harvesterhci.io/clusternetwork"
+	routeKey          = "network.harvesterhci.io/route"
+	defaultClassKey   = "storageclass.kubernetes.io/is-default-class"
+	hostnameKey       = "kubernetes.io/hostname"
+)
+
+const (
+	// management is the built-in cluster network.
+	management = "mgmt"
+	// public is the namespace whose images and networks every user may read.
+	public = "harvester-public"
+)
+
+// cluster is what node sets and builds both do on Harvester.
+type cluster struct {
+	*kube.Client
+	// timeout bounds each wait.
+	timeout time.Duration
+}
+
+// Backend manages one deployment.
+type Backend struct {
+	cluster
+	d *spec.Deployment
+
+	// The rest is what the last Observe and Check found. Writes only read it.
+	inventory *inventory
+	wants     map[string]*want
+	site      []*member
+	chores    []backend.Chore
+	faults    spec.Faults
+	warnings  []string
+}
+
+var _ backend.Surrounder = (*Backend)(nil)
+
+// Open reads the deployment's kubeconfig.
+func Open(_ context.Context, d *spec.Deployment) (backend.Backend, error) {
+	client, err := kube.Open(*d.Harvester)
+	if err != nil {
+		return nil, err
+	}
+	return &Backend{cluster: cluster{client, time.Duration(d.Timeout)}, d: d}, nil
+}
+
+func (b *Backend) namespaceOf(n *spec.Node) string { return cmp.Or(n.Harvester.Namespace, b.Namespace) }

@@ -1,0 +1,68 @@
+package harvester
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
+	"github.com/drover-infra/packer-plugin-drover/templates"
+)
+
+// The conditions of an image.
+const (
+	initialized = "Initialized"
+	imported    = "Imported"
+)
+
+// newImage has no source yet. Harvester's webhook copies the class's parameters into it.
+func newImage(id, sourceType, class string) kube.Object {
+	_, name := kube.Split(id)
+	image := kube.Image.New(id, kube.Object{"spec": kube.Object{"displayName": name, "sourceType": sourceType, "backend": "backingimage"}})
+	if class != "" {
+		image.Annotate(imageClassKey, class)
+	}
+	return image
+}
+
+// imageFailure is Harvester's message once it has given an image up. While it still retries, it is "".
+func imageFailure(image kube.Object) string {
+	for _, kind := range []string{initialized, imported} {
+		if c := image.Condition(kind); c.Text("status") == "False" && c.Text("message") != "" {
+			return redact(image, c.Text("message"))
+		}
+	}
+	return ""
+}
+
+// redact keeps a login in the image's address out of a message.
+func redact(image kube.Object, text string) string {
+	if url := image.Text("spec.url"); url != "" {
+		return strings.ReplaceAll(text, url, templates.Redacted(url))
+	}
+	return text
+}
+
+func (c cluster) awaitImage(ctx context.Context, id string) (kube.Object, error) {
+	return c.awaitImageAt(ctx, id, imported)
+}
+
+// awaitImageAt waits for a condition. The timeout starts again with each percent, as images are large.
+func (c cluster) awaitImageAt(ctx context.Context, id, condition string) (image kube.Object, err error) {
+	for best := int64(0); err == nil && !image.Is(condition); best = image.Int("status.progress") {
+		err = kube.Await(ctx, c.timeout, func(ctx context.Context) (_ string, err error) {
+			switch image, err = c.Get(ctx, kube.Image, id); {
+			case err != nil:
+				return "", err
+			case image == nil:
+				return "", fmt.Errorf("image %s has been deleted", id)
+			case imageFailure(image) != "":
+				return "", fmt.Errorf("harvester could not import %s: %s", id, imageFailure(image))
+			case image.Is(condition) || image.Int("status.progress") > best:
+				return "", nil
+			}
+			return fmt.Sprintf("image %s to be imported, at %d%%%s", id, best, detail(redact(image, image.Condition("RetryLimitExceeded").Text("message")))), nil
+		})
+	}
+	return image, err
+}

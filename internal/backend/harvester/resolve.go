@@ -1,0 +1,264 @@
+package harvester
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/docker/go-units"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+var honoured = []string{
+	"hosts", "sockets", "cores", "cpu_type", "memory", "disk", "storage", "boot_disk.bus", "firmware", "secure_boot", "tpm", "machine", "agent",
+	"disks[].name", "disks[].size", "disks[].storage", "disks[].keep", "disks[].bus", "networks[].bridge", "networks[].model", "networks[].mac",
+	"tags", "notes", "harvester",
+}
+
+var strategies = []string{defaultStrategy, "Always", "Once"}
+
+// checkOptions refuses what Harvester cannot do for a node, whatever the cluster holds.
+func checkOptions(n *spec.Node) spec.Faults {
+	faults := backend.Unhonoured(n, "harvester", honoured...)
+	for _, field := range n.Declared() {
+		if strings.HasPrefix(field, "cloud_init.vendor_data") || strings.HasPrefix(field, "cloud_init.meta_data") {
+			faults.Add(n.Path(field), "harvester cannot honour this option: KubeVirt passes on only user-data and network-config", "move it into user_data")
+		}
+	}
+	checkName(n.Path("vm_name"), n.VMName, 63, &faults)
+	checkLabels(n.Path("tags"), tagPrefix, valueless(n.Tags), &faults)
+	checkLabels(n.Path("harvester.tags"), tagPrefix, n.Harvester.Tags, &faults)
+	if s := n.Harvester.RunStrategy; s != "" && strategyNamed(s) == "" {
+		faults.Add(n.Path("harvester.run_strategy"), fmt.Sprintf("harvester cannot honour %q", s), "use one of "+strings.Join(strategies, ", ")+"; `state` stops and starts a node")
+	}
+	checkDisks(n, &faults)
+	pod := false
+	for i, nic := range n.Networks {
+		path := n.Path(fmt.Sprintf("networks[%d].bridge", i))
+		if nic.Bridge == "" && (pod || len(nic.Pools()) > 0) {
+			faults.Add(path, "with no bridge a NIC is on the management network, which takes one NIC and only DHCP", "name a VM network")
+		}
+		if pod = pod || nic.Bridge == ""; nic.Model == "vmxnet3" {
+			faults.Add(n.Path(fmt.Sprintf("networks[%d].model", i)), "harvester cannot honour vmxnet3", "use virtio, e1000, e1000e or rtl8139")
+		}
+	}
+	return faults
+}
+
+func checkDisks(n *spec.Node, faults *spec.Faults) {
+	names := []string{rootDisk}
+	name := func(field, name string) {
+		if checkName(n.Path(field), name, 63, faults); slices.Contains(names, name) || name == seedDisk {
+			faults.Add(n.Path(field), "the VM has a disk named "+name+" already", "use another name")
+		}
+		names = append(names, name)
+	}
+	bus := func(field, bus string) {
+		if bus == "ide" {
+			faults.Add(n.Path(field), "harvester cannot honour ide", "use virtio, scsi or sata")
+		}
+	}
+	bus("boot_disk.bus", n.BootDisk.Bus)
+	for i, disk := range n.Disks {
+		name(fmt.Sprintf("disks[%d].name", i), disk.Name)
+		bus(fmt.Sprintf("disks[%d].bus", i), disk.Bus)
+	}
+	for _, volume := range n.Harvester.Volumes {
+		_, bare := kube.Split(volume)
+		name("harvester.volumes", bare)
+	}
+	for i, disk := range n.Harvester.BootOrder {
+		if !slices.Contains(names, disk) {
+			faults.Add(n.Path("harvester.boot_order"), fmt.Sprintf("the node has no disk %q", disk), spec.Suggest(disk, names))
+		} else if slices.Index(n.Harvester.BootOrder, disk) < i {
+			faults.Add(n.Path("harvester.boot_order"), "it names "+disk+" twice", "name each disk once")
+		}
+	}
+}
+
+func strategyNamed(name string) string {
+	name = strings.NewReplacer("-", "", "_", "").Replace(name)
+	if i := slices.IndexFunc(strategies, func(s string) bool { return strings.EqualFold(s, name) }); i >= 0 {
+		return strategies[i]
+	}
+	return ""
+}
+
+// want is what a node's names refer to.
+type want struct {
+	strategy string
+	// networks and classes go with the node's networks and disks.
+	networks, classes []string
+	keys, volumes     []string
+	// kept holds, by disk name, the volumes that an earlier VM of this node left.
+	kept map[string]kube.Object
+}
+
+// resolver looks up nodes' names.
+type resolver struct {
+	*Backend
+	// holders has the VM that each attached volume is in, and takers the node that asks for each.
+	holders map[string]kube.Object
+	takers  map[string]string
+	// kept has the detached volumes by their keptKey.
+	kept    map[string]kube.Object
+	sources map[[2]string]backend.Source
+}
+
+func (b *Backend) newResolver() *resolver {
+	r := &resolver{b, map[string]kube.Object{}, map[string]string{}, map[string]kube.Object{}, map[[2]string]backend.Source{}}
+	for _, vm := range b.inventory.objects[kube.VM] {
+		for _, used := range b.inventory.uses(kube.VM, vm) {
+			if used.kind == kube.Volume {
+				r.holders[used.id] = vm
+			}
+		}
+	}
+	for _, volume := range b.inventory.all(kube.Volume) {
+		if whose, own := strings.CutSuffix(volume.Annotation(keptKey), " "+volume.ID()); own && r.holders[volume.ID()] == nil && !volume.Leaving() {
+			r.kept[kube.ID(volume.Namespace(), whose)] = volume
+		}
+	}
+	return r
+}
+
+// whose names a node's disk, for keptKey.
+func whose(deployment, node, disk string) string { return deployment + "/" + node + "/" + disk }
+
+// node fills in the node's want, and returns its source.
+func (r *resolver) node(n *spec.Node) *backend.Source {
+	inv, namespace, faults := r.inventory, r.namespaceOf(n), &r.faults
+	w := &want{strategy: strategyNamed(n.Harvester.RunStrategy), kept: map[string]kube.Object{}}
+	r.wants[n.Name] = w
+	source := r.source(n)
+	image, _ := source.Data.(kube.Object)
+	for i, nic := range n.Networks {
+		w.networks = append(w.networks, "")
+		if nic.Bridge != "" {
+			w.networks[i] = inv.find(kube.Network, nic.Bridge, namespace, n.Path(fmt.Sprintf("networks[%d].bridge", i)), faults).ID()
+		}
+	}
+	for _, host := range n.Hosts {
+		inv.find(kube.Host, host, "", n.Path("hosts"), faults)
+	}
+	for i, disk := range n.Disks {
+		field := fmt.Sprintf("disks[%d].", i)
+		w.classes = append(w.classes, inv.class(cmp.Or(disk.Storage, n.Storage, image.Annotation(imageClassKey)), n.Path(field+"storage"), faults))
+		kept := r.kept[kube.ID(namespace, whose(r.d.Name, n.Name, disk.Name))]
+		if w.kept[disk.Name] = kept; kept.Bytes(requestPath) > int64(disk.Size) {
+			faults.Add(n.Path(field+"size"), fmt.Sprintf("the kept volume %s has %s, and a disk never shrinks", kept.ID(), size(kept.Bytes(requestPath))), "raise the size, or delete that volume")
+		}
+		if class := kept.Text("spec.storageClassName"); kept != nil && disk.Storage != "" && class != disk.Storage {
+			faults.Add(n.Path(field+"storage"), fmt.Sprintf("the kept volume %s is of storage class %s", kept.ID(), class), "name that class, or delete that volume")
+		}
+	}
+	r.volumes(n, w)
+	for _, name := range n.Harvester.SSHKeys {
+		key := inv.find(kube.Key, name, namespace, n.Path("harvester.ssh_keys"), faults)
+		w.keys = append(w.keys, key.ID())
+		// Harvester only lists a VM's keys. It is the seed that puts them into the guest.
+		if text := strings.TrimSpace(key.Text("spec.publicKey")); text != "" && !slices.Contains(n.CloudInit.SSHKeys, text) {
+			n.CloudInit.SSHKeys = append(slices.Clip(n.CloudInit.SSHKeys), text)
+		}
+	}
+	return source
+}
+
+func (r *resolver) volumes(n *spec.Node, w *want) {
+	namespace, path := r.namespaceOf(n), n.Path("harvester.volumes")
+	for _, name := range n.Harvester.Volumes {
+		volume := r.inventory.find(kube.Volume, name, namespace, path, &r.faults)
+		id := volume.ID()
+		switch holder := r.holders[id]; {
+		case volume == nil:
+			continue
+		case volume.Namespace() != namespace:
+			r.faults.Add(path, fmt.Sprintf("volume %s is not in the VM's namespace, %s", id, namespace), "put both in one")
+		case r.takers[id] != "":
+			r.faults.Add(path, fmt.Sprintf("node %s has volume %s already", r.takers[id], id), "give a volume to one node")
+		case holder != nil && holder.Name() != n.VMName:
+			r.faults.Add(path, fmt.Sprintf("volume %s is attached to VM %s", id, holder.ID()), "detach it there first")
+		}
+		w.volumes, r.takers[id] = append(w.volumes, volume.Name()), cmp.Or(r.takers[id], n.Name)
+	}
+}
+
+// source resolves a node's template, and checks the node against it.
+func (r *resolver) source(n *spec.Node) *backend.Source {
+	key := [2]string{r.namespaceOf(n), n.Template}
+	source, known := r.sources[key]
+	if !known {
+		image, built := r.inventory.template(n.Template, key[0], n.Path("template"), &source.Faults)
+		source.Template, source.Memory, source.Data = image.ID(), profileOf(image).Memory, image
+		if built != nil {
+			source.Template, source.Build, source.Distro, source.Quirks, source.Packages = built.Name, built.Build, built.Distro, built.Quirks, built.Packages
+		}
+		if why := imageFailure(image); why != "" {
+			source.Faults.Add(n.Path("template"), fmt.Sprintf("image %s has failed: %s", image.ID(), why), "delete it, and import it again")
+		}
+		r.sources[key] = source
+	}
+	image := source.Data.(kube.Object)
+	source.Faults = slices.Clone(source.Faults)
+	if n.Disk != 0 && int64(n.Disk) < image.Int("status.virtualSize") {
+		source.Faults.Join(tooSmall(n.Path("disk"), image))
+	}
+	if class := image.Annotation(imageClassKey); n.Storage != "" && class != "" && class != n.Storage {
+		source.Faults.Add(n.Path("storage"), fmt.Sprintf("harvester cannot honour it: a boot disk has the storage class of its image, and that of %s is %s", image.ID(), class),
+			"import the image into "+n.Storage+", or give storage on each of disks")
+	}
+	// Harvester's webhook sets 100 MiB aside by default, and demands 10 MiB for the guest.
+	if memory, reserved := cmp.Or(int64(n.Memory), source.Memory), cmp.Or(int64(n.Harvester.ReservedMemory), 100*units.MiB); memory-reserved < 10*units.MiB {
+		r.faults.Add(n.Path("memory"), fmt.Sprintf("%s leaves the guest nothing, as %s of it is reserved", size(memory), size(reserved)), "raise it, or lower harvester.reserved_memory")
+	}
+	return &source
+}
+
+// buildOf is the mark of a VM or an image that a build made, and nil for any other or a copy.
+func buildOf(o kube.Object) *mark.Template {
+	if m, _ := mark.ReadTemplate(o.Annotation(markKey)); m != nil && m.ID == o.ID() {
+		return m
+	}
+	return nil
+}
+
+// template finds the newest build of a name, a pinned build, or else any image. Each may have a namespace in front.
+func (inv *inventory) template(name, near, path string, faults *spec.Faults) (image kube.Object, built *mark.Template) {
+	namespace, bare := kube.Split(name)
+	newest := map[string]kube.Object{}
+	var known []string
+	for _, image := range inv.all(kube.Image) {
+		m := buildOf(image)
+		if m == nil && image.Annotation(stagedKey) == "" {
+			known = append(known, image.Text("spec.displayName"))
+		}
+		if m == nil || !m.Ready || image.Leaving() {
+			continue
+		}
+		refs, rival := []string{m.Name, m.Name + "@" + m.Build}, newest[image.Namespace()]
+		known = append(known, refs...)
+		if slices.Contains(refs, bare) && (namespace == "" || namespace == image.Namespace()) && (rival == nil || m.Time.After(buildOf(rival).Time)) {
+			newest[image.Namespace()] = image
+		}
+	}
+	var found []kube.Object
+	for _, image := range inv.all(kube.Image) {
+		named := slices.Contains([]string{image.Name(), image.Text("spec.displayName")}, bare) && (namespace == "" || namespace == image.Namespace())
+		if named && !image.Leaving() || newest[image.Namespace()].ID() == image.ID() {
+			found = append(found, image)
+		}
+	}
+	if len(found) == 0 {
+		faults.Add(path, fmt.Sprintf("there is no build or image %.80q", name), spec.Suggest(bare, known))
+	}
+	image = inv.one(kube.Image, found, name, near, path, faults)
+	if built = buildOf(image); built != nil && !built.Ready {
+		faults.Add(path, "image "+image.ID()+" is of a build that has not finished", "build it again")
+	}
+	return image, built
+}
