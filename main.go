@@ -15,6 +15,7 @@ import (
 
 	"github.com/drover-infra/packer-plugin-drover/builder"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere"
@@ -59,8 +60,9 @@ func openFactory(ctx context.Context, d *spec.Deployment) (backend.Factory, erro
 // open connects to the platform whose block the deployment has.
 func open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 	return map[string]backend.Opener{
-		"proxmox": proxmox.Open,
-		"vsphere": vsphere.Open,
+		"proxmox":   proxmox.Open,
+		"harvester": harvester.Open,
+		"vsphere":   vsphere.Open,
 	}[d.Platform()](ctx, d)
 }
 
