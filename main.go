@@ -19,6 +19,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere"
+	vspherefactory "github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/cli"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -52,6 +53,8 @@ func openFactory(ctx context.Context, d *spec.Deployment) (backend.Factory, erro
 	switch d.Platform() {
 	case "proxmox":
 		return factory.Open(ctx, *cmp.Or(d.Proxmox, &spec.Proxmox{}))
+	case "vsphere":
+		return vspherefactory.Open(ctx, *d.VSphere, backend.VSphereOrder{})
 	default:
 		return nil, nil
 	}
@@ -69,6 +72,7 @@ func open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 func servePacker() int {
 	set := plugin.NewSet()
 	set.RegisterBuilder("proxmox", &builder.Proxmox{Open: factory.Open})
+	set.RegisterBuilder("vsphere", &builder.VSphere{Open: vspherefactory.Open})
 	set.RegisterDatasource("template", &builder.Template{Open: factory.Open})
 	set.SetVersion(sdkversion.NewRawVersion(version.Version))
 	if err := set.Run(); err != nil {

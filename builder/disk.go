@@ -116,6 +116,8 @@ func (d *disk) identify(head []byte) error {
 		d.Format, d.DiskSize = "qcow2", int64(binary.BigEndian.Uint64(head[24:]))
 	case bytes.HasPrefix(head, []byte("KDMV")):
 		d.Format, d.DiskSize = "vmdk", 512*int64(binary.LittleEndian.Uint64(head[12:]))
+	case string(head[257:262]) == "ustar":
+		d.Format = "ova"
 	case string(head[0x8001:]) == "CD001":
 		return errors.New("it is an ISO, not a disk image; install it with another builder, and give that template as source_template")
 	// A raw disk starts with a partition table, or with the blank sector of a bare file system.

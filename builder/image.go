@@ -181,6 +181,9 @@ func (r *run) upload(ctx context.Context) error {
 		return spec.Fault{Path: "image", Problem: fmt.Sprintf("%s: %v", s.name(), err)}
 	}
 	defer disk.close()
+	if disk.Format == "ova" && !r.takesOVA {
+		return spec.Fault{Path: "image", Problem: s.name() + ": it is not a disk image, but a tar file or an OVA", Remedy: "give the qcow2, raw or vmdk file in it"}
+	}
 	if disk.SHA256 = s.sum.Hex; disk.unpacked || s.sum.Algorithm != "sha256" {
 		hash := sha256.New()
 		if _, err := io.Copy(hash, cancellable{ctx, io.NewSectionReader(disk.Data, 0, disk.Size)}); err != nil {

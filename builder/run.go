@@ -26,6 +26,8 @@ type platform struct {
 	agent string
 	// datasources are those that a template's cloud-init may use.
 	datasources []string
+	// takesOVA is set if an image may be a whole appliance.
+	takesOVA bool
 }
 
 // run is the state of one build. The SDK's own steps get their state bag; ours share this.

@@ -80,9 +80,22 @@ type ProxmoxOrder struct {
 	Options                      map[string]string
 }
 
+// VSphereOrder holds the options of a build that only vSphere has.
+type VSphereOrder struct {
+	// Firmware is empty unless the user gave it, as an OVA has its own.
+	Firmware string
+	// GuestID and Hardware describe the VM around a bare disk.
+	GuestID  string
+	Hardware int
+	// ExtraConfig goes into the template.
+	ExtraConfig map[string]string
+	// Scratch is the folder in which an image is converted.
+	Scratch string
+}
+
 // Image is a disk image to stage: Data to upload or, without it, a URL for the platform to fetch.
 type Image struct {
-	// Format is qcow2, raw or vmdk.
+	// Format is qcow2, raw or vmdk, or ova where the platform takes that.
 	Format string
 	// Size is that of Data, and DiskSize that of the disk in it, or 0 if unknown.
 	Data           io.ReaderAt

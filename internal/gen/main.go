@@ -27,6 +27,7 @@ const (
 // packerTypes are the options of each Packer component, and what the data source gives.
 var packerTypes = []reflect.Type{
 	reflect.TypeFor[builder.ProxmoxConfig](),
+	reflect.TypeFor[builder.VSphereConfig](),
 	reflect.TypeFor[builder.TemplateQuery](),
 	reflect.TypeFor[builder.TemplateFacts](),
 }

@@ -17,8 +17,6 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-const maxName = 80
-
 var (
 	models = []string{"vmxnet3", "e1000", "e1000e"}
 	// managedKeys start the ExtraConfig keys that Drover writes itself.
@@ -44,8 +42,8 @@ func unhonoured(n *spec.Node) spec.Faults {
 	if n.Memory%(4<<20) != 0 {
 		faults.Add(n.Path("memory"), "vsphere takes memory in steps of 4MiB", "round it")
 	}
-	if len(n.VMName) > maxName {
-		faults.Add(n.Path("vm_name"), fmt.Sprintf("vsphere allows %d characters in a name", maxName), "shorten it")
+	if len(n.VMName) > vcenter.MaxName {
+		faults.Add(n.Path("vm_name"), fmt.Sprintf("vsphere allows %d characters in a name", vcenter.MaxName), "shorten it")
 	}
 	if len(n.Networks) > 10 {
 		faults.Add(n.Path("networks"), "vsphere allows 10 NICs", "use fewer")

@@ -34,7 +34,7 @@ type site struct {
 
 func newSite(t *testing.T, datacenters int) site {
 	t.Helper()
-	server := vspheretest.Start(t, datacenters)
+	server := vspheretest.StartPlain(t, datacenters)
 	server.AddTemplate("base")
 	return site{contract.Site{T: t, Open: vsphere.Open, Base: server.YAML() + defaults}, server}
 }

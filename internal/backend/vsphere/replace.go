@@ -37,7 +37,7 @@ func (b *Backend) Replace(ctx context.Context, t *backend.Target) error {
 		disk.Backing.(*types.VirtualDiskFlatVer2BackingInfo).Parent = parent.Backing.(*types.VirtualDiskFlatVer2BackingInfo)
 	} else if _, err := b.vc.Run(ctx, func() (*object.Task, error) {
 		// vCenter takes no disk type here. The file's name is this run's own, so a repeated call may overwrite it.
-		return object.NewVirtualDiskManager(b.vc.Client).CopyVirtualDisk(ctx, vcenter.FileOf(o.base).FileName, b.datacenterOf(o.template.VM()), file, b.datacenterOf(vm), nil, true)
+		return object.NewVirtualDiskManager(b.vc.Client).CopyVirtualDisk(ctx, vcenter.FileOf(o.base).FileName, b.vc.DatacenterOf(b.inv, o.template.VM()), file, b.vc.DatacenterOf(b.inv, vm), nil, true)
 	}); err != nil {
 		return failed("copy the template's disk for", t.Machine, err)
 	}
@@ -63,13 +63,6 @@ func (b *Backend) Replace(ctx context.Context, t *backend.Target) error {
 	return b.furnish(ctx, t, func(field string) bool { return field == "disk" || !t.Node.Ignores(field) })
 }
 
-func (b *Backend) datacenterOf(vm vcenter.VM) *object.Datacenter {
-	if o := b.inv.DatacenterOf(vm); o != nil {
-		return object.NewDatacenter(b.vc.Client, o.Ref)
-	}
-	return nil
-}
-
 // dropFresh deletes the disk that an unfinished replacement left. A killed run's copy may still be writing it.
 func (b *Backend) dropFresh(ctx context.Context, vm vcenter.VM) error {
 	file := recordOf(vm, nil).Fresh
@@ -78,7 +71,7 @@ func (b *Backend) dropFresh(ctx context.Context, vm vcenter.VM) error {
 	}
 	return vcenter.Poll(ctx, vcenter.TaskTime, "the lock on "+file+" to go", func() (bool, error) {
 		_, err := b.vc.Run(ctx, func() (*object.Task, error) {
-			return object.NewVirtualDiskManager(b.vc.Client).DeleteVirtualDisk(ctx, file, b.datacenterOf(vm))
+			return object.NewVirtualDiskManager(b.vc.Client).DeleteVirtualDisk(ctx, file, b.vc.DatacenterOf(b.inv, vm))
 		})
 		if locked := fault.Is(err, &types.FileLocked{}); locked || fault.Is(err, &types.FileNotFound{}) {
 			return !locked, nil

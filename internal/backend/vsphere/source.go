@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/vmware/govmomi/vim25/mo"
@@ -191,7 +190,7 @@ func (s *sources) attachments(ctx context.Context, n *spec.Node, o *origin) (err
 	for i, nic := range n.Networks {
 		name, field := nic.Bridge, n.Path(fmt.Sprintf("networks[%d].bridge", i))
 		if i == 0 {
-			name = cmp.Or(name, os.Getenv("VSPHERE_NETWORK"), os.Getenv("GOVC_NETWORK"))
+			name = cmp.Or(name, vcenter.DefaultNetwork())
 		}
 		if name == "" {
 			continue

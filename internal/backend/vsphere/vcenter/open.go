@@ -66,6 +66,9 @@ func Complete(v spec.VSphere) spec.VSphere {
 	return v
 }
 
+// DefaultNetwork is the network of a first NIC that names none. It may be empty.
+func DefaultNetwork() string { return cmp.Or(os.Getenv("VSPHERE_NETWORK"), os.Getenv("GOVC_NETWORK")) }
+
 // endpoint checks a completed block, and gives a client that has not called yet, and its login.
 func endpoint(v spec.VSphere) (*soap.Client, *url.Userinfo, error) {
 	var faults spec.Faults

@@ -16,6 +16,9 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 )
 
+// MaxName is the longest name that a VM can have.
+const MaxName = 80
+
 // VM is what is known of a VM or a template.
 type VM struct{ *mo.VirtualMachine }
 
@@ -110,6 +113,14 @@ func (c *Client) ReadAll(ctx context.Context, inv *Inventory, objects []*Object)
 // Handle is what calls on the VM are made with.
 func (c *Client) Handle(vm VM) *object.VirtualMachine {
 	return object.NewVirtualMachine(c.Client, vm.Self)
+}
+
+// DatacenterOf is what calls on the VM's files are made with.
+func (c *Client) DatacenterOf(inv *Inventory, vm VM) *object.Datacenter {
+	if o := inv.DatacenterOf(vm); o != nil {
+		return object.NewDatacenter(c.Client, o.Ref)
+	}
+	return nil
 }
 
 // Clone makes a VM from a template, and reads it.

@@ -64,12 +64,23 @@ type Hook func(call *simulator.Method, after bool) (cut bool)
 // Start runs a vCenter until the test ends.
 func Start(t testing.TB, datacenters int) *Server {
 	t.Helper()
+	return start(t, datacenters, new(tls.Config))
+}
+
+// StartPlain is Start without TLS, whose handshakes would take a third of a test's time.
+func StartPlain(t testing.TB, datacenters int) *Server {
+	t.Helper()
+	return start(t, datacenters, nil)
+}
+
+func start(t testing.TB, datacenters int, security *tls.Config) *Server {
+	t.Helper()
 	s := &Server{t: t, model: simulator.VPX(), guests: map[string]Guest{}}
 	m := s.model
 	m.Datacenter, m.Cluster, m.ClusterHost, m.Host, m.Datastore, m.Machine = datacenters, 2, 2, 0, 2, 0
 	s.Must(m.Create())
 	t.Cleanup(m.Remove)
-	m.Service.TLS, m.Service.Listen = new(tls.Config), &url.URL{Host: "127.0.0.1:0", User: url.UserPassword(User, Password)}
+	m.Service.TLS, m.Service.Listen = security, &url.URL{Host: "127.0.0.1:0", User: url.UserPassword(User, Password)}
 	m.Service.ServeMux = http.NewServeMux()
 	m.Service.ServeMux.HandleFunc("POST /sdk", s.serve)
 	m.Service.ServeMux.HandleFunc("POST /nfc/", s.receive)
@@ -79,9 +90,11 @@ func Start(t testing.TB, datacenters int) *Server {
 	t.Cleanup(server.Close)
 
 	var err error
-	s.URL, s.Fingerprint = "https://"+server.URL.Host, soap.ThumbprintSHA256(server.Certificate())
-	s.CAFile, err = server.CertificateFile()
-	s.Must(err)
+	if s.URL = server.URL.Scheme + "://" + server.URL.Host; security != nil {
+		s.Fingerprint = soap.ThumbprintSHA256(server.Certificate())
+		s.CAFile, err = server.CertificateFile()
+		s.Must(err)
+	}
 	s.Client, err = govmomi.NewClient(context.Background(), server.URL, true)
 	s.Must(err)
 	s.Client.UserAgent, s.Finder = "person", find.NewFinder(s.Client.Client)
