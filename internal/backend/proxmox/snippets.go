@@ -59,14 +59,10 @@ func writeFile(client *sftp.Client, name string, text []byte) error {
 
 // snippetFolder connects to a host, and finds the folder of a storage's snippets.
 func (b *Backend) snippetFolder(ctx context.Context, host, storage string) (*sftp.Client, string, error) {
-	var info struct {
-		Path string
-		Dirs string `json:"content-dirs"`
-	}
-	if err := b.api.Get(ctx, api.Path("storage", storage), nil, &info); err != nil {
+	folder, err := b.api.SnippetFolder(ctx, storage)
+	if err != nil {
 		return nil, "", fmt.Errorf("read the path of storage %s: %w", storage, err)
 	}
-	folder := path.Join(info.Path, cmp.Or(api.ParseProps(info.Dirs).Get("snippets"), "snippets"))
 	client, err := b.sftp(ctx, host)
 	if err != nil {
 		return nil, "", err

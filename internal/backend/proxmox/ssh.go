@@ -62,13 +62,9 @@ func (b *Backend) sftp(ctx context.Context, host string) (*sftp.Client, error) {
 // sshAddress is the declared address, or the one that the cluster reports, or else the host's name.
 func (b *Backend) sshAddress(ctx context.Context, host string, login *spec.SSH) string {
 	address := login.Addresses[host]
-	var members []struct{ Type, Name, IP string }
-	if address == "" && b.api.Get(ctx, "/cluster/status", nil, &members) == nil { // it needs Sys.Audit
-		for _, m := range members {
-			if m.Type == "node" && m.Name == host {
-				address = m.IP
-			}
-		}
+	if address == "" {
+		reported, _ := b.api.HostAddresses(ctx) // it needs an optional privilege
+		address = reported[host]
 	}
 	if _, _, err := net.SplitHostPort(address); err == nil {
 		return address

@@ -79,6 +79,11 @@ func TestReadsEveryRecordedReply(t *testing.T) {
 		`.*/network`: func(c *Client) (bool, error) {
 			return every(c.Bridges(ctx, "pve1"))(func(b string) bool { return b == "vmbr0" })
 		},
+		`/storage/local`: func(c *Client) (bool, error) {
+			folder, err := c.SnippetFolder(ctx, "local")
+			return folder == "/var/lib/vz/snippets", err
+		},
+		`/cluster/status`:     func(c *Client) (bool, error) { all, err := c.HostAddresses(ctx); return all["pve1"] != "", err },
 		`/cluster/nextid`:     func(c *Client) (bool, error) { id, err := c.NextID(ctx); return id >= 100, err },
 		`/access/permissions`: func(c *Client) (bool, error) { p, err := c.Permissions(ctx); return p != nil, err },
 		`.*/status/current`:   func(c *Client) (bool, error) { r, err := c.Status(ctx, vm); return r.Status != "", err },
