@@ -16,6 +16,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/builder"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere"
@@ -66,6 +67,9 @@ func open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 		"proxmox":   proxmox.Open,
 		"harvester": harvester.Open,
 		"vsphere":   vsphere.Open,
+		"proxmox": proxmox.Open,
+		"vsphere": vsphere.Open,
+		"lxd":     lxd.Open,
 	}[d.Platform()](ctx, d)
 }
 

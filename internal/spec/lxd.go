@@ -43,6 +43,8 @@ type LXDNode struct {
 	Type string `json:"type" enum:"container,virtual-machine"`
 	// The profiles, in order.
 	Profiles []string `json:"profiles" words:"true" default:"default"`
+	// Where a container mounts each of `disks`, by the disk's name.
+	Mounts map[string]string `json:"mounts" format:"name" default:"/mnt/<name>"`
 	// Any other instance option, by LXD's own name. One that is dropped from here is unset.
 	Config map[string]string `json:"config"`
 	// Further devices by name, each with LXD's own keys. One that is dropped from here is removed.

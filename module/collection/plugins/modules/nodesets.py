@@ -353,6 +353,11 @@ options:
             description:
               - Further devices by name, each with LXD's own keys. One that is dropped from here is removed.
             type: dict
+          mounts:
+            description:
+              - Where a container mounts each of C(disks), by the disk's name.
+            type: dict
+            default: /mnt/<name>
           profiles:
             description:
               - The profiles, in order.

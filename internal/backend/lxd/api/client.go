@@ -1,0 +1,255 @@
+// Package api is a small client of the REST API that LXD and Incus share.
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+)
+
+const (
+	// callTime bounds one request, and operationTime the work that it starts, such as a download.
+	callTime      = 2 * time.Minute
+	operationTime = time.Hour
+	readTries     = 4
+)
+
+// Client talks to one project of one server. It is safe for concurrent use.
+type Client struct {
+	Server  Server
+	Project string
+
+	// where is the socket or the URL, for messages.
+	where, base string
+	transport   *http.Transport
+	config      *userConfig
+	remote      string
+}
+
+// Error is a refusal by the server, or an operation that failed.
+type Error struct {
+	Status  int
+	Message string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Is reports whether the server answered with that HTTP status.
+func Is(err error, status int) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Status == status
+}
+
+// Says reports whether the server's own words hold that text.
+func Says(err error, text string) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && strings.Contains(strings.ToLower(e.Message), text)
+}
+
+// Path joins names to a path below /1.0. Each stays one element, whatever it holds.
+func Path(names ...string) string {
+	path := "/1.0"
+	for _, name := range names {
+		path += "/" + url.PathEscape(name)
+	}
+	return path
+}
+
+// On aims a path at one member of a cluster.
+func (c *Client) On(host, path string) string {
+	if host == "" || !c.Server.Environment.Clustered {
+		return path
+	}
+	return with(path, "target", host)
+}
+
+func with(path, key, value string) string {
+	separator := "?"
+	if strings.Contains(path, "?") {
+		separator = "&"
+	}
+	return path + separator + key + "=" + url.QueryEscape(value)
+}
+
+// Has reports whether the server has an API extension.
+func (c *Client) Has(extension string) bool { return slices.Contains(c.Server.Extensions, extension) }
+
+// Close ends the connections.
+func (c *Client) Close() { c.transport.CloseIdleConnections() }
+
+func (c *Client) url(path string) string {
+	if c.Project == "" || strings.Contains(path, "all-projects=") {
+		return c.base + path
+	}
+	return c.base + with(path, "project", c.Project)
+}
+
+// reply is the envelope of every answer but a file's.
+type reply struct {
+	Type     string          `json:"type"`
+	Error    string          `json:"error"`
+	Metadata json.RawMessage `json:"metadata"`
+	etag     string
+}
+
+// send makes one request. A refusal is an *Error; otherwise the caller closes the body.
+func (c *Client) send(ctx context.Context, method, path string, header http.Header, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.url(path), body)
+	if err != nil {
+		return nil, err
+	}
+	if header != nil {
+		request.Header = header
+	}
+	response, err := c.transport.RoundTrip(request)
+	if err != nil {
+		return nil, fmt.Errorf("reaching %s: %w", c.where, err)
+	}
+	if response.StatusCode < http.StatusMultipleChoices {
+		return response, nil
+	}
+	defer response.Body.Close()
+	var r reply
+	if json.NewDecoder(response.Body).Decode(&r) != nil || r.Type != "error" {
+		// Not an *Error: a proxy's 404 must never pass for "there is no such instance".
+		return nil, fmt.Errorf("%s answered %q, and not as LXD does", c.where, response.Status)
+	}
+	return nil, &Error{response.StatusCode, cmp.Or(r.Error, response.Status)}
+}
+
+func (c *Client) call(ctx context.Context, method, path string, header http.Header, body io.Reader) (reply, error) {
+	response, err := c.send(ctx, method, path, header, body)
+	if err != nil {
+		return reply{}, err
+	}
+	defer response.Body.Close()
+	r := reply{etag: response.Header.Get("ETag")}
+	if err := json.NewDecoder(response.Body).Decode(&r); err != nil {
+		return r, fmt.Errorf("reading the answer of %s: %w", c.where, err)
+	}
+	if r.Type == "error" {
+		return r, &Error{Message: r.Error}
+	}
+	return r, nil
+}
+
+// Get reads an object into out.
+func (c *Client) Get(ctx context.Context, path string, out any) error {
+	_, err := c.GetTagged(ctx, path, out)
+	return err
+}
+
+// GetTagged also returns the ETag. It tries again unless the server has given a final answer.
+func (c *Client) GetTagged(ctx context.Context, path string, out any) (etag string, err error) {
+	for try := 1; ; try++ {
+		brief, cancel := context.WithTimeout(ctx, callTime)
+		r, err := c.call(brief, http.MethodGet, path, nil, nil)
+		cancel()
+		if err == nil {
+			return r.etag, json.Unmarshal(r.Metadata, out)
+		}
+		_, answered := errors.AsType[*Error](err)
+		final := answered && !Is(err, http.StatusServiceUnavailable) && !Says(err, "database is locked")
+		if final || try == readTries || backend.Sleep(ctx, time.Duration(try*try)*50*time.Millisecond) != nil {
+			return "", err
+		}
+	}
+}
+
+// List reads the objects of a collection.
+func List[T any](ctx context.Context, c *Client, path string) (all []T, err error) {
+	err = c.Get(ctx, with(path, "recursion", "1"), &all)
+	return all, err
+}
+
+// Do makes a change, and waits for the operation that it starts, if any.
+func (c *Client) Do(ctx context.Context, method, path string, body any) error {
+	return c.DoIf(ctx, "", method, path, body)
+}
+
+// DoIf is Do, refused with status 412 if the object no longer has that ETag.
+func (c *Client) DoIf(ctx context.Context, etag, method, path string, body any) error {
+	op, err := c.begin(ctx, etag, method, path, body)
+	if err == nil && op.ID != "" {
+		_, err = c.Wait(ctx, op)
+	}
+	return err
+}
+
+// begin sees a request through even if ctx ends, so that its operation is there for the next run to find.
+func (c *Client) begin(ctx context.Context, etag, method, path string, body any) (op Operation, err error) {
+	text, err := json.Marshal(body)
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return op, err
+	}
+	header := http.Header{"Content-Type": {"application/json"}}
+	if etag != "" {
+		header.Set("If-Match", etag)
+	}
+	if body == nil {
+		text = nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTime)
+	defer cancel()
+	r, err := c.call(ctx, method, path, header, bytes.NewReader(text))
+	if err == nil && r.Type == "async" {
+		err = json.Unmarshal(r.Metadata, &op)
+	}
+	return op, err
+}
+
+// Wait returns an operation as it ended. The reply's status is 200 even if it failed.
+func (c *Client) Wait(ctx context.Context, op Operation) (Operation, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, operationTime, fmt.Errorf("waited %s for the operation %q", operationTime, op.Description))
+	defer cancel()
+	return c.wait(ctx, op)
+}
+
+func (c *Client) wait(ctx context.Context, op Operation) (Operation, error) {
+	for op.Running() {
+		// Some servers report the end of this wait as an error of their own.
+		began := time.Now()
+		err := c.Get(ctx, Path("operations", op.ID, "wait")+"?timeout=30", &op)
+		if err != nil && (time.Since(began) < 30*time.Second || !Says(err, "deadline exceeded")) {
+			return op, cmp.Or(context.Cause(ctx), err)
+		}
+	}
+	if op.StatusCode != http.StatusOK {
+		return op, &Error{Message: cmp.Or(op.Err, op.Description+": "+op.Status)}
+	}
+	return op, nil
+}
+
+// Settle waits for the work that is under way on the instances that matter, such as that of a killed run.
+// It reports whether there was any.
+func (c *Client) Settle(ctx context.Context, operations map[string][]Operation, matters func(instance string) bool) (waited bool, err error) {
+	for _, group := range operations {
+		for _, op := range group {
+			if op.Running() && op.Class == "task" && op.Metadata["command"] == nil && slices.ContainsFunc(op.Instances(), matters) {
+				waited = true
+				_, err := c.Wait(ctx, op)
+				if _, ended := errors.AsType[*Error](err); err != nil && !ended {
+					return true, err
+				}
+			}
+		}
+	}
+	return waited, nil
+}
+
+// Operations lists the project's operations, by status.
+func (c *Client) Operations(ctx context.Context) (all map[string][]Operation, err error) {
+	err = c.Get(ctx, Path("operations")+"?recursion=1", &all)
+	return all, err
+}

@@ -1,0 +1,79 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// Instance reads one instance, and its ETag.
+func (c *Client) Instance(ctx context.Context, name string) (*Instance, string, error) {
+	inst := &Instance{}
+	etag, err := c.GetTagged(ctx, Path("instances", name), inst)
+	return inst, etag, err
+}
+
+// Start starts an instance, unless somebody else just has.
+func (c *Client) Start(ctx context.Context, name string) error {
+	return c.power(ctx, name, map[string]any{"action": "start"})
+}
+
+// Stop gives a guest some time to shut down, and then stops it.
+func (c *Client) Stop(ctx context.Context, name string, grace time.Duration) error {
+	if grace > 0 && c.Shutdown(ctx, name, grace) == nil {
+		return nil
+	}
+	return c.power(ctx, name, map[string]any{"action": "stop", "force": true})
+}
+
+// askAgain is how long a guest gets to act on one request to shut down. An init that has only
+// just started does not hear it.
+const askAgain = 3 * time.Second
+
+// Shutdown asks a guest to shut down until it has, or its time is up.
+func (c *Client) Shutdown(ctx context.Context, name string, grace time.Duration) error {
+	for deadline := time.Now().Add(grace); ; {
+		began := time.Now()
+		err := c.power(ctx, name, map[string]any{"action": "stop", "timeout": max(1, int(min(askAgain, grace).Seconds()))})
+		if err == nil || time.Since(began) < time.Second || time.Now().After(deadline) || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+func (c *Client) power(ctx context.Context, name string, request map[string]any) error {
+	err := c.Do(ctx, http.MethodPut, Path("instances", name, "state"), request)
+	if err != nil {
+		want := map[any]string{"start": "Running", "stop": "Stopped"}[request["action"]]
+		if inst, _, lookErr := c.Instance(ctx, name); lookErr == nil && inst.Status == want {
+			return nil
+		}
+	}
+	return err
+}
+
+// Delete deletes an object. One that is gone already is no error.
+func (c *Client) Delete(ctx context.Context, path string) error {
+	if err := c.Do(ctx, http.MethodDelete, path, nil); !Is(err, http.StatusNotFound) {
+		return err
+	}
+	return nil
+}
+
+// PutSeed sets the options from which LXD serves cloud-init its files. It appends user.meta-data
+// to its own, so that our instance-id and hostname count, whatever the instance is called.
+func PutSeed(config map[string]string, seed spec.Seed) {
+	for _, file := range []string{"user-data", "vendor-data", "network-config"} {
+		delete(config, "user."+file) // an adopted instance may have these older names
+	}
+	for key, text := range map[string][]byte{
+		"cloud-init.user-data": seed.UserData, "cloud-init.vendor-data": seed.VendorData,
+		"cloud-init.network-config": seed.NetworkConfig, "user.meta-data": seed.MetaData,
+	} {
+		if config[key] = string(text); len(text) == 0 {
+			delete(config, key)
+		}
+	}
+}

@@ -1,0 +1,215 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+const connectTime = 15 * time.Second
+
+// Open connects, and makes sure that the server trusts us and has the project.
+func Open(ctx context.Context, o spec.LXD) (*Client, error) {
+	config, err := readConfig(o.ConfigDir, o.Remote)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{config: config, transport: &http.Transport{MaxIdleConnsPerHost: 64, TLSHandshakeTimeout: connectTime}}
+	if err := c.locate(&o); err != nil {
+		return nil, err
+	}
+	field := "lxd.socket"
+	if o.URL != "" {
+		field, err = "lxd.url", c.overTLS(o)
+	} else {
+		err = c.overSocket(o)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := c.greet(ctx, field, cmp.Or(strings.TrimSpace(o.Project), "default")); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// locate fills in what a remote stands for.
+func (c *Client) locate(o *spec.LXD) (err error) {
+	if given := slices.DeleteFunc([]string{o.Remote, o.Socket, o.URL}, func(s string) bool { return s == "" }); len(given) > 1 {
+		return spec.Fault{Path: "lxd", Problem: "it has more than one of remote, socket and url", Remedy: "keep one"}
+	}
+	if o.Socket != "" || o.URL != "" {
+		return nil
+	}
+	c.remote = cmp.Or(strings.TrimSuffix(o.Remote, ":"), c.config.Default, "local")
+	known := c.config.remotes(false)
+	maps.DeleteFunc(known, func(_ string, r remote) bool { return r.Protocol == simplestreams || r.Protocol == "oci" })
+	r, found := known[c.remote]
+	switch {
+	case !found:
+		return spec.Fault{Path: "lxd.remote", Problem: fmt.Sprintf("%s has no server %q", c.config.dir, c.remote), Remedy: spec.Suggest(c.remote, slices.Collect(maps.Keys(known)))}
+	case r.AuthType != "" && r.AuthType != "tls" && !strings.HasPrefix(r.Addr, "unix:"):
+		return spec.Fault{Path: "lxd.remote", Problem: fmt.Sprintf("%s logs in by %s", c.remote, r.AuthType), Remedy: "use a remote with a client certificate"}
+	}
+	o.Project = cmp.Or(o.Project, r.Project)
+	if socket, unix := strings.CutPrefix(r.Addr, "unix:"); unix {
+		if o.Socket = strings.TrimPrefix(socket, "//"); o.Socket == "" {
+			o.Socket, err = localSocket()
+		}
+		return err
+	}
+	o.URL, _, _ = strings.Cut(r.Addr, ",") // Incus lists each member of a cluster
+	if o.CAFile == "" && o.CACert == "" && o.Fingerprint == "" {
+		o.CAFile = c.config.file("servercerts/"+c.remote+".crt", "client.ca")
+	}
+	return nil
+}
+
+func (c *Client) overSocket(o spec.LXD) error {
+	if o.ClientCert+o.ClientCertFile+string(o.ClientKey)+o.ClientKeyFile+o.CACert+o.CAFile+o.Fingerprint != "" {
+		return spec.Fault{Path: "lxd.url", Problem: "certificates are given, and a socket has no use for them", Remedy: "give the server's url, or drop them"}
+	}
+	c.where, c.base = o.Socket, "http://lxd"
+	c.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return (&net.Dialer{Timeout: connectTime}).DialContext(ctx, "unix", o.Socket)
+	}
+	return nil
+}
+
+func (c *Client) overTLS(o spec.LXD) error {
+	var faults spec.Faults
+	address := strings.TrimSpace(o.URL)
+	if !strings.Contains(address, "://") {
+		address = "https://" + address
+	}
+	u, err := url.Parse(address)
+	if err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || !slices.Contains([]string{"", "1.0"}, strings.Trim(u.Path, "/")) {
+		return spec.Fault{Path: "lxd.url", Problem: "it is not the address of a server", Remedy: "write one such as https://lxd.example.com:8443"}
+	}
+	c.base = "https://" + net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "8443"))
+	c.where = c.base
+	read := func(field, text, file string, usual ...string) []byte {
+		if file = cmp.Or(file, c.config.file(usual...)); text == "" && file != "" {
+			content, err := os.ReadFile(file)
+			if text = string(content); err != nil {
+				faults.Add("lxd."+field, strings.ReplaceAll(err.Error(), file, shownPath(file)), "give the path of a PEM file")
+			}
+		}
+		return []byte(strings.TrimPrefix(text, "\ufeff"))
+	}
+	cert := read("client_cert_file", o.ClientCert, o.ClientCertFile, "clientcerts/"+c.remote+".crt", "client.crt")
+	key := read("client_key_file", string(o.ClientKey), o.ClientKeyFile, "clientcerts/"+c.remote+".key", "client.key")
+	authority := read("ca_file", o.CACert, o.CAFile)
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil && len(faults) == 0 {
+		faults.Add("lxd.client_cert_file", "there is no usable client certificate: "+err.Error(), "give client_cert_file and client_key_file, with no passphrase on the key")
+	}
+	if block, _ := pem.Decode(authority); block == nil && len(authority) > 0 {
+		faults.Add("lxd.ca_file", "it holds no PEM certificate", "give the server's certificate, or its authority's")
+	}
+	pin := strings.ToLower(strings.ReplaceAll(strings.TrimSpace(o.Fingerprint), ":", ""))
+	if !regexp.MustCompile(`^([0-9a-f]{64})?$`).MatchString(pin) {
+		faults.Add("lxd.fingerprint", "it is not a SHA-256 fingerprint", "give all 64 digits of certificate_fingerprint in `lxc info`")
+	}
+	c.transport.Proxy, c.transport.DialContext = http.ProxyFromEnvironment, (&net.Dialer{Timeout: connectTime}).DialContext
+	c.transport.TLSClientConfig = trusting(u.Hostname(), authority, pin, o.Insecure)
+	c.transport.TLSClientConfig.Certificates = []tls.Certificate{pair}
+	return faults.Err()
+}
+
+// shownPath hides a key that was pasted in place of its file's path.
+func shownPath(file string) string {
+	if strings.Contains(file, "-----") {
+		return "(PEM text)"
+	}
+	return file
+}
+
+// trusting verifies as lxc does. A server's own certificate seldom names the address that it is
+// reached by, so one that is pinned needs no name.
+func trusting(host string, authority []byte, pin string, insecure bool) *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {
+		leaf := state.PeerCertificates[0]
+		fingerprint := fmt.Sprintf("%x", sha256.Sum256(leaf.Raw))
+		if pin != "" && pin != fingerprint {
+			return spec.Fault{Path: "lxd.fingerprint", Problem: "the server's certificate is not trusted: its fingerprint is " + fingerprint, Remedy: "compare it with `lxc info` on the server"}
+		}
+		if block, _ := pem.Decode(authority); pin != "" || insecure || block != nil && bytes.Equal(block.Bytes, leaf.Raw) {
+			return nil
+		}
+		options := x509.VerifyOptions{DNSName: host, Intermediates: x509.NewCertPool()}
+		if len(authority) > 0 {
+			options.Roots = x509.NewCertPool()
+			options.Roots.AppendCertsFromPEM(authority)
+		}
+		for _, cert := range state.PeerCertificates[1:] {
+			options.Intermediates.AddCert(cert)
+		}
+		if _, err := leaf.Verify(options); err != nil {
+			return spec.Fault{Path: "lxd.ca_file", Problem: fmt.Sprintf("the server's certificate is not trusted (%v)", err),
+				Remedy: "give the server's server.crt or, if `lxc info` there shows the same, fingerprint: " + fingerprint}
+		}
+		return nil
+	}}
+}
+
+func (c *Client) greet(ctx context.Context, field, project string) error {
+	brief, cancel := context.WithTimeout(ctx, 2*connectTime)
+	defer cancel()
+	r, err := c.call(brief, http.MethodGet, with(Path(), "project", project), nil, nil)
+	if _, refused := errors.AsType[*Error](err); refused { // maybe for the project, which is looked at below
+		r, err = c.call(brief, http.MethodGet, Path(), nil, nil)
+	}
+	if fault, untrusted := errors.AsType[spec.Fault](err); untrusted {
+		return fault
+	}
+	switch err = cmp.Or(err, json.Unmarshal(r.Metadata, &c.Server)); {
+	case errors.Is(err, fs.ErrPermission):
+		return spec.Fault{Path: field, Problem: err.Error(), Remedy: "join the group lxd or incus-admin, and log in again"}
+	case err != nil:
+		return spec.Fault{Path: field, Problem: err.Error(), Remedy: "check that the server runs and listens there"}
+	case c.Server.Auth != "trusted":
+		return spec.Fault{Path: "lxd.client_cert_file", Problem: c.where + " does not trust this client certificate", Remedy: "add it on the server, with `lxc config trust add`"}
+	case !c.Has("cloud_init"):
+		return spec.Fault{Path: field, Problem: "the server is too old", Remedy: "use LXD 5.0 or later, or Incus"}
+	}
+	links := []string{}
+	if err := c.Get(ctx, Path("projects"), &links); err != nil {
+		return fmt.Errorf("listing the projects: %w", err)
+	}
+	if projects := Names(links); !slices.Contains(projects, project) {
+		return spec.Fault{Path: "lxd.project", Problem: fmt.Sprintf("there is no project %q that this client may use", project), Remedy: spec.Suggest(project, projects)}
+	}
+	c.Project = project
+	return nil
+}
+
+// Names gives the names in a collection's links.
+func Names(links []string) (names []string) {
+	for _, link := range links {
+		if u, err := url.Parse(link); err == nil {
+			names = append(names, u.Path[strings.LastIndex(u.Path, "/")+1:])
+		}
+	}
+	return names
+}

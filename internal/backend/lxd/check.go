@@ -1,0 +1,218 @@
+package lxd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+var (
+	honoured = []string{
+		"hosts", "cores", "memory", "disk", "storage", "tags", "notes", "on_boot", "protection", "agent", "lxd",
+		"disks[].name", "disks[].size", "disks[].storage", "disks[].keep",
+		"networks[].bridge", "networks[].vlan", "networks[].mtu", "networks[].mac",
+	}
+	honouredOnVMs = []string{"firmware", "secure_boot", "tpm", "networks[].model"}
+
+	instanceName = regexp.MustCompile(`^[A-Za-z]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$`)
+	// managedKey matches the options that Drover or LXD sets itself.
+	managedKey = regexp.MustCompile(`^(user\.drover|volatile\.|image\.|(cloud-init|user)\.((user|vendor|meta)-data|network-config)$)`)
+)
+
+// checker is one call of Check.
+type checker struct {
+	*Backend
+	faults   spec.Faults
+	warnings []string
+	// looked holds the remote images that have been looked for.
+	looked map[origin]bool
+}
+
+// Check finds what would stop the work. LXD itself is the judge of raw options and devices.
+func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, spec.Faults, error) {
+	c := &checker{Backend: b, looked: map[origin]bool{}}
+	for _, w := range work {
+		if w.Node == nil {
+			continue
+		}
+		if w.Machine == nil {
+			w.Mark.ID = w.Node.VMName
+		}
+		want := b.compare(&w.Target)
+		c.options(want)
+		c.raw(w.Node)
+		c.storage(want)
+		c.networks(want)
+		if w.Create || w.Replace {
+			c.fresh(ctx, want)
+		}
+	}
+	return c.warnings, c.faults, ctx.Err()
+}
+
+func (c *checker) warn(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(c.warnings, text) {
+		c.warnings = append(c.warnings, text)
+	}
+}
+
+func (c *checker) options(want *comparison) {
+	n := want.n
+	if want.kind == spec.LXDContainer {
+		c.faults.Join(backend.Unhonoured(n, "an LXD container", honoured...)...)
+	} else {
+		c.faults.Join(backend.Unhonoured(n, "an LXD VM", slices.Concat(honoured, honouredOnVMs)...)...)
+		if n.Firmware == "bios" {
+			c.faults.Add(n.Path("firmware"), "an LXD VM boots by UEFI", "drop it; servers that have a BIOS mode take it in lxd.config")
+		}
+		for i, nic := range n.Networks {
+			if nic.Model != "" && nic.Model != "virtio" {
+				c.faults.Add(n.Path(fmt.Sprintf("networks[%d].model", i)), "an LXD VM has only virtio NICs", "drop it")
+			}
+		}
+	}
+	if spec.Off(n.Agent) {
+		c.faults.Add(n.Path("agent"), "LXD cannot turn its way into a guest off", "drop it, and use `wait: running` for a VM without lxd-agent")
+	}
+	if !instanceName.MatchString(n.VMName) {
+		c.faults.Add(n.Path("vm_name"), fmt.Sprintf("LXD takes no instance name such as %q", n.VMName), "start with a letter, and use up to 63 letters, digits and '-'")
+	}
+	if t := want.t; t.Machine != nil && t.Machine.Name != n.VMName && c.taken[n.VMName] {
+		c.faults.Add(n.Path("vm_name"), fmt.Sprintf("the name %s is taken by a VM that is not this node", n.VMName), "choose another")
+	}
+	_, err := c.catalog.Inherited(want.Profiles)
+	c.faults.Join(api.At(n.Path("lxd.profiles"), err)...)
+}
+
+// raw refuses raw options and devices that would fight with a declared field.
+func (c *checker) raw(n *spec.Node) {
+	fields := map[string]string{
+		"limits.cpu": "cores", "limits.memory": "memory", "boot.autostart": "on_boot", tagsKey: "tags",
+		"security.secureboot": "secure_boot", "boot.mode": "secure_boot",
+	}
+	for _, key := range slices.Sorted(maps.Keys(n.LXD.Config)) {
+		switch at := n.Path("lxd.config." + key); {
+		case managedKey.MatchString(key):
+			c.faults.Add(at, "Drover or LXD manages this option", "drop it; cloud-init's files go into cloud_init")
+		case key == protectKey:
+			c.faults.Add(at, "Drover manages this option", "use protection")
+		case fields[key] != "" && slices.Contains(n.Declared(), fields[key]):
+			c.faults.Add(at, fields[key]+" sets this option too", "keep one of the two")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(n.LXD.Devices)) {
+		switch at, device := n.Path("lxd.devices."+name), n.LXD.Devices[name]; {
+		case device["type"] == "":
+			c.faults.Add(at+".type", "it is required", "give the device's type, such as disk or proxy")
+		case device["type"] == "disk" && device["path"] == "/" && (n.Disk > 0 || n.Storage != ""):
+			c.faults.Add(at, "disk and storage set the root disk too", "keep one of the two")
+		case slices.ContainsFunc(n.Disks, func(d spec.Disk) bool { return deviceOf(d.Name) == name }):
+			c.faults.Add(at, "one of disks has a device of this name", "choose another")
+		}
+	}
+}
+
+func (c *checker) storage(want *comparison) {
+	n, devices := want.n, want.expanded()
+	pool := func(field, name string) {
+		if name != "" {
+			c.faults.Join(api.At(n.Path(field), c.catalog.Pool(name))...)
+		}
+	}
+	pool("storage", n.Storage)
+	if _, err := c.catalog.Inherited(want.Profiles); err == nil && devices[devices.Root()]["pool"] == "" {
+		c.faults.Add(n.Path("storage"), "the node's profiles give it no root disk", spec.Suggest("", c.catalog.Pools))
+	}
+	var names []string
+	for i, disk := range n.Disks {
+		pool(fmt.Sprintf("disks[%d].storage", i), disk.Storage)
+		names = append(names, disk.Name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(n.LXD.Devices)) {
+		pool("lxd.devices."+name, n.LXD.Devices[name]["pool"])
+	}
+	for _, name := range slices.Sorted(maps.Keys(n.LXD.Mounts)) {
+		switch at, mount := n.Path("lxd.mounts."+name), n.LXD.Mounts[name]; {
+		case want.kind != spec.LXDContainer:
+			c.faults.Add(at, "a VM gets its disks as block devices", "drop it, and mount the disk with cloud-init")
+		case !slices.Contains(names, name):
+			c.faults.Add(at, fmt.Sprintf("the node has no disk %q", name), spec.Suggest(name, names))
+		case !path.IsAbs(mount) || path.Clean(mount) == "/":
+			c.faults.Add(at, fmt.Sprintf("%q is no place to mount a disk", mount), "write an absolute path below /")
+		}
+	}
+}
+
+func (c *checker) networks(want *comparison) {
+	n, devices := want.n, want.expanded()
+	names := nicNames(devices, want.record)
+	for i, nic := range n.Networks {
+		at := func(field string) string { return n.Path(fmt.Sprintf("networks[%d].%s", i, field)) }
+		var device map[string]string
+		if i < len(names) {
+			device = devices[names[i]]
+		}
+		network, err := c.catalog.Network(bridgeOf(device))
+		switch {
+		case nic.Bridge != "":
+			network, err = c.catalog.Network(nic.Bridge)
+			c.faults.Join(api.At(at("bridge"), err)...)
+		case device["type"] != "nic":
+			fault, _ := errors.AsType[spec.Fault](err)
+			c.faults.Add(at("bridge"), "the node's profiles have no NIC at this position", fault.Remedy)
+		}
+		if i < len(names) && n.LXD.Devices[names[i]] != nil {
+			c.faults.Add(n.Path("lxd.devices."+names[i]), "networks sets this NIC too", "keep one of the two")
+		}
+		if nic.MTU > 1 && device["network"] != "" {
+			c.faults.Add(at("mtu"), "a NIC on the managed network "+network.Name+" takes the network's MTU", "drop it, and set it on the network")
+		}
+		if own, err := netip.ParsePrefix(network.Config["ipv4.address"]); err == nil && slices.Contains(want.t.Mark.Addresses(), own.Addr()) {
+			c.faults.Add(at("gateway"), fmt.Sprintf("%s would get %s, which is the address of %s itself", n.Name, own.Addr(), network.Name), "give that as the gateway, or raise offset")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(n.LXD.Devices)) {
+		if network := n.LXD.Devices[name]["network"]; network != "" {
+			_, err := c.catalog.Network(network)
+			c.faults.Join(api.At(n.Path("lxd.devices."+name), err)...)
+		}
+	}
+}
+
+// fresh checks a node that gets a new root disk.
+func (c *checker) fresh(ctx context.Context, want *comparison) {
+	n, o := want.n, originOf(want.t)
+	if len(want.t.Source.Faults) > 0 {
+		return
+	}
+	c.faults.Join(api.At(n.Path("lxd.type"), c.api.Runs(o.kind))...)
+	if o.kind != want.kind {
+		c.faults.Add(n.Path("template"), fmt.Sprintf("%s is a %s, and this gives a %s", n.Name, want.kind, o.kind), "set lxd.type, or remove the node first")
+	}
+	inherited, _ := c.catalog.Inherited(want.Profiles)
+	for _, key := range []string{"cloud-init.user-data", "user.user-data"} {
+		if strings.TrimSpace(inherited.Config[key]) != "" {
+			c.warn("the %s in the profiles of set %s is not used, as each node has its own; move it to cloud_init.user_data, or to the profile's vendor-data", key, n.Set)
+		}
+	}
+	if o.image.Server == "" || c.looked[o] {
+		return
+	}
+	c.looked[o] = true
+	err := c.api.Look(ctx, &o.image, o.kind)
+	if _, missing := errors.AsType[spec.Fault](err); missing {
+		c.faults.Join(api.At(n.Path("template"), err)...)
+	} else if err != nil {
+		c.warn("whether there is an image %s is not known until the server fetches it: %v", n.Template, err)
+	}
+}
