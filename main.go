@@ -17,6 +17,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd"
+	lxdfactory "github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere"
@@ -56,6 +57,8 @@ func openFactory(ctx context.Context, d *spec.Deployment) (backend.Factory, erro
 		return factory.Open(ctx, *cmp.Or(d.Proxmox, &spec.Proxmox{}))
 	case "vsphere":
 		return vspherefactory.Open(ctx, *d.VSphere, backend.VSphereOrder{})
+	case "lxd":
+		return lxdfactory.Open(ctx, *d.LXD)
 	default:
 		return nil, nil
 	}
@@ -67,9 +70,7 @@ func open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 		"proxmox":   proxmox.Open,
 		"harvester": harvester.Open,
 		"vsphere":   vsphere.Open,
-		"proxmox": proxmox.Open,
-		"vsphere": vsphere.Open,
-		"lxd":     lxd.Open,
+		"lxd":       lxd.Open,
 	}[d.Platform()](ctx, d)
 }
 
@@ -77,6 +78,7 @@ func servePacker() int {
 	set := plugin.NewSet()
 	set.RegisterBuilder("proxmox", &builder.Proxmox{Open: factory.Open})
 	set.RegisterBuilder("vsphere", &builder.VSphere{Open: vspherefactory.Open})
+	set.RegisterBuilder("lxd", &builder.LXD{Open: lxdfactory.Open})
 	set.RegisterDatasource("template", &builder.Template{Open: factory.Open})
 	set.SetVersion(sdkversion.NewRawVersion(version.Version))
 	if err := set.Run(); err != nil {

@@ -39,6 +39,9 @@ func (s source) name() string {
 // findImage learns which image is meant and its digest, and downloads it only if nothing else tells.
 func (r *run) findImage(ctx context.Context) (err error) {
 	s := &r.source
+	if f, knows := r.factory.(interface{ SourceDigest() string }); knows && r.mark.SourceDigest == "" {
+		r.mark.SourceDigest = f.SourceDigest()
+	}
 	switch {
 	case r.SourceTemplate != "":
 		return nil
@@ -176,7 +179,11 @@ func (r *run) stageImage(ctx context.Context) error {
 
 func (r *run) upload(ctx context.Context) error {
 	s := &r.source
-	disk, err := openDisk(ctx, s.file, r.ui)
+	open := openDisk
+	if r.diskless {
+		open = openArchive
+	}
+	disk, err := open(ctx, s.file, r.ui)
 	if err != nil {
 		return spec.Fault{Path: "image", Problem: fmt.Sprintf("%s: %v", s.name(), err)}
 	}

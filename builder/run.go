@@ -28,6 +28,8 @@ type platform struct {
 	datasources []string
 	// takesOVA is set if an image may be a whole appliance.
 	takesOVA bool
+	// diskless is set where an image is an archive in the platform's own format, and the platform sizes the file system.
+	diskless bool
 }
 
 // run is the state of one build. The SDK's own steps get their state bag; ours share this.

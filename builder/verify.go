@@ -49,23 +49,26 @@ func (r *run) verify(ctx context.Context) error {
 	if err := clone.ready(ctx); err != nil {
 		return err
 	}
-	if _, err := clone.agentAddress(ctx, ""); err != nil {
+	verified := "cloud-init, agent, disk growth, hostname, key,"
+	if r.diskless { // it was reached through the platform, which needs no address
+		verified = "cloud-init, hostname,"
+	} else if _, err := clone.agentAddress(ctx, ""); err != nil {
 		return err
 	}
 	after, err := clone.identity(ctx)
 	if err != nil {
 		return err
 	}
-	if flaws := compare(r.before, after, r.Comm.SSHUsername); len(flaws) > 0 {
+	if flaws := compare(r.before, after, r.Comm.SSHUsername, !r.diskless); len(flaws) > 0 {
 		return fmt.Errorf("the clone %s", strings.Join(flaws, "; it "))
 	}
-	r.ui.Say("Verified: cloud-init, agent, disk growth, hostname, key, and a new machine id and host keys")
+	r.ui.Sayf("Verified: %s and a new machine id and host keys", verified)
 	r.mark.Verified = true
 	return r.factory.Remove(ctx, clone.vm)
 }
 
 // compare lists what is wrong with a clone, given the guest that it was made from.
-func compare(built, clone identity, buildUser string) (flaws []string) {
+func compare(built, clone identity, buildUser string, grows bool) (flaws []string) {
 	if name, _, _ := strings.Cut(clone.one("hostname"), "."); name != sampleName {
 		flaws = append(flaws, fmt.Sprintf("has the hostname %q, not the one in its seed", name))
 	}
@@ -81,7 +84,7 @@ func compare(built, clone identity, buildUser string) (flaws []string) {
 	// A size that cannot be read counts as none.
 	before, _ := strconv.ParseInt(built.one("size"), 10, 64)
 	after, _ := strconv.ParseInt(clone.one("size"), 10, 64)
-	if (after-before)<<10 < sampleGrow/2 {
+	if grows && (after-before)<<10 < sampleGrow/2 {
 		flaws = append(flaws, fmt.Sprintf("did not grow its file system with its disk (%d MiB before, %d MiB after)", before>>10, after>>10))
 	}
 	return flaws

@@ -71,6 +71,7 @@ type Order struct {
 	Tags  []string
 
 	Proxmox ProxmoxOrder
+	LXD     LXDOrder `json:",omitzero"`
 }
 
 // ProxmoxOrder holds the options of a build that only Proxmox has.
@@ -91,6 +92,13 @@ type VSphereOrder struct {
 	ExtraConfig map[string]string
 	// Scratch is the folder in which an image is converted.
 	Scratch string
+}
+
+// LXDOrder holds the options of a build that only LXD has.
+type LXDOrder struct {
+	Type, Compression string
+	Profiles          []string
+	Options           map[string]string
 }
 
 // Image is a disk image to stage: Data to upload or, without it, a URL for the platform to fetch.

@@ -28,6 +28,7 @@ const (
 var packerTypes = []reflect.Type{
 	reflect.TypeFor[builder.ProxmoxConfig](),
 	reflect.TypeFor[builder.VSphereConfig](),
+	reflect.TypeFor[builder.LXDConfig](),
 	reflect.TypeFor[builder.TemplateQuery](),
 	reflect.TypeFor[builder.TemplateFacts](),
 }

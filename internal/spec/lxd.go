@@ -1,5 +1,7 @@
 package spec
 
+import "regexp"
+
 // The kinds of LXD instance.
 const (
 	LXDContainer = "container"
@@ -52,3 +54,8 @@ type LXDNode struct {
 	// How long a guest has to shut down before it is stopped.
 	ShutdownTimeout Duration `json:"shutdown_timeout" default:"2m"`
 }
+
+// ManagedOnLXD reports whether an instance option is one that Drover or LXD sets itself.
+func ManagedOnLXD(key string) bool { return managedOnLXD.MatchString(key) }
+
+var managedOnLXD = regexp.MustCompile(`^(user\.drover|volatile\.|image\.|(cloud-init|user)\.((user|vendor|meta)-data|network-config)$)`)

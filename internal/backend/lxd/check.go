@@ -25,8 +25,6 @@ var (
 	honouredOnVMs = []string{"firmware", "secure_boot", "tpm", "networks[].model"}
 
 	instanceName = regexp.MustCompile(`^[A-Za-z]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$`)
-	// managedKey matches the options that Drover or LXD sets itself.
-	managedKey = regexp.MustCompile(`^(user\.drover|volatile\.|image\.|(cloud-init|user)\.((user|vendor|meta)-data|network-config)$)`)
 )
 
 // checker is one call of Check.
@@ -102,9 +100,9 @@ func (c *checker) raw(n *spec.Node) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(n.LXD.Config)) {
 		switch at := n.Path("lxd.config." + key); {
-		case managedKey.MatchString(key):
+		case spec.ManagedOnLXD(key):
 			c.faults.Add(at, "Drover or LXD manages this option", "drop it; cloud-init's files go into cloud_init")
-		case key == protectKey:
+		case key == api.ProtectKey:
 			c.faults.Add(at, "Drover manages this option", "use protection")
 		case fields[key] != "" && slices.Contains(n.Declared(), fields[key]):
 			c.faults.Add(at, fields[key]+" sets this option too", "keep one of the two")

@@ -26,7 +26,7 @@ func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
 	}
 	want := b.compare(t)
 	edits := append(editsOf(want.diffs), seed)
-	delete(want.Config, protectKey) // until it is finished, it may have to go again
+	delete(want.Config, api.ProtectKey) // until it is finished, it may have to go again
 	for disk := range want.record.Volumes {
 		delete(want.Devices, deviceOf(disk))
 	}
@@ -50,9 +50,9 @@ func (b *Backend) launch(ctx context.Context, t *backend.Target, d *draft, name 
 	lookErr := b.refresh(ctx, m, name)
 	switch {
 	case lookErr == nil && instanceOf(m).Config[api.MarkKey] != d.Config[api.MarkKey], api.Says(err, "already defined on another nic"):
-		return nil, failed("create", name, fmt.Errorf("%w (%v)", backend.ErrRaced, err)) //nolint:errorlint // it may be nil
+		return nil, api.Failed("create", name, fmt.Errorf("%w (%v)", backend.ErrRaced, err)) //nolint:errorlint // it may be nil
 	case err != nil:
-		return nil, failed("create", name, err)
+		return nil, api.Failed("create", name, err)
 	case lookErr != nil:
 		return nil, lookErr
 	}

@@ -90,7 +90,7 @@ func (b *Backend) reread(ctx context.Context, m *backend.Machine) (*api.Instance
 	case err == nil && (inst.Config[api.MarkKey] != known[api.MarkKey] || known[uuidKey] != "" && inst.Config[uuidKey] != known[uuidKey]):
 		err = fmt.Errorf("its mark has changed: %w", backend.ErrRaced)
 	}
-	return inst, etag, failed("read", m.ID, err)
+	return inst, etag, api.Failed("read", m.ID, err)
 }
 
 // refresh brings a Machine up to date after a write of our own.
@@ -100,7 +100,7 @@ func (b *Backend) refresh(ctx context.Context, m *backend.Machine, name string) 
 		err = fmt.Errorf("%w: %w", errGone, backend.ErrRaced)
 	}
 	if err != nil {
-		return failed("read", name, err)
+		return api.Failed("read", name, err)
 	}
 	now := b.describe(inst)
 	now.Snapshots = m.Snapshots
@@ -127,14 +127,14 @@ func (b *Backend) write(ctx context.Context, t *backend.Target, own *mark.Node, 
 			continue
 		}
 		if err != nil {
-			return failed("configure", m.ID, err)
+			return api.Failed("configure", m.ID, err)
 		}
 		t.Mark.ID, t.Mark.Platform = m.ID, d.record.encode()
 		written := d.Config[api.MarkKey]
 		if err := b.refresh(ctx, m, m.ID); err != nil || instanceOf(m).Config[api.MarkKey] == written {
 			return err
 		}
-		return failed("configure", m.ID, backend.ErrRaced)
+		return api.Failed("configure", m.ID, backend.ErrRaced)
 	}
 }
 
@@ -174,7 +174,7 @@ func (b *Backend) configure(ctx context.Context, t *backend.Target, own mark.Nod
 			}
 		}
 		if err := b.api.Do(ctx, http.MethodPost, api.Path("instances", m.ID), map[string]string{"name": want.name}); err != nil {
-			return failed("rename", m.ID, err)
+			return api.Failed("rename", m.ID, err)
 		}
 		m.ID, m.Name = want.name, want.name
 	}

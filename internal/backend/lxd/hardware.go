@@ -153,7 +153,7 @@ func (c *comparison) labels() {
 	n := c.n
 	c.flag("on_boot", "boot.autostart", n.OnBoot, backend.Live)
 	if spec.On(n.Protection) { // false lifts nothing
-		c.flag("protection", protectKey, n.Protection, backend.Live)
+		c.flag("protection", api.ProtectKey, n.Protection, backend.Live)
 	}
 	if n.Notes != "" && n.Notes != c.Description {
 		c.note(backend.Diff{Field: "notes", Why: "changed", Class: backend.Live}, func(d *draft) { d.Description = n.Notes })

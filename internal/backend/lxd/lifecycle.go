@@ -27,14 +27,14 @@ func (b *Backend) Power(ctx context.Context, t *backend.Target, on bool) error {
 	m := t.Machine
 	if on {
 		if err := b.api.Start(ctx, m.ID); err != nil {
-			return failed("start", m.ID, err)
+			return api.Failed("start", m.ID, err)
 		}
 	} else if _, _, err := b.reread(ctx, m); errors.Is(err, errGone) && t.Node == nil {
 		return nil
 	} else if err != nil {
 		return err
 	} else if err := b.api.Stop(ctx, m.ID, b.shutdownTimeout(t)); err != nil {
-		return failed("stop", m.ID, err)
+		return api.Failed("stop", m.ID, err)
 	}
 	m.Running = on
 	return nil
@@ -58,7 +58,7 @@ func (b *Backend) losable(ctx context.Context, t *backend.Target) error {
 	switch {
 	case err != nil:
 		return err
-	case api.True(inst.ExpandedConfig[protectKey]):
+	case inst.Protected():
 		return fmt.Errorf("instance %s is protected", m.ID)
 	case m.Snapshots && !t.Force:
 		return fmt.Errorf("instance %s has snapshots; delete them, or set update.force", m.ID)
@@ -93,5 +93,5 @@ func (b *Backend) destroy(ctx context.Context, t *backend.Target) error {
 	if _, err := b.shed(ctx, t, func(volume) bool { return false }); err != nil {
 		return err
 	}
-	return failed("delete", t.Machine.ID, b.api.Delete(ctx, api.Path("instances", t.Machine.ID)))
+	return api.Failed("delete", t.Machine.ID, b.api.Delete(ctx, api.Path("instances", t.Machine.ID)))
 }

@@ -3,7 +3,6 @@ package lxd
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
@@ -43,11 +42,3 @@ func Open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 
 // Close ends the connections.
 func (b *Backend) Close() { b.api.Close() }
-
-// failed names the operation and the instance in front of LXD's own words.
-func failed(operation, instance string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s instance %s: %w", operation, instance, err)
-}

@@ -11,13 +11,11 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 const (
-	uuidKey    = "volatile.uuid"
-	protectKey = "security.protection.delete"
-	tagsKey    = "user.tags"
+	uuidKey = "volatile.uuid"
+	tagsKey = "user.tags"
 )
 
 // record is this back end's part of a node's mark. Its format is released, like the mark's.
@@ -56,11 +54,8 @@ func instanceOf(m *backend.Machine) *api.Instance { return m.Data.(*api.Instance
 // describe reads an instance. Its name is its id.
 func (b *Backend) describe(inst *api.Instance) *backend.Machine {
 	m := &backend.Machine{
-		ID: inst.Name, Name: inst.Name, Host: b.api.Server.Environment.Name, Running: inst.Running(), Data: inst,
-		Memory: api.Bytes(inst.ExpandedConfig["limits.memory"]), Protected: api.True(inst.ExpandedConfig[protectKey]),
-	}
-	if b.api.Server.Environment.Clustered {
-		m.Host = inst.Location
+		ID: inst.Name, Name: inst.Name, Host: b.api.Host(inst), Running: inst.Running(), Data: inst,
+		Memory: api.Bytes(inst.ExpandedConfig["limits.memory"]), Protected: inst.Protected(),
 	}
 	m.Mark, m.MarkErr = mark.ReadNode(inst.Config[api.MarkKey])
 	if m.Mark != nil && m.MarkErr == nil && len(m.Mark.Platform) > 0 && json.Unmarshal(m.Mark.Platform, new(record)) != nil {
@@ -91,7 +86,7 @@ func (b *Backend) describe(inst *api.Instance) *backend.Machine {
 			m.Keeps = append(m.Keeps, v.Name)
 		}
 	}
-	if b.foreign(inst) { // all that counts of it is what it holds
+	if b.api.Foreign(inst) { // all that counts of it is what it holds
 		if m.Mark != nil {
 			m.Addresses = append(m.Addresses, m.Mark.Addresses()...)
 		}
@@ -99,10 +94,6 @@ func (b *Backend) describe(inst *api.Instance) *backend.Machine {
 		m.Name, m.Mark, m.MarkErr = m.ID, nil, nil
 	}
 	return m
-}
-
-func (b *Backend) foreign(inst *api.Instance) bool {
-	return inst.Project != "" && inst.Project != b.api.Project
 }
 
 // ours reports whether an instance is a node of this deployment, and no copy of one.
@@ -113,8 +104,8 @@ func (b *Backend) ours(m *backend.Machine) bool {
 // nicNames lists the NIC devices by position: the recorded ones, then the others in order of name.
 func nicNames(devices api.Devices, r record) []string {
 	names := slices.Clone(r.NICs)
-	for _, name := range slices.SortedFunc(maps.Keys(devices), spec.NaturalOrder) {
-		if devices[name]["type"] == "nic" && !slices.Contains(names, name) && !slices.Contains(r.Devices, name) {
+	for _, name := range devices.NICs() {
+		if !slices.Contains(names, name) && !slices.Contains(r.Devices, name) {
 			names = append(names, name)
 		}
 	}

@@ -31,8 +31,8 @@ func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
 	reads.SetLimit(parallelReads)
 	for _, m := range world.Machines {
 		switch inst := instanceOf(m); {
-		case b.foreign(inst):
-		case inst.Status == "Error" && len(inst.Config) == 0: // how a cluster lists what it cannot reach
+		case b.api.Foreign(inst):
+		case inst.Unreadable():
 			world.Blind = append(world.Blind, fmt.Sprintf("instance %s on %s cannot be read", m.Name, m.Host))
 		case b.ours(m):
 			reads.Go(func() error { return b.readSnapshots(ctx, m) })
@@ -85,14 +85,11 @@ func (b *Backend) settled(ctx context.Context) ([]*backend.Machine, error) {
 	return b.machines(ctx)
 }
 
-// machines lists the instances. Other projects share bridges with ours, so it looks there too if it may.
+// machines lists the instances, with those of other projects: they may be on the same bridges.
 func (b *Backend) machines(ctx context.Context) ([]*backend.Machine, error) {
-	instances, err := api.List[*api.Instance](ctx, b.api, api.Path("instances")+"?all-projects=true")
-	if api.Is(err, http.StatusForbidden) {
-		instances, err = api.List[*api.Instance](ctx, b.api, api.Path("instances"))
-	}
+	instances, err := b.api.Instances(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("listing the instances: %w", err)
+		return nil, err
 	}
 	machines := make([]*backend.Machine, len(instances))
 	for i, inst := range instances {
@@ -108,7 +105,7 @@ func (b *Backend) readSnapshots(ctx context.Context, m *backend.Machine) error {
 	if m.Snapshots = len(links) > 0; api.Is(err, http.StatusNotFound) {
 		return nil // it has just gone, which the first write finds out
 	}
-	return failed("list the snapshots of", m.ID, err)
+	return api.Failed("list the snapshots of", m.ID, err)
 }
 
 // readMemory counts each limit as promised. The server is slow to answer, so it is asked only if that matters.

@@ -27,13 +27,13 @@ func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 		return backend.Guest{Waiting: "the guest to answer (" + refusal.Message + ")"}, nil
 	}
 	if err != nil || guest.Waiting != "" {
-		return guest, failed("look into", m.ID, err)
+		return guest, api.Failed("look into", m.ID, err)
 	}
 	macs := m.MACs
 	if slices.Contains(macs, "") { // LXD chose them when the instance started
 		inst, _, err := b.api.Instance(ctx, m.ID)
 		if err != nil {
-			return guest, failed("read", m.ID, err)
+			return guest, api.Failed("read", m.ID, err)
 		}
 		macs = b.describe(inst).MACs
 	}
@@ -42,12 +42,12 @@ func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 	if guest.Addresses = state.Addresses(macs...); guest.Unsure && len(guest.Addresses) == 0 {
 		guest.Waiting = "an address"
 	}
-	return guest, failed("read the addresses of", m.ID, err)
+	return guest, api.Failed("read the addresses of", m.ID, err)
 }
 
 // Exec runs a shell command as root in a guest.
 func (b *Backend) Exec(ctx context.Context, m *backend.Machine, command string) (string, int, error) {
 	var stdout, stderr api.Tail
 	code, err := b.api.Exec(ctx, m.ID, command, nil, &stdout, &stderr)
-	return stdout.String() + stderr.String(), code, failed("run a command in", m.ID, err)
+	return stdout.String() + stderr.String(), code, api.Failed("run a command in", m.ID, err)
 }

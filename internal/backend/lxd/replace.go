@@ -45,7 +45,7 @@ func (b *Backend) Replace(ctx context.Context, t *backend.Target) error {
 		name = t.Node.VMName
 	}
 	if inPlace {
-		err = failed("rebuild", m.ID, b.api.Do(ctx, http.MethodPost, api.Path("instances", m.ID, "rebuild"), map[string]any{"source": originOf(t).image}))
+		err = api.Failed("rebuild", m.ID, b.api.Do(ctx, http.MethodPost, api.Path("instances", m.ID, "rebuild"), map[string]any{"source": originOf(t).image}))
 		if err == nil {
 			err = b.refresh(ctx, m, m.ID)
 		}
@@ -97,7 +97,7 @@ func (b *Backend) succeed(ctx context.Context, t *backend.Target, name string) e
 		return err
 	}
 	if err := b.api.Delete(ctx, api.Path("instances", old.Name)); err != nil {
-		return failed("delete", old.Name, err)
+		return api.Failed("delete", old.Name, err)
 	}
 	*t.Machine = *successor
 	return nil
@@ -148,5 +148,5 @@ func (b *Backend) dropSpare(ctx context.Context, spare *backend.Machine) error {
 	} else if err != nil {
 		return err
 	}
-	return failed("delete", spare.ID, b.api.Delete(ctx, api.Path("instances", spare.ID)))
+	return api.Failed("delete", spare.ID, b.api.Delete(ctx, api.Path("instances", spare.ID)))
 }

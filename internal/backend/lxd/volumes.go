@@ -130,7 +130,7 @@ func (b *Backend) provide(ctx context.Context, t *backend.Target, standing mark.
 			err = b.api.Do(ctx, http.MethodPatch, b.api.On(m.Host, v.path()), map[string]any{"config": config})
 		}
 		if err != nil {
-			return failed("provide volume "+v.Name+" for", m.ID, err)
+			return api.Failed("provide volume "+v.Name+" for", m.ID, err)
 		}
 	}
 	return nil
@@ -149,7 +149,7 @@ func (b *Backend) shed(ctx context.Context, t *backend.Target, keep func(volume)
 	}
 	for _, v := range doomed {
 		if err == nil {
-			err = failed("delete volume "+v.Name+" of", m.ID, b.api.Delete(ctx, b.api.On(m.Host, v.path())))
+			err = api.Failed("delete volume "+v.Name+" of", m.ID, b.api.Delete(ctx, b.api.On(m.Host, v.path())))
 		}
 	}
 	return func(d *draft) { maps.DeleteFunc(d.record.Volumes, func(_ string, v volume) bool { return !keep(v) }) }, err

@@ -71,13 +71,18 @@ func (i *Image) Build() *mark.Template {
 }
 
 // Image finds a build by name or name@build, or else any image by alias or fingerprint.
-func (all *Catalog) Image(ref string) (*Image, error) {
+func (all *Catalog) Image(ref string) (*Image, error) { return all.find(ref, true) }
+
+// Plain finds an image by alias or fingerprint, even if a build has that name too.
+func (all *Catalog) Plain(ref string) (*Image, error) { return all.find(ref, false) }
+
+func (all *Catalog) find(ref string, builds bool) (*Image, error) {
 	var newest, called *Image
 	var prefixed []*Image
 	var known []string
 	for i := range all.Images {
 		image := &all.Images[i]
-		if b := image.Build(); b != nil && b.Ready {
+		if b := image.Build(); builds && b != nil && b.Ready {
 			known = append(known, b.Name, b.Name+"@"+b.Build)
 			if (ref == b.Name || ref == b.Name+"@"+b.Build) && (newest == nil || b.Time.After(newest.Build().Time)) {
 				newest = image

@@ -2,11 +2,43 @@ package api
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
+
+// Failed names the operation and the instance in front of LXD's own words.
+func Failed(operation, instance string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s instance %s: %w", operation, instance, err)
+}
+
+// Instances lists those of every project or, for a client that may not see them, of its own.
+func (c *Client) Instances(ctx context.Context) ([]*Instance, error) {
+	all, err := List[*Instance](ctx, c, Path("instances")+"?all-projects=true")
+	if Is(err, http.StatusForbidden) {
+		all, err = List[*Instance](ctx, c, Path("instances"))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listing the instances: %w", err)
+	}
+	return all, nil
+}
+
+// Foreign reports that an instance is in another project.
+func (c *Client) Foreign(inst *Instance) bool { return inst.Project != "" && inst.Project != c.Project }
+
+// Host names the server that an instance is on.
+func (c *Client) Host(inst *Instance) string {
+	if c.Server.Environment.Clustered {
+		return inst.Location
+	}
+	return c.Server.Environment.Name
+}
 
 // Instance reads one instance, and its ETag.
 func (c *Client) Instance(ctx context.Context, name string) (*Instance, string, error) {

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/docker/go-units"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 // Server is what a server says of itself.
@@ -66,6 +68,11 @@ func (d Devices) Root() string {
 	return ""
 }
 
+// NICs names the NICs, in order.
+func (d Devices) NICs() []string {
+	return slices.DeleteFunc(slices.SortedFunc(maps.Keys(d), spec.NaturalOrder), func(name string) bool { return d[name]["type"] != "nic" })
+}
+
 // Settings are the part of an instance that can be written.
 type Settings struct {
 	Architecture string            `json:"architecture,omitempty"`
@@ -90,6 +97,15 @@ type Instance struct {
 
 // Running is true of a frozen instance too: it has to be stopped like any other.
 func (i *Instance) Running() bool { return i.Status != "Stopped" }
+
+// ProtectKey is the option that keeps an instance from being deleted.
+const ProtectKey = "security.protection.delete"
+
+// Protected reports that it, or one of its profiles, has ProtectKey on.
+func (i *Instance) Protected() bool { return True(i.ExpandedConfig[ProtectKey]) }
+
+// Unreadable reports that this is only the name of an instance on a member that cannot be reached.
+func (i *Instance) Unreadable() bool { return i.Status == "Error" && len(i.Config) == 0 }
 
 // Creation is the request for a new instance.
 type Creation struct {

@@ -68,7 +68,7 @@ func isolate() error {
 	scripts := e2e.Path("internal", "backend", "lxd", "lxdtest")
 	files, err := run(nil, "sh", filepath.Join(scripts, "setup.sh")).Output()
 	if err == nil {
-		err = run(nil, "make", "-s", "-C", e2e.Path(), "build").Run()
+		err = run(nil, "go", "list", "-deps", e2e.Path()).Run() // it downloads what bin/drover is built from
 	}
 	if err != nil {
 		return err

@@ -1,0 +1,194 @@
+package factory
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"maps"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+const shutdownTime = 5 * time.Minute
+
+// Create makes the build's instance.
+func (f *Factory) Create(ctx context.Context, m mark.Template) (backend.Instance, error) {
+	source := f.source
+	if m.Image != "" {
+		source = api.ImageSource{Type: "image", Fingerprint: m.Image}
+	}
+	return f.launch(ctx, m, "drover-"+m.Build, source)
+}
+
+// Sample makes an instance from the published image. Its root disk is the server's to size.
+func (f *Factory) Sample(ctx context.Context, template backend.Instance, _ int64) (backend.Instance, error) {
+	image, err := f.published(ctx, template)
+	if image == nil {
+		return backend.Instance{}, cmp.Or(err, errors.New("the image is gone"))
+	}
+	return f.launch(ctx, template.Mark, template.ID+"-verify", api.ImageSource{Type: "image", Fingerprint: image.Fingerprint})
+}
+
+func (f *Factory) launch(ctx context.Context, m mark.Template, name string, source api.ImageSource) (backend.Instance, error) {
+	ctx = context.WithoutCancel(ctx)
+	mac := make(net.HardwareAddr, 6)
+	_, _ = rand.Read(mac)
+	mac[0] = 0x02 // locally administered, unicast
+	m.ID, m.Alive = name, time.Now().UTC().Truncate(time.Second)
+	request := api.Creation{Settings: f.settings, Name: name, Type: f.order.LXD.Type, Source: source}
+	request.Config = maps.Clone(request.Config)
+	request.Config[api.MarkKey], request.Config["volatile."+f.nic+".hwaddr"] = m.Describe(""), mac.String()
+	if request.Type == "" {
+		var image api.Image
+		if err := f.api.Get(ctx, api.Path("images", source.Fingerprint), &image); err != nil {
+			return backend.Instance{}, err
+		}
+		request.Type = image.Type
+	}
+	err := f.api.Do(ctx, http.MethodPost, f.api.On(f.host, api.Path("instances")), request)
+	return backend.Instance{ID: name, Host: f.host, MAC: mac.String(), Mark: m}, api.Failed("create", name, err)
+}
+
+// configure changes an instance's options.
+func (f *Factory) configure(ctx context.Context, name string, change func(config map[string]string)) error {
+	inst, etag, err := f.api.Instance(ctx, name)
+	if err == nil {
+		change(inst.Config)
+		err = f.api.DoIf(ctx, etag, http.MethodPut, api.Path("instances", name), inst.Settings)
+	}
+	return api.Failed("configure", name, err)
+}
+
+// Boot gives the instance its seed, and starts it.
+func (f *Factory) Boot(ctx context.Context, vm backend.Instance, seed spec.Seed) error {
+	ctx = context.WithoutCancel(ctx)
+	// What a profile's vendor-data does would stay in the image.
+	seed.VendorData = []byte("#cloud-config\n{}\n")
+	if err := f.configure(ctx, vm.ID, func(config map[string]string) { api.PutSeed(config, seed) }); err != nil {
+		return err
+	}
+	return api.Failed("start", vm.ID, f.api.Start(ctx, vm.ID))
+}
+
+// Addresses lists those of the first NIC.
+func (f *Factory) Addresses(ctx context.Context, vm backend.Instance) ([]netip.Addr, error) {
+	var state api.State
+	err := f.api.Get(ctx, api.Path("instances", vm.ID, "state"), &state)
+	return state.Addresses(vm.MAC), api.Failed("read the addresses of", vm.ID, err)
+}
+
+// Exec runs a shell command as root in a guest.
+func (f *Factory) Exec(ctx context.Context, vm backend.Instance, command string, stdin io.Reader, stdout, stderr io.Writer) (int, error) {
+	code, err := f.api.Exec(ctx, vm.ID, command, stdin, stdout, stderr)
+	return code, api.Failed("run a command in", vm.ID, err)
+}
+
+// Freeze shuts the instance down, publishes it and deletes it.
+func (f *Factory) Freeze(ctx context.Context, vm backend.Instance) error {
+	if err := f.api.Shutdown(ctx, vm.ID, shutdownTime); err != nil {
+		return api.Failed("shut down", vm.ID, err)
+	}
+	ctx = context.WithoutCancel(ctx)
+	inst, _, err := f.api.Instance(ctx, vm.ID)
+	if err != nil {
+		return api.Failed("read", vm.ID, err)
+	}
+	all := properties(inst)
+	all["description"], all[api.MarkProperty] = cmp.Or(f.order.Notes, vm.Mark.Name+"@"+vm.Mark.Build), vm.Mark.Describe("")
+	if delete(all, "tags"); len(f.order.Tags) > 0 {
+		all["tags"] = strings.Join(f.order.Tags, ",")
+	}
+	err = f.api.Do(ctx, http.MethodPost, api.Path("images"), map[string]any{
+		"source": map[string]string{"type": "instance", "name": vm.ID}, "properties": all,
+		"aliases": []api.Alias{{Name: vm.ID}}, "compression_algorithm": f.order.LXD.Compression,
+	})
+	if err != nil {
+		return api.Failed("publish", vm.ID, err)
+	}
+	return api.Failed("delete", vm.ID, f.api.Delete(ctx, api.Path("instances", vm.ID)))
+}
+
+// Copy is never needed, as Accept names one host.
+func (f *Factory) Copy(context.Context, backend.Instance, string) (backend.Instance, error) {
+	return backend.Instance{}, errors.New("a cluster copies its images itself")
+}
+
+// Mark writes the mark on the image or, until there is one, on the instance.
+func (f *Factory) Mark(ctx context.Context, vm backend.Instance) error {
+	image, err := f.published(ctx, vm)
+	if err != nil {
+		return err
+	}
+	if image == nil {
+		return f.configure(ctx, vm.ID, func(config map[string]string) { config[api.MarkKey] = vm.Mark.Describe("") })
+	}
+	image.Properties[api.MarkProperty] = vm.Mark.Describe("")
+	if err := f.api.Do(ctx, http.MethodPatch, api.Path("images", image.Fingerprint), map[string]any{"properties": image.Properties}); err != nil {
+		return fmt.Errorf("marking image %s: %w", vm.ID, err)
+	}
+	if vm.Mark.Ready {
+		f.point(ctx, vm.Mark.Name, image.Fingerprint)
+	}
+	return nil
+}
+
+// point makes a build's name an alias of its image, for `lxc launch`, unless the user has an image
+// of that name. Drover itself goes by marks, so a failure here does not undo the build.
+func (f *Factory) point(ctx context.Context, name, fingerprint string) {
+	images, err := f.images(ctx)
+	method, path := http.MethodPost, api.Path("images", "aliases")
+	for _, image := range images {
+		if b := image.Build(); image.Called(name) && (b == nil || b.Name != name) {
+			return
+		} else if image.Called(name) {
+			method, path = http.MethodPut, api.Path("images", "aliases", name)
+		}
+	}
+	if err == nil {
+		err = f.api.Do(ctx, method, path, api.Alias{Name: name, Target: fingerprint})
+	}
+	if err != nil {
+		log.Printf("setting the alias %s: %v", name, err)
+	}
+}
+
+// Remove deletes whichever of the instance and the image still carry this mark.
+func (f *Factory) Remove(ctx context.Context, vm backend.Instance) error {
+	// A killed build may have left the server publishing it.
+	operations, err := f.api.Operations(ctx)
+	if err == nil {
+		_, err = f.api.Settle(ctx, operations, func(name string) bool { return name == vm.ID })
+	}
+	if err != nil {
+		return err
+	}
+	inst, _, err := f.api.Instance(ctx, vm.ID)
+	if m := buildOf(inst); err == nil && m != nil && m.Build == vm.Mark.Build {
+		if err = f.api.Stop(ctx, vm.ID, 0); err == nil {
+			err = f.api.Delete(ctx, api.Path("instances", vm.ID))
+		}
+	}
+	if err != nil && !api.Is(err, http.StatusNotFound) {
+		return api.Failed("delete", vm.ID, err)
+	}
+	image, err := f.published(ctx, vm)
+	if image == nil {
+		return err
+	}
+	if err := f.api.Delete(ctx, api.Path("images", image.Fingerprint)); err != nil {
+		return fmt.Errorf("deleting image %s: %w", vm.ID, err)
+	}
+	return nil
+}
