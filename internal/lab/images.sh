@@ -12,10 +12,10 @@ set -eu
 PATH=$PATH:/usr/sbin:/sbin
 
 # Software emulation makes every instruction of a boot count.
-cmdline='root=LABEL=root rw console=ttyS0 quiet net.ifnames=0 mitigations=off cryptomgr.notests norandmaps'
-cmdline="$cmdline tsc=reliable no_timer_check audit=0 apparmor=0 lsm=capability init_on_alloc=0 nowatchdog"
 uuid=d70fe700-0000-4000-8000-000000000001
-cmdline=$(echo "$cmdline" | sed "s/LABEL=root/UUID=$uuid/")
+cmdline="root=UUID=$uuid rw console=ttyS0 quiet net.ifnames=0 mitigations=off cryptomgr.notests norandmaps nokaslr"
+cmdline="$cmdline tsc=reliable no_timer_check audit=0 apparmor=0 lsm=capability init_on_alloc=0 nowatchdog"
+cmdline="$cmdline rodata=off randomize_kstack_offset=off initcall_blacklist=tracer_init_tracefs,init_kprobe_trace,trace_eval_init"
 
 say() { echo "guest images: $*" >&2; }
 
@@ -40,18 +40,20 @@ bootstrap() {
 		--customize-hook='chroot "$1" sh -ec "mkdir -p /var/cache/alpine && cd /var/cache/alpine &&
 			apt-get -qq -o APT::Sandbox::User=root download busybox udhcpc openrc librc1t64 libeinfo1 ifupdown-ng opendoas"' \
 		--customize-hook='chroot "$1" sh -ec "cd /boot && v=\$(ls /usr/lib/modules) &&
-			mktirfs -o initrd.img-\$v -m no -M no --include-modules=virtio_pci,virtio_blk,virtio_scsi,sd_mod,ext4 \$v &&
-			grub-mkimage -O i386-pc -o core.img -p \"(hd0,msdos1)/boot/grub\" biosdisk part_msdos ext2 normal linux boot"' \
+			mktirfs -o initrd.img-\$v -m no -M no --include-modules=virtio_pci,virtio_blk,virtio_scsi,sd_mod,ext4 \$v"' \
 		trixie - ${mirror:+"$mirror"} >"$1"
 }
 
 common() {
 	version=$(ls "$root/usr/lib/modules")
 	put /boot/grub/grub.cfg <<-END
-		linux /boot/vmlinuz-$version $cmdline
-		initrd /boot/initrd.img-$version
+		linux16 /boot/vmlinuz-$version $cmdline
+		initrd16 /boot/initrd.img-$version
 		boot
 	END
+	# With its commands built in, GRUB needs no script engine.
+	chroot "$root" grub-mkimage -O i386-pc -o /boot/core.img -c /boot/grub/grub.cfg -p '(hd0,msdos1)/boot/grub' \
+		biosdisk part_msdos ext2 linux16 boot
 	echo "/dev/root / ext4 defaults 0 0" | put /etc/fstab
 	echo localhost | put /etc/hostname
 	printf '127.0.0.1 localhost\n::1 localhost\n' | put /etc/hosts
@@ -59,7 +61,9 @@ common() {
 	put /etc/apt/sources.list </dev/null
 	rm -rf "$root"/etc/ssh/ssh_host_* "$root"/etc/cloud/cloud.cfg.d/0[01]_*debian* "$root"/var/lib/dbus/machine-id
 	# Validating user-data in the guest only logs, and importing the library costs seconds.
-	rm -rf "$root"/usr/lib/python3/dist-packages/jsonschema
+	rm -rf "$root"/usr/lib/python3/dist-packages/jsonschema "$root"/usr/lib/python3/dist-packages/chardet
+	# So does loading the public authorities, none of which a guest of the lab can reach.
+	sed -i '/END CERTIFICATE/q' "$root/etc/ssl/certs/ca-certificates.crt"
 	put /etc/cloud/cloud.cfg <<-END
 		datasource_list: [NoCloud, None]
 		users: [default]
@@ -91,7 +95,22 @@ debian() {
 		! -name '*qemu-guest-agent*' ! -name '70-power-switch*' ! -name '80-drivers*' ! -name '80-net-setup*' \
 		! -name '99-systemd*' -delete
 	put /etc/machine-id </dev/null
-	chroot "$root" systemctl --quiet enable systemd-networkd
+	units=$root/usr/lib/systemd/system
+	ln -s /usr/lib/systemd/system/systemd-networkd.service "$root/etc/systemd/system/multi-user.target.wants/"
+	ln -s /usr/lib/systemd/system/multi-user.target "$root/etc/systemd/system/default.target"
+	# Building a service's sandbox takes seconds, and so does replaying every device to udev.
+	sed -Ei '/^(SystemCall|Restrict|Protect|Private|MemoryDeny|LockPersonality|IPAddressDeny|DeviceAllow|ImportCredential|WatchdogSec)/d' \
+		"$units"/systemd-journald.service "$units"/systemd-udevd.service "$units"/systemd-networkd.service "$units"/systemd-logind.service
+	sed -i 's/^ExecStart=.*/ExecStart=udevadm trigger -c add -s block -s net -s pci -s virtio -s scsi/' "$units/systemd-udev-trigger.service"
+	(cd "$units" && rm -f sysinit.target.wants/systemd-pcr* sysinit.target.wants/systemd-tpm2* sysinit.target.wants/systemd-hibernate* \
+		sysinit.target.wants/systemd-random-seed* sysinit.target.wants/systemd-sysctl* ./*.wants/systemd-ask-password* \
+		sockets.target.wants/systemd-pcr* sockets.target.wants/systemd-sysext* sockets.target.wants/systemd-creds* \
+		sockets.target.wants/systemd-initctl* multi-user.target.wants/getty* local-fs.target.wants/*)
+	(cd "$root/usr/lib/tmpfiles.d" && find . -type f ! -name '*ssh*' ! -name var.conf ! -name systemd-network.conf ! -name legacy.conf -delete)
+	mkdir -p "$root/run/lock"
+	put /etc/udev/rules.d/80-power.rules <<-END
+		ACTION=="add", KERNEL=="0000:00:00.0", RUN{builtin}+="kmod load button"
+	END
 	for unit in apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service \
 		fstrim.timer systemd-tmpfiles-clean.timer systemd-timesyncd.service systemd-networkd-wait-online.service \
 		systemd-journal-catalog-update.service systemd-journal-flush.service systemd-hwdb-update.service \
@@ -101,7 +120,7 @@ debian() {
 		systemd-udev-load-credentials.service systemd-modules-load.service kmod-static-nodes.service ldconfig.service \
 		modprobe@.service getty@.service getty-static.service sshd-keygen.service dev-hugepages.mount dev-mqueue.mount \
 		sys-kernel-debug.mount sys-kernel-tracing.mount sys-kernel-config.mount sys-fs-fuse-connections.mount \
-		proc-sys-fs-binfmt_misc.automount networking.service; do
+		proc-sys-fs-binfmt_misc.automount networking.service grub-common.service cloud-init-hotplugd.socket; do
 		ln -sf /dev/null "$root/etc/systemd/system/$unit"
 	done
 	# A session manager for each login costs more than the login.
@@ -130,12 +149,16 @@ alpine() {
 		  default_user: {name: alpine, lock_passwd: false, passwd: "*", shell: /bin/sh, doas: [permit nopass alpine]}
 	END
 	(cd "$root" && rm -rf var/cache/alpine etc/init.d etc/runlevels etc/machine-id etc/debian_version etc/sudoers* \
-		usr/bin/sudo usr/bin/systemctl usr/bin/udevadm usr/bin/apt usr/bin/apt-get)
+		usr/bin/sudo usr/bin/systemctl usr/bin/udevadm usr/bin/apt usr/bin/apt-get usr/sbin/dhcpcd)
 	mkdir -p "$root/etc/runlevels/sysinit" "$root/etc/runlevels/boot" "$root/etc/runlevels/default" \
 		"$root/etc/runlevels/shutdown" "$root/etc/doas.d" "$root/etc/network/interfaces.d"
 	for tool in bin/sh bin/ash sbin/init sbin/poweroff sbin/reboot sbin/halt sbin/udhcpc; do
 		ln -sf /usr/bin/busybox "$root/usr/$tool"
 	done
+	for tool in ifup ifdown ifquery; do
+		ln -s ifupdown-ng "$root/usr/sbin/$tool"
+	done
+	ln -sf /usr/bin/true "$root/usr/lib/rc/bin/lsb2rcconf"
 	printf 'NAME="Alpine Linux"\nID=alpine\nVERSION_ID=3.24.0\nPRETTY_NAME="Alpine stand-in"\n' | put /etc/os-release
 	echo 3.24.0 | put /etc/alpine-release
 	printf 'auto lo\niface lo inet loopback\n' | put /etc/network/interfaces
@@ -153,15 +176,20 @@ alpine() {
 		mkdir -p /dev/pts /dev/shm /run/openrc /run/sshd /run/network /run/lock
 		mount -t devpts -o gid=5,mode=620 devpts /dev/pts
 		ln -s /proc/self/fd /dev/fd
-		modprobe -qa virtio_net virtio_console virtio_rng sr_mod ata_piix isofs tiny-power-button
+		modprobe -qa virtio_net virtio_console virtio_rng sr_mod ata_piix isofs button evdev
+		mkdir /dev/block
+		for disk in /sys/class/block/*; do
+			read -r number <"$disk/dev" && ln -s "../${disk##*/}" "/dev/block/$number"
+		done
 		touch /run/openrc/softlevel
 		hostname -F /etc/hostname
 	END
-	echo 'options tiny-power-button power_signal=12' | put /etc/modprobe.d/power.conf
+	printf '#!/bin/sh\nexec poweroff\n' | put /etc/acpi/PWRF/00000080 755
 	put /etc/inittab <<-END
 		::sysinit:/etc/rc.early
 		::sysinit:/sbin/openrc boot
 		::once:/sbin/openrc default
+		::once:/bin/busybox acpid -f -l /dev/null
 		::shutdown:/bin/sync
 		::shutdown:/bin/busybox umount -a -r
 	END

@@ -43,6 +43,8 @@ type Options struct {
 	Serve    string // a folder that guests can read over HTTP at their gateway
 	Internet bool   // lets guests, and downloads, leave the lab
 
+	// ManualRefresh stops the ten-second cycle of the cluster list, for tests that call Refresh themselves.
+	ManualRefresh bool
 	// Log receives each request just before its reply is sent.
 	Log func(pve.Request)
 }
@@ -117,6 +119,7 @@ func (l *Lab) start(o Options) error {
 	cfg := pve.Config{
 		Dir: o.Dir, Hosts: o.Hosts, HostMemory: o.HostMemory, Version: o.PVE, RealGuests: o.Guests == "qemu",
 		Measured: o.Timing == "measured", Faults: o.Faults, Seed: o.Seed, Internet: o.Internet, Fingerprint: l.Fingerprint,
+		ManualRefresh: o.ManualRefresh,
 	}
 	if cfg.Log, err = l.openLog(o.Log); err != nil {
 		return err

@@ -164,7 +164,7 @@ var optionPrivileges = func() map[string][]string {
 		"VM.Config.CPU":     "cores cpu cpulimit cpuunits numa smp sockets vcpus",
 		"VM.Config.Memory":  "memory balloon shares allow-ksm",
 		"VM.Config.HWType":  "acpi hotplug kvm machine scsihw smbios tablet vga watchdog audio rng serial usb hostpci virtiofs",
-		"VM.Config.Disk":    "boot bootdisk vmstatestorage unused import-working-storage",
+		"VM.Config.Disk":    "boot bootdisk vmstatestorage unused",
 		"VM.Config.Network": "net",
 		"VM.PowerMgmt":      "freeze",
 		"VM.Config.Options": "agent autostart bios description keyboard localtime migrate_downtime migrate_speed name onboot " +

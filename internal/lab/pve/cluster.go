@@ -21,18 +21,19 @@ import (
 
 // Config describes a cluster.
 type Config struct {
-	Dir         string
-	Hosts       int
-	HostMemory  int64
-	Version     int // 8 or 9
-	Driver      guest.Driver
-	RealGuests  bool // guests take time of their own, even without Measured
-	Measured    bool
-	Faults      float64
-	Seed        uint64
-	Internet    bool // download-url may leave loopback
-	Fingerprint string
-	Log         func(Request) // called before each reply is sent
+	Dir           string
+	Hosts         int
+	HostMemory    int64
+	Version       int // 8 or 9
+	Driver        guest.Driver
+	RealGuests    bool // guests take time of their own, even without Measured
+	Measured      bool
+	Faults        float64
+	Seed          uint64
+	Internet      bool // download-url may leave loopback
+	Fingerprint   string
+	ManualRefresh bool
+	Log           func(Request) // called before each reply is sent
 }
 
 // Cluster is the model. It implements http.Handler.
@@ -58,6 +59,8 @@ type Cluster struct {
 	diskFiles int
 	random    *rand.Rand
 	hook      Hook
+
+	lockTimeouts int // how many of the next tasks are to meet one
 }
 
 type host struct {
@@ -96,7 +99,7 @@ func New(cfg Config) (*Cluster, error) {
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.working.Go(func() {
-		for c.wait(statCycle) {
+		for !cfg.ManualRefresh && c.wait(statCycle) {
 			c.Refresh()
 		}
 	})

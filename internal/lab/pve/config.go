@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 
 	"golang.org/x/crypto/ssh"
 
@@ -19,7 +18,7 @@ import (
 func (k *call) options() (map[string]string, error) {
 	set := map[string]string{}
 	for name, value := range k.p {
-		if _, ok := rules.VMOptions.Find(name, k.cfg.Version); !ok || name == "import-working-storage" {
+		if _, ok := rules.VMOptions.Find(name, k.cfg.Version); !ok {
 			continue
 		}
 		switch rules.Family(name) {
@@ -116,14 +115,7 @@ func (k *call) postConfig() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The worker inherits the flock, so the digest is checked before the reply.
-	id := k.number("vmid", 0)
-	release, err := k.flock(id, false, lockTimeout)
-	if err != nil {
-		return nil, err
-	}
-	release = sync.OnceFunc(release)
-	k.undo = append(k.undo, release)
+	// The checks come before the reply, without the flock, and again in the task.
 	v, err := k.findVM()
 	if err == nil {
 		err = k.checkWritable(v)
@@ -131,10 +123,7 @@ func (k *call) postConfig() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return k.startTaskAndLinger("background_delay", "qmconfig", id, func() error {
-		defer release()
-		return change(v)
-	})
+	return k.startTaskAndLinger("background_delay", "qmconfig", v.id, func() error { return k.withVM(v.id, change) })
 }
 
 func (k *call) unlink() (any, error) {
@@ -168,22 +157,21 @@ func (k *call) prepareUpdate() (func(*vm) error, error) {
 	}
 	return func(v *vm) error {
 		for _, name := range reverts {
-			if err := k.revert(v, name); err != nil {
-				return err
-			}
+			k.revert(v, name)
 		}
-		// Nothing is atomic: what comes before a failure stays.
-		err := k.stage(v, set, deletes)
-		return cmp.Or(err, k.applyPending(v))
+		// Nothing is atomic: what comes before a failure stays, pending.
+		if err := k.stage(v, set, deletes); err != nil {
+			return err
+		}
+		return k.applyPending(v)
 	}, k.checkOptions(id, set)
 }
 
-func (k *call) revert(v *vm, name string) error {
+func (k *call) revert(v *vm, name string) {
 	value := v.pending[name]
 	if delete(v.pending, name); rules.IsDrive(name) {
-		return k.release(v, parseDrive(name, value), false)
+		k.release(v, parseDrive(name, value))
 	}
-	return nil
 }
 
 // stage files changes as pending.
@@ -223,9 +211,10 @@ func (k *call) stageDrive(v *vm, slot string, d drive) error {
 			return err
 		}
 	}
-	if err := cmp.Or(k.checkDrivePrivileges(v.id, d), k.revert(v, slot)); err != nil {
+	if err := k.checkDrivePrivileges(v.id, d); err != nil {
 		return err
 	}
+	k.revert(v, slot)
 	value, _, err := k.makeDrive(v, slot, d)
 	if err != nil {
 		return err
@@ -259,16 +248,9 @@ func (k *call) stageDelete(v *vm, name string) error {
 		return fail("can't remove unused disk '%s' - protection mode enabled", value)
 	case rules.IsDrive(name) && protected:
 		return fail("can't remove drive '%s' - protection mode enabled", name)
-	case unused && v.inSnapshot(value):
-		return fail("unable to delete '%s' - volume is still in use (snapshot?)", value)
 	case unused:
-		if vol := k.findVolume(k.host, value); vol != nil && vol.owner == v.id {
-			if err := k.need(vol.storage.aclPath(), "Datastore.AllocateSpace"); err != nil {
-				return err
-			}
-			if err := k.freeVolume(vol); err != nil {
-				return err
-			}
+		if err := k.deallocate(v, value); err != nil {
+			return err
 		}
 		delete(v.config, name)
 		return nil
@@ -277,39 +259,71 @@ func (k *call) stageDelete(v *vm, name string) error {
 			return err
 		}
 	}
-	if err := k.revert(v, name); err != nil {
-		return err
-	}
-	v.pending[name] = ""
+	k.revert(v, name)
+	v.pending[name], v.forced[name] = "", k.on("force")
 	v.dropFromBootOrder(name)
 	return nil
 }
 
-// applyPending applies every pending change to a stopped VM, and what can be hot-plugged to a running one.
+// applyPending applies every pending change to a stopped VM, and what can be hot-plugged
+// to a running one. A change that fails stays pending, and does not hold up the others.
 func (k *call) applyPending(v *vm) error {
+	faults := map[string]string{}
 	for _, name := range sortedKeys(v.pending) {
 		value := v.pending[name]
 		if value != v.config[name] && v.running() && !v.hotPluggable(name, value) {
 			continue
 		}
-		if value == "" && v.running() && rules.IsDrive(name) && v.isBootDisk(name) {
-			return badParam(name, "hotplug problem - can't unplug bootdisk '%s'", name)
-		}
-		old := v.config[name]
-		delete(v.pending, name)
-		if v.config[name] = value; value == "" {
-			delete(v.config, name)
-		}
-		if !rules.IsDrive(name) {
-			continue
-		}
-		file := v.drive(name)["file"]
-		maps.DeleteFunc(v.config, func(other, id string) bool { return rules.Family(other) == "unused" && id == file })
-		if err := k.release(v, parseDrive(name, old), value == "" && k.on("force")); err != nil {
-			return err
+		switch err := k.applyOne(v, name, value); {
+		case err != nil && v.running():
+			faults[name] = fmt.Sprintf("hotplug problem - %v\n", err)
+		case err != nil:
+			faults[name] = fmt.Sprintf("unable to apply pending change %s : %v\n", name, err)
 		}
 	}
+	if len(faults) > 0 {
+		return badParams(faults)
+	}
 	return nil
+}
+
+func (k *call) applyOne(v *vm, name, value string) error {
+	old := v.drive(name)
+	if value == "" && rules.IsDrive(name) {
+		if v.running() && v.isBootDisk(name) {
+			return fail("can't unplug bootdisk '%s'", name)
+		}
+		if v.forced[name] {
+			if err := k.deallocate(v, old["file"]); err != nil {
+				return err
+			}
+		}
+	}
+	delete(v.pending, name)
+	if v.config[name] = value; value == "" {
+		delete(v.config, name)
+	}
+	if rules.IsDrive(name) {
+		file := v.drive(name)["file"]
+		maps.DeleteFunc(v.config, func(other, id string) bool { return rules.Family(other) == "unused" && id == file })
+		k.release(v, old)
+	}
+	return nil
+}
+
+// deallocate frees a volume if it is the VM's own.
+func (k *call) deallocate(v *vm, id string) error {
+	vol := k.findVolume(v.host, id)
+	if vol == nil || vol.owner != v.id {
+		return nil
+	}
+	if err := k.need(vol.storage.aclPath(), "Datastore.AllocateSpace"); err != nil {
+		return err
+	}
+	if v.inSnapshot(id) {
+		return fail("unable to delete '%s' - volume is still in use (snapshot?)", id)
+	}
+	return k.freeVolume(vol)
 }
 
 func (v *vm) isBootDisk(slot string) bool {

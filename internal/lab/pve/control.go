@@ -49,6 +49,13 @@ func (c *Cluster) SetFaults(rate float64) {
 	c.cfg.Faults = rate
 }
 
+// TimeOutLocks makes the next n calls that start a task find their storage locked for too long.
+func (c *Cluster) TimeOutLocks(n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lockTimeouts = n
+}
+
 // AddStorage adds a storage of kind dir, nfs, lvmthin, lvm, zfspool or rbd to all hosts.
 func (c *Cluster) AddStorage(name, kind string, shared bool, content ...string) error {
 	c.mu.Lock()
@@ -136,6 +143,9 @@ func (c *Cluster) Call(method, path string, params map[string]any, file io.Reade
 		if <-k.task.done; k.task.failed() {
 			return nil, fail("%s", k.task.exit)
 		}
+	}
+	if list, ok := data.(counted); ok {
+		data = list.Data
 	}
 	body, _ = json.Marshal(data)
 	var plain any

@@ -173,23 +173,23 @@ func (k *call) importVolume(source string, s *storage, owner int, format string)
 
 // release deals with the volume of a drive that has left the config: a disk of
 // the VM's own becomes unused, and a cloud-init drive is deleted.
-func (k *call) release(v *vm, d drive, destroy bool) error {
+func (k *call) release(v *vm, d drive) {
 	vol := k.findVolume(v.host, d["file"])
 	if vol == nil || vol.owner != v.id {
-		return nil
+		return
 	}
 	for _, config := range []map[string]string{v.config, v.pending} {
 		for _, slot := range slots(config, append([]string{"unused"}, driveFamilies...)...) {
 			if parseDrive(slot, config[slot])["file"] == d["file"] {
-				return nil
+				return
 			}
 		}
 	}
-	if destroy || d.cloudInit() {
-		return k.freeVolume(vol)
+	if !d.cloudInit() {
+		v.config[v.freeUnusedSlot()] = d["file"]
+	} else if err := k.freeVolume(vol); err != nil { // the volume leaks, and the call succeeds
+		k.logf("%v", err)
 	}
-	v.config[v.freeUnusedSlot()] = d["file"]
-	return nil
 }
 
 func (v *vm) freeUnusedSlot() string {
@@ -273,7 +273,11 @@ func (k *call) moveDisk() (any, error) {
 		moved.file, old.file, moved.pinned, old.pinned = old.file, moved.file, old.pinned, false
 		before := v.drive(slot)
 		v.config[slot] = v.drive(slot).attach(moved)
-		return k.release(v, before, k.on("delete"))
+		if k.on("delete") {
+			return k.freeVolume(old)
+		}
+		k.release(v, before)
+		return nil
 	})
 }
 

@@ -23,6 +23,10 @@ func (k *call) runWithFaults(params map[string]any) (any, error) {
 		}
 		drawn = 1 + fault(k.random.IntN(int(kinds)-1))
 	}
+	if k.route.isTask && k.lockTimeouts > 0 {
+		drawn = faultLock
+		k.lockTimeouts--
+	}
 	switch k.fault = drawn; drawn {
 	case faultUnreached:
 		return nil, bare(595, "Connection refused")

@@ -89,7 +89,10 @@ func (c *Cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, asError(err), c.cfg.Version)
 		return
 	}
-	body, _ := json.Marshal(object{"data": data})
+	if _, whole := data.(counted); !whole {
+		data = object{"data": data}
+	}
+	body, _ := json.Marshal(data)
 	w.Header().Set("Content-Type", "application/json;charset=UTF-8")
 	w.Header().Set("Content-Length", fmt.Sprint(len(body)))
 	_, _ = w.Write(body)
@@ -149,7 +152,10 @@ func refuse(w http.ResponseWriter, r *http.Request, e *Error, version int) {
 	if !e.Bare {
 		reply := object{"data": nil}
 		if version > 8 { // most releases of 8 have only the reason phrase
-			reply["message"] = e.Message + "\n"
+			reply["message"] = e.Message
+			if e.Status != http.StatusNotImplemented {
+				reply["message"] = e.Message + "\n"
+			}
 		}
 		if e.Fields != nil {
 			reply["errors"] = e.Fields

@@ -95,7 +95,7 @@ func (k *call) hostStatus() (any, error) {
 		"swap":   object{"total": 0, "used": 0, "free": 0}, "ksm": object{"shared": 0},
 		"rootfs": object{"total": hostDisk, "used": hostDisk / 10, "free": hostDisk / 10 * 9, "avail": hostDisk / 10 * 9},
 		"cpuinfo": object{
-			"cpus": hostCPUs, "cores": hostCPUs, "sockets": 1, "model": "Lab", "vendor": "Lab", "mhz": "3000.000",
+			"cpus": hostCPUs, "cores": hostCPUs, "sockets": 1, "model": "Lab", "vendor": "Lab", "family": "6", "mhz": "3000.000",
 			"hvm": "1", "flags": "", "user_hz": 100,
 		},
 		"current-kernel": object{"sysname": "Linux", "release": "6.14.0", "version": "#1", "machine": "x86_64"},
@@ -109,7 +109,7 @@ func bridgePath(name string) string { return "/sdn/zones/localnetwork/" + name }
 func (k *call) listBridges() (any, error) {
 	list := []object{}
 	for i, name := range k.host.bridges {
-		if !slices.Contains([]string{"", "bridge", "any_bridge", "any_local_bridge", "include_sdn"}, k.p["type"]) ||
+		if !slices.Contains([]string{"", "bridge", "any_bridge", "any_local_bridge"}, k.p["type"]) ||
 			!k.may(bridgePath(name), "SDN.Audit", "SDN.Use", "SDN.Allocate") {
 			continue
 		}

@@ -27,9 +27,7 @@ func (k *call) boot(v *vm) error {
 	case v.cpus() > hostCPUs:
 		return fail("MAX %d vcpus allowed per VM on this node", hostCPUs)
 	}
-	if err := k.applyPending(v); err != nil {
-		return err
-	}
+	_ = k.applyPending(v) // what fails stays pending
 	spec, err := k.hardware(v)
 	if err != nil {
 		return err
@@ -111,7 +109,8 @@ func (k *call) pullPlug(v *vm) error {
 		k.pause(waitStop)
 		k.unlocked(v.machine.Stop)
 	}
-	return k.applyPending(v)
+	_ = k.applyPending(v)
+	return nil
 }
 
 func (k *call) shutdown() (any, error) {

@@ -144,7 +144,9 @@ var routes = []route{
 	on("GET /nodes", (*call).listHosts, nil),
 	on("GET /nodes/{node}/version", (*call).version, nil),
 	on("GET /nodes/{node}/status", (*call).hostStatus, nil).needs("/nodes/{node}", "Sys.Audit"),
-	on("GET /nodes/{node}/network", (*call).listBridges, r.Set{"type": r.Str}),
+	on("GET /nodes/{node}/network", (*call).listBridges, r.Set{
+		"type": r.Enum("bridge bond eth alias vlan OVSBridge OVSBond OVSPort OVSIntPort vnet any_bridge any_local_bridge"),
+	}),
 
 	on("GET /nodes/{node}/tasks", (*call).listTasks, r.Set{
 		"errors": r.Bool, "limit": count, "start": count, "since": r.Int, "until": r.Int, "source": r.Enum("archive active all"),
@@ -154,7 +156,9 @@ var routes = []route{
 	on("GET /nodes/{node}/tasks/{upid}/log", (*call).taskLog, r.Set{"start": count, "limit": count, "download": r.Bool}).worker(),
 	on("DELETE /nodes/{node}/tasks/{upid}", (*call).stopTask, nil),
 
-	on("GET /storage", (*call).listStorageConfigs, r.Set{"type": r.Str}),
+	on("GET /storage", (*call).listStorageConfigs, r.Set{
+		"type": r.Enum("btrfs cephfs cifs dir esxi iscsi iscsidirect lvm lvmthin nfs pbs rbd zfs zfspool"),
+	}),
 	on("GET /storage/{storage}", (*call).storageConfig, nil).storage("Datastore.Allocate"),
 	on("GET /nodes/{node}/storage", (*call).listStorages, r.Set{
 		"content": r.ListOf(r.Content), "enabled": r.Bool, "format": r.Bool, "storage": r.Storage, "target": r.Node,
@@ -173,11 +177,14 @@ var routes = []route{
 	on("POST /nodes/{node}/qemu", (*call).create, r.VMOptions.Plus(r.Set{
 		"vmid": r.VMID.Must(), "pool": r.Pool, "start": r.Bool, "storage": r.Storage, "bwlimit": count, "ha-managed": r.Bool.On(9),
 		"archive": r.Str.Len(255), "force": r.Bool.With("archive"), "unique": r.Bool.With("archive"), "live-restore": r.Bool,
+		"import-working-storage": r.Storage,
 	})).task(),
 	on("DELETE VM", (*call).destroy, r.Set{"purge": r.Bool, "destroy-unreferenced-disks": r.Bool, "skiplock": r.Bool}).vm("VM.Allocate").task(),
 	on("GET VM/config", (*call).readConfig, r.Set{"current": r.Bool, "snapshot": snapshot}).vm("VM.Audit"),
 	on("PUT VM/config", (*call).putConfig, configParams).vm(configPrivileges...),
-	on("POST VM/config", (*call).postConfig, configParams.Plus(r.Set{"background_delay": r.Int.In(1, 30)})).vm(configPrivileges...).task(),
+	on("POST VM/config", (*call).postConfig, configParams.Plus(r.Set{
+		"background_delay": r.Int.In(1, 30), "import-working-storage": r.Storage,
+	})).vm(configPrivileges...).task(),
 	on("GET VM/pending", (*call).readPending, nil).vm("VM.Audit"),
 	on("GET VM/feature", (*call).feature, r.Set{"feature": r.Enum("snapshot clone copy").Must(), "snapname": snapshot}).vm("VM.Audit").worker(),
 	on("POST VM/clone", (*call).clone, r.Set{

@@ -161,7 +161,13 @@ func (k *call) taskLog() (any, error) {
 	if len(lines) == 0 {
 		lines = append(lines, object{"n": 1, "t": "no content"})
 	}
-	return k.page(lines), nil
+	return counted{k.page(lines), len(lines)}, nil
+}
+
+// counted is one page of a list. Its reply also tells the length of the whole.
+type counted struct {
+	Data  []object `json:"data"`
+	Total int      `json:"total"`
 }
 
 func (k *call) page(list []object) []object {

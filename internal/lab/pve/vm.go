@@ -23,13 +23,14 @@ type vm struct {
 	pool      string
 	config    map[string]string
 	pending   map[string]string // values that wait for a restart; "" deletes
+	forced    map[string]bool   // a pending deletion also frees the disk
 	snapshots []*savedState
 	machine   guest.Machine
 	since     time.Time
 }
 
 func (c *Cluster) addVM(id int, h *host, config map[string]string) *vm {
-	c.vms[id] = &vm{id: id, host: h, config: config, pending: map[string]string{}}
+	c.vms[id] = &vm{id: id, host: h, config: config, pending: map[string]string{}, forced: map[string]bool{}}
 	return c.vms[id]
 }
 
@@ -224,7 +225,7 @@ func (k *call) readPending() (any, error) {
 		if value, ok := v.pending[name]; value != "" {
 			o["pending"] = shown(name, value)
 		} else if ok {
-			o["delete"] = 1
+			o["delete"] = 1 + flag(v.forced[name])
 		}
 		list = append(list, o)
 	}

@@ -95,8 +95,8 @@ var VMOptions = Set{
 
 	// Disks.
 	"scsihw":   Enum("lsi lsi53c810 virtio-scsi-pci virtio-scsi-single megasas pvscsi"),
-	"bootdisk": Match(`(ide|sata|scsi|virtio)\d+`), "import-working-storage": Storage,
-	"cdrom": ide, "ide[n]": ide,
+	"bootdisk": Match(`(ide|sata|scsi|virtio)\d+`),
+	"cdrom":    ide, "ide[n]": ide,
 	"sata[n]":   drive(6, Set{"ssd": Bool, "wwn": wwn}),
 	"virtio[n]": drive(16, Set{"iothread": Bool, "ro": Bool}),
 	"scsi[n]": drive(31, Set{

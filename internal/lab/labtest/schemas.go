@@ -1,0 +1,190 @@
+package labtest
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"unicode/utf8"
+)
+
+// Data returns the path of Proxmox's published schemas or recorded replies, which lie beside the checkout.
+func Data(t testing.TB, name string) string {
+	t.Helper()
+	path := filepath.Join(checkout, "../shared/data/proxmox", name)
+	if _, err := os.Stat(path); err != nil {
+		Missing(t, "../shared/data/proxmox has no "+name)
+	}
+	return path
+}
+
+// Schema is Proxmox's published description of its API, by "METHOD /path/{parameter}".
+// Checking against it uses none of the lab's own rules.
+type Schema map[string]struct{ Parameters Property }
+
+// Property describes a value, or with Properties a set of them.
+type Property struct {
+	Type, Pattern, Requires, Alias, KeyAlias string
+	Optional, Minimum, Maximum, MaxLength    json.Number
+	DefaultKey                               json.Number `json:"default_key"`
+	Enum                                     []string
+	Format                                   json.RawMessage // a name, or the keys of a property string
+	Properties                               map[string]Property
+}
+
+// LoadSchema reads the schema of Proxmox 8 or 9.
+func LoadSchema(t testing.TB, version int) (s Schema) {
+	t.Helper()
+	text, err := os.ReadFile(Data(t, fmt.Sprintf("pve%d-api.json", version)))
+	if err == nil {
+		err = json.Unmarshal(text, &s)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// CheckSchemas fails the test for each request so far that breaks the published
+// schema of one of the versions, which are 8 and 9 unless given.
+func (l *Lab) CheckSchemas(versions ...int) {
+	l.t.Helper()
+	if len(versions) == 0 {
+		versions = []int{8, 9}
+	}
+	requests := l.Requests()
+	if len(requests) == 0 {
+		l.t.Error("lab: no requests to check")
+	}
+	for _, version := range versions {
+		schema := LoadSchema(l.t, version)
+		for _, r := range requests {
+			if faults := schema.Check(r); len(faults) > 0 {
+				l.t.Errorf("%s %s breaks the schema of Proxmox %d: %s", r.Method, r.Path, version, strings.Join(faults, "; "))
+			}
+		}
+	}
+}
+
+// Check lists what is wrong with a request.
+func (s Schema) Check(r Request) []string {
+	for route, entry := range s {
+		if params, ok := bind(route, r); ok {
+			return checkSet(entry.Parameters.Properties, params)
+		}
+	}
+	return []string{"no such route"}
+}
+
+// bind returns a request's parameters, with those in its path, if it is for the route.
+func bind(route string, r Request) (map[string]any, bool) {
+	want := strings.Split(route, "/")
+	got := strings.Split(r.Method+" "+r.Path, "/")
+	if strings.HasSuffix(route, "{volume}") {
+		got = strings.SplitN(r.Method+" "+r.Path, "/", len(want))
+	}
+	if !slices.EqualFunc(want, got, func(w, g string) bool { return w == g || w[0] == '{' }) {
+		return nil, false
+	}
+	params := map[string]any{}
+	for i, part := range want {
+		if part[0] == '{' {
+			params[strings.Trim(part, "{}")] = got[i]
+		}
+	}
+	for name, value := range r.Params {
+		params[name] = value
+	}
+	return params, true
+}
+
+func checkSet(properties map[string]Property, params map[string]any) (faults []string) {
+	for name, value := range params {
+		p, known := properties[name]
+		if family := strings.TrimRight(name, "0123456789"); !known && family != name {
+			p, known = properties[family+"[n]"]
+		}
+		if !known {
+			faults = append(faults, name+" is unknown")
+		} else if p.Requires != "" && params[p.Requires] == nil {
+			faults = append(faults, name+" requires "+p.Requires)
+		} else if fault := p.check(value); fault != "" {
+			faults = append(faults, fmt.Sprintf("%s=%v %s", name, value, fault))
+		}
+	}
+	for name, p := range properties {
+		if p.Optional != "1" && p.Alias == "" && params[name] == nil {
+			faults = append(faults, name+" is missing")
+		}
+	}
+	return faults
+}
+
+var (
+	typePatterns = map[string]string{"integer": `[+-]?\d+`, "number": `[+-]?[\d.]+`, "boolean": `[01]`}
+	perlToGo     = strings.NewReplacer("(?^:", "(?:", "(?>", "(?:", "{,", "{0,")
+)
+
+func matches(pattern, text string) bool {
+	return pattern == "" || regexp.MustCompile("^(?:"+perlToGo.Replace(pattern)+")$").MatchString(text)
+}
+
+func (p Property) check(value any) string {
+	text := fmt.Sprint(value)
+	switch v := value.(type) {
+	case bool:
+		text = map[bool]string{true: "1", false: "0"}[v]
+	case []any, map[string]any:
+		if p.Type != "array" {
+			return "is no " + p.Type
+		}
+		return ""
+	}
+	number, _ := strconv.ParseFloat(text, 64)
+	low, noLow := p.Minimum.Float64()
+	high, noHigh := p.Maximum.Float64()
+	longest, noLongest := p.MaxLength.Int64()
+	switch {
+	case !matches(typePatterns[p.Type], text):
+		return "is no " + p.Type
+	case p.Enum != nil && !slices.Contains(p.Enum, text), !matches(p.Pattern, text):
+		return "is not allowed"
+	case noLow == nil && number < low, noHigh == nil && number > high:
+		return "is out of range"
+	case noLongest == nil && int64(utf8.RuneCountInString(text)) > longest:
+		return "is too long"
+	}
+	var keys map[string]Property
+	if json.Unmarshal(p.Format, &keys) != nil {
+		return "" // a named format, which the schema does not spell out
+	}
+	return strings.Join(checkSet(keys, splitProperties(keys, text)), ", ")
+}
+
+func splitProperties(keys map[string]Property, text string) map[string]any {
+	values := map[string]any{}
+	for part := range strings.SplitSeq(text, ",") {
+		key, value, named := strings.Cut(part, "=")
+		for name, p := range keys {
+			if !named && p.DefaultKey == "1" {
+				key, value = name, part
+			}
+		}
+		if p := keys[key]; p.Alias != "" {
+			if p.KeyAlias != "" {
+				values[p.KeyAlias] = key
+			}
+			key = p.Alias
+		}
+		if word, ok := map[string]string{"on": "1", "yes": "1", "true": "1", "off": "0", "no": "0", "false": "0"}[value]; ok && keys[key].Type == "boolean" {
+			value = word
+		}
+		values[key] = value
+	}
+	return values
+}
