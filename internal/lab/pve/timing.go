@@ -156,3 +156,12 @@ func (k *call) acquireClusterLock(name string) func() {
 
 // clusterLockGrace stands for the spread of real workers' attempts. It is fitted to the measured clone times.
 const clusterLockGrace = 300 * time.Millisecond
+
+// Floor is the least time in which a host can bring up nodes that each have a seed disk: clone,
+// upload, import, delete the upload and start, with one look at each task. The cores are the
+// bottleneck; the workers and the storage's lock are busy for only a part of that time.
+func Floor(nodes int) time.Duration {
+	const tasks = 5
+	each := tasks*(costTaskReply+costRead) + costClone + costUpload + costImport + 3*costVolume + costPower
+	return time.Duration(nodes)*each/2 + waitStart
+}
