@@ -17,7 +17,7 @@ export CHECKPOINT_DISABLE := 1
 SOURCES := $(shell find $(wildcard *.go go.* builder hcl internal module templates) -name collection -prune -o ! -name '*_test.go' -print)
 SCRIPTS = $(shell git grep -lE --untracked '^.!.*[/ ](ba)?sh$$' -- '*.sh' ':(glob).ci/*')
 
-.PHONY: build install lint generate test-setup test demo dist ee acceptance clean
+.PHONY: build install lint generate test-setup test demo bench dist ee acceptance clean
 
 build: bin/drover
 
@@ -82,6 +82,12 @@ acceptance: bin/drover
 	@.ci/tools use
 	@cd internal/acceptance && go test -tags e2e,acceptance -vet=off -v -timeout 2h -args -pool="$(POOL)" -ids="$(IDS)" \
 		-storage="$(STORAGE)" -bridge="$(or $(BRIDGE),vmbr0)" -addresses="$(ADDRESSES)" -distro="$(or $(DISTRO),alpine)" -image="$(abspath $(IMAGE))"
+
+# See docs/performance.md for the variables.
+bench: bin/drover
+	@.ci/tools use test
+	go test -tags e2e -vet=off ./internal/lab/bench -run '^$$' -bench 'Targets/$(ONLY)' -benchtime 1x -timeout 1h -v -args \
+		-bpg="$(abspath $(BPG_PROVIDER))" -server="$(SERVER)" -host="$(HOST)" -template="$(TEMPLATE)" -first-id="$(FIRST_ID)"
 
 clean:
 	rm -rf bin dist

@@ -209,6 +209,7 @@ func (k *call) cloneConfig(job cloneJob, id int) (map[string]string, error) {
 		config[slot] = formatNIC(nic)
 	}
 	k.spend(costClone)
+	k.pause(waitClone)
 	for _, slot := range slots(config, driveFamilies...) {
 		d := parseDrive(slot, config[slot])
 		from := k.findVolume(k.host, d["file"])

@@ -13,11 +13,15 @@ const (
 	costWrite       = 17 * time.Millisecond
 	costTaskReply   = 30 * time.Millisecond
 	costVolume      = 50 * time.Millisecond // under the storage's lock
-	costClone       = 122*time.Millisecond - costVolume
+	costClone       = 122*time.Millisecond - costVolume - waitClone
 	costUpload      = 89 * time.Millisecond
 	costImport      = 264*time.Millisecond - costVolume
 	costResize      = 107 * time.Millisecond
 	costDestroy     = 76*time.Millisecond - costVolume
+	// These three are fitted to the measured times of parallel clones.
+	costClusterLock  = 40 * time.Millisecond
+	clusterLockSleep = 1500 * time.Millisecond
+	waitClone        = 30 * time.Millisecond
 	// A start or a stop mostly waits for QEMU; how much of it computes is a guess.
 	costPower = 150 * time.Millisecond
 	waitStart = 975*time.Millisecond - costPower
@@ -140,22 +144,17 @@ func (k *call) lockStorage(s *storage, change func() error) error {
 	return change()
 }
 
-// acquireClusterLock has no queue: whoever finds it taken sleeps for a second and tries again.
+// acquireClusterLock differs from an flock in that whoever finds it taken sleeps before trying again.
 func (k *call) acquireClusterLock(name string) func() {
-	for deadline := time.Now().Add(lockTimeout); time.Now().Before(deadline) && k.ctx.Err() == nil; k.pause(time.Second) {
-		patience := lockTimeout
-		if k.cfg.Measured {
-			patience = clusterLockGrace
-		}
-		if release := k.acquire(name, false, patience); release != nil {
-			return release
-		}
+	if l := k.locks[name]; l != nil && l.holders != 0 {
+		k.pause(clusterLockSleep)
 	}
-	return nil
+	release := k.acquire(name, false, lockTimeout-clusterLockSleep)
+	if release != nil {
+		k.spend(costClusterLock)
+	}
+	return release
 }
-
-// clusterLockGrace stands for the spread of real workers' attempts. It is fitted to the measured clone times.
-const clusterLockGrace = 300 * time.Millisecond
 
 // Floor is the least time in which a host can bring up nodes that each have a seed disk: clone,
 // upload, import, delete the upload and start, with one look at each task. The cores are the
