@@ -14,8 +14,11 @@ PATH=$PATH:/usr/sbin:/sbin
 # Software emulation makes every instruction of a boot count.
 uuid=d70fe700-0000-4000-8000-000000000001
 cmdline="root=UUID=$uuid rw console=ttyS0 quiet net.ifnames=0 mitigations=off cryptomgr.notests norandmaps nokaslr"
-cmdline="$cmdline tsc=reliable no_timer_check audit=0 apparmor=0 lsm=capability init_on_alloc=0 nowatchdog"
+cmdline="$cmdline no_timer_check audit=0 apparmor=0 lsm=capability init_on_alloc=0 nowatchdog"
+cmdline="$cmdline transparent_hugepage=never cgroup_disable=memory,cpu,io psi=0"
 cmdline="$cmdline rodata=off randomize_kstack_offset=off initcall_blacklist=tracer_init_tracefs,init_kprobe_trace,trace_eval_init"
+# On a busy host the guest misjudges the rate of its cycle counter, so time comes from the HPET.
+cmdline="$cmdline tsc=unstable clocksource=hpet udev.event_timeout=1800"
 
 say() { echo "guest images: $*" >&2; }
 
@@ -98,6 +101,7 @@ debian() {
 	units=$root/usr/lib/systemd/system
 	ln -s /usr/lib/systemd/system/systemd-networkd.service "$root/etc/systemd/system/multi-user.target.wants/"
 	ln -s /usr/lib/systemd/system/multi-user.target "$root/etc/systemd/system/default.target"
+	printf '[Manager]\nDefaultTimeoutStartSec=30min\nDefaultDeviceTimeoutSec=30min\n' | put /etc/systemd/system.conf.d/slow.conf
 	# Building a service's sandbox takes seconds, and so does replaying every device to udev.
 	sed -Ei '/^(SystemCall|Restrict|Protect|Private|MemoryDeny|LockPersonality|IPAddressDeny|DeviceAllow|ImportCredential|WatchdogSec)/d' \
 		"$units"/systemd-journald.service "$units"/systemd-udevd.service "$units"/systemd-networkd.service "$units"/systemd-logind.service

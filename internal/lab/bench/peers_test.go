@@ -73,6 +73,9 @@ func TestProxmoxKVMModule(t *testing.T) {
 
 	ran := make(chan bool, 100)
 	s.lab.SetHook(func(r labtest.Request, after bool) *labtest.Reply {
+		if r.Path == "/cluster/resources" {
+			s.lab.Refresh() // the module trusts this list, which lags by up to ten seconds
+		}
 		if !after && strings.HasSuffix(r.Path, "/status/stop") {
 			ran <- s.lab.VMs()[0].Running
 		}
