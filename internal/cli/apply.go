@@ -148,6 +148,10 @@ func showOutputs(s *screen, outputs map[string]any) {
 		s.line("\n" + s.paint(bold, "Outputs"))
 	}
 	for _, name := range slices.Sorted(maps.Keys(outputs)) {
+		if text, _ := outputs[name].(string); strings.Count(text, "\n") > 3 {
+			s.hang(plain, "  "+name+" = ", faint, fmt.Sprintf("(%s; --json shows them)", count(strings.Count(text, "\n"), "line")))
+			continue
+		}
 		text, _ := json.MarshalIndent(outputs[name], "", "") // a tree of plain values cannot fail
 		s.notice(plain, "  "+name+" = ", strings.NewReplacer(",\n", ", ", "\n", "").Replace(string(text)))
 	}
