@@ -113,7 +113,7 @@ func templateFaults(d *hcl.Diagnostic) hcl.Diagnostics {
 	inner, _ := errors.AsType[hcl.Diagnostics](call.FunctionCallError())
 	if readsSensitive(d) {
 		for _, fault := range inner {
-			fault.Detail = quoted.ReplaceAllString(fault.Detail, Hidden) // the call took the marks off
+			fault.Detail = "" // it may quote a value, whose mark the call took off
 		}
 	}
 	return inner

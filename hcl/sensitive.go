@@ -38,7 +38,7 @@ var (
 	namesSecret       = regexp.MustCompile(`(?i)(token|passw(or)?d|secret|private_key|client_key)$`)
 	setsSecret        = regexp.MustCompile(`(?i)(token|passw(or)?d|secret|private_key|client_key)"?\s*(:|=\s*["\d])`)
 	leadingKey        = regexp.MustCompile(`^\s*(- )?"?[\w-]+"?\s*[=:]\s`)
-	quoted            = regexp.MustCompile(`"(?:[^"\\]|\\.){3,}"`)
+	quoted            = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 )
 
 // noteSensitive records the parts of a value that are marked, or with all, the whole of it.

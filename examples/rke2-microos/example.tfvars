@@ -5,8 +5,8 @@ available_nodes = { pve1 = "pve1", pve2 = "pve2", pve3 = "pve3" }
 vms = {
   worker = {
     nodes = {
-      worker0 = "worker0.k8s.example.com"
-      worker1 = "worker1.k8s.example.com"
+      worker0 = "worker0.rke2.internal"
+      worker1 = "worker1.rke2.internal"
     }
   }
 }

@@ -42,7 +42,11 @@ func Digest(m spec.Member, salt string) string {
 		d.put(at+"defer", f.Defer)
 	}
 	for _, s := range sourcesOf(m.Node).all() {
-		if d.text(s.field, s.text); s.templated {
+		text := s.text
+		if !strings.Contains(s.field, "files[") {
+			text = strings.TrimRight(text, "\r\n") // Ansible's file lookup drops the last newline, and HCL's file keeps it
+		}
+		if d.text(s.field, text); s.templated {
 			d.uses(m, parseTemplate(s.text).uses)
 		}
 	}
@@ -74,7 +78,7 @@ var slowHash = memo(func(in [2]string) string {
 
 var (
 	setsPassword  = regexp.MustCompile(`(?i)plain_text_passwd|chpasswd|password\W?\s*[:=]`)
-	namesPassword = regexp.MustCompile(`(?i)pass|pwd|secret`)
+	namesPassword = regexp.MustCompile(`(?i)pass|pwd|secret|token`)
 )
 
 var textHash = memo(func(in [2]string) string {

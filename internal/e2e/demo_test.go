@@ -70,7 +70,9 @@ func (d *demo) holdings() []string {
 		request.Header.Set("Authorization", "PVEAPIToken="+info.Token)
 		response, err := client.Do(request)
 		must(d.t, err)
-		var reply struct{ Data []struct{ Name, VolID string } }
+		var reply struct {
+			Data []struct{ Name, VolID string }
+		}
 		must(d.t, json.NewDecoder(response.Body).Decode(&reply))
 		must(d.t, response.Body.Close())
 		for _, item := range reply.Data {

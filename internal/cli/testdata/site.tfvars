@@ -1,0 +1,2 @@
+greeting = "Grüße"
+web      = { count = 3 }
