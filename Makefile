@@ -36,6 +36,8 @@ install: bin/drover
 	@rm -rf "$(collection)" && mkdir -p "$(collection)/bin"
 	cp -R module/collection/. "$(collection)"
 	install bin/drover "$(collection)/bin/drover_$(PLATFORM)"
+	@case ":$$PATH:" in *":$(PREFIX)/bin:"*) ;; *) \
+		echo "Packer and Ansible now find Drover. For the drover command, add $(PREFIX)/bin to your PATH." ;; esac
 
 # `env` makes an older make search the PATH that is set above.
 lint:

@@ -23,7 +23,7 @@ fi
 root=$context/root
 umask 022
 make -s -C "$here/../.." install PREFIX="$root/usr/local" \
-	PACKER_PLUGIN_PATH="$root/usr/share/packer/plugins" COLLECTIONS="$root/usr/share/ansible/collections"
+	PACKER_PLUGIN_PATH="$root/usr/share/packer/plugins" COLLECTIONS="$root/usr/share/ansible/collections" >/dev/null
 install "$(command -v packer)" "$root/usr/local/bin/packer"
 install "$here/entrypoint.sh" "$root/usr/local/bin/entrypoint"
 mkdir "$root/runner"

@@ -67,7 +67,7 @@ stage "Deploying two nodes, and configuring them over SSH"
 run "${play[@]}"
 
 stage "Logging in to each, with host key checking on"
-cut -d' ' -f1 known_hosts | sort -u | while read -r address; do
+awk '!/^#/ { print $1 }' known_hosts | sort -u | while read -r address; do
 	# shellcheck disable=SC2016 # expanded in the guest
 	run ssh -F ssh_config "$address" 'echo "$(hostname) at $(echo "$SSH_CONNECTION" | cut -d" " -f3)"; cat /etc/motd greeting'
 done
@@ -85,3 +85,6 @@ run "${play[@]}" -e state=absent
 pause
 
 stage "Done. The same two files run against a real cluster: see docs/getting-started.md"
+if [[ -d ${DROVER_TOOLS:-}/bin ]]; then
+	echo "To use the Packer and Ansible that were installed for it: export PATH=$DROVER_TOOLS/bin:\$PATH"
+fi

@@ -28,6 +28,7 @@
         dest: "{{ known_hosts }}"
         mode: "0644"
         content: |
+          # Written by deploy.yml
           {% for node, key in deployment.nodes | subelements('ssh_host_keys') %}
           {{ node.addresses[0] }} {{ key }}
           {% endfor %}
@@ -40,7 +41,7 @@
         ansible_user: "{{ item.user }}"
         ansible_ssh_private_key_file: "{{ ssh_key }}"
         ansible_ssh_extra_args: -o StrictHostKeyChecking=yes -o UserKnownHostsFile={{ known_hosts | quote }}
-      loop: "{{ deployment.nodes }}"
+      loop: "{{ deployment.nodes | selectattr('state', '==', 'running') }}" # in check mode, new nodes are only planned
       loop_control:
         label: "{{ item.name }}"
       changed_when: false

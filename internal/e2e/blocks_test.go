@@ -158,6 +158,9 @@ func wholePackerFile(text string) string {
 			text += head + " { default = \"example\" }\n"
 		}
 	}
+	if !strings.Contains(text, `source "`) {
+		text += "source \"null\" \"example\" { communicator = \"none\" }\n"
+	}
 	for _, source := range regexp.MustCompile(`(?m)^source "(\S+)" "(\S+)"`).FindAllStringSubmatch(text, -1) {
 		if !slices.Contains(strings.Split(text, "\n"), "build {") {
 			text += fmt.Sprintf("build { sources = [\"source.%s.%s\"] }\n", source[1], source[2])

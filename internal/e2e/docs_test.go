@@ -88,7 +88,9 @@ func TestEveryExampleInTheDocsIsValid(t *testing.T) {
 			}
 		})
 	}
-	installed.Run("ansible-playbook", append([]string{"--syntax-check"}, plays...)...)
+	if len(plays) > 0 { // -run may have chosen none
+		installed.Run("ansible-playbook", append([]string{"--syntax-check"}, plays...)...)
+	}
 }
 
 func checkJSON(u *User, text string) {

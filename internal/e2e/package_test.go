@@ -114,3 +114,20 @@ func TestTheCollectionFromGitUsesTheDroverOnThePath(t *testing.T) {
 	u.Env = append(u.Env, "PATH="+filepath.Dir(Binary(t))+":"+os.Getenv("PATH"))
 	Expect(t, u.Play(deployOne), "changed=1")
 }
+
+func TestTheQuickstartRunsFromAnotherFolder(t *testing.T) {
+	t.Parallel()
+	l := labtest.Start(t, lab.Options{})
+	l.AddTemplate(labtest.Template{Name: "quickstart"})
+	u := Installed(t).Use(lab.Info{URL: l.URL, Token: l.Token, CAFile: "pve-root-ca.pem"})
+	u.Write("pve-root-ca.pem", u.Read(l.CAFile))
+	u.Run("mkdir", u.Home+"/.ssh")
+	u.NewKey("../home/.ssh/id_ed25519")
+	deploy := u.Write("quickstart/deploy.yml", u.Read(Path("examples", "quickstart", "deploy.yml")))
+
+	// Instant guests have no SSH server, so the second play is left out.
+	Expect(t, u.Run("ansible-playbook", deploy, "--check", "--limit", "localhost"), "changed=2")
+	Expect(t, u.Run("ansible-playbook", deploy, "--limit", "localhost"), "changed=2")
+	Expect(t, u.Read("quickstart/known_hosts"), "ssh-ed25519")
+	Expect(t, u.Run("ansible-playbook", deploy, "-e", "state=absent"), "changed=2")
+}

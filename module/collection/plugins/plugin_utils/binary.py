@@ -87,7 +87,10 @@ def call(
 ) -> dict[str, Any]:
     """Run the binary on the controller, and pass on its progress lines as they come."""
     command = [find(own_platform()), *arguments]
-    env = {**os.environ, **{name: str(value) for name, value in environment.items()}}
+    env = dict(os.environ)
+    if Path(ca_file := env.get("PROXMOX_CA_FILE", "")).is_file():  # from the shell's folder, as for Packer
+        env["PROXMOX_CA_FILE"] = os.path.abspath(ca_file)
+    env.update({name: str(value) for name, value in environment.items()})
     pipe = subprocess.PIPE
     with (
         subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, env=env, encoding="utf-8") as child,
