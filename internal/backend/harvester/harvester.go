@@ -5,6 +5,8 @@ package harvester
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
@@ -78,13 +80,26 @@ type Backend struct {
 
 var _ backend.Surrounder = (*Backend)(nil)
 
-// Open reads the deployment's kubeconfig.
-func Open(_ context.Context, d *spec.Deployment) (backend.Backend, error) {
-	client, err := kube.Open(*d.Harvester)
+// Open connects to the deployment's cluster.
+func Open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
+	c, err := connect(ctx, *d.Harvester, time.Duration(d.Timeout))
 	if err != nil {
 		return nil, err
 	}
-	return &Backend{cluster: cluster{client, time.Duration(d.Timeout)}, d: d}, nil
+	return &Backend{cluster: c, d: d}, nil
+}
+
+// connect proves the login by a question that anybody may ask.
+func connect(ctx context.Context, connection spec.Harvester, timeout time.Duration) (cluster, error) {
+	client, err := kube.Open(connection)
+	if err != nil {
+		return cluster{}, err
+	}
+	if _, err := client.May(ctx, "list", kube.VM, client.Namespace); err != nil {
+		client.Close()
+		return cluster{}, fmt.Errorf("connecting to Harvester at %s: %w", client.Server, errors.Unwrap(err))
+	}
+	return cluster{client, timeout}, nil
 }
 
 func (b *Backend) namespaceOf(n *spec.Node) string { return cmp.Or(n.Harvester.Namespace, b.Namespace) }

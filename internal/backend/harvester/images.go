@@ -15,6 +15,15 @@ const (
 	imported    = "Imported"
 )
 
+const longhorn = "driver.longhorn.io"
+
+// backs reports whether a class can hold backing images, which only Longhorn's first engine has.
+// A class that cannot be read is taken to be Harvester's own.
+func (inv *inventory) backs(class string) bool {
+	o := inv.get(kube.StorageClass, class)
+	return o == nil || o.Text("provisioner") == longhorn && o.Text("parameters.dataEngine") != "v2"
+}
+
 // newImage has no source yet. Harvester's webhook copies the class's parameters into it.
 func newImage(id, sourceType, class string) kube.Object {
 	_, name := kube.Split(id)

@@ -155,7 +155,7 @@ func (b *Backend) storageClass(m *member, c spec.HarvesterStorageClass) {
 	m.place("", c.HarvesterObject)
 	m.define = func() (kube.Object, func(*draft)) {
 		bare := kube.StorageClass.New(m.id, kube.Object{
-			"provisioner": "driver.longhorn.io", "reclaimPolicy": "Delete", "volumeBindingMode": "Immediate", "allowVolumeExpansion": true,
+			"provisioner": longhorn, "reclaimPolicy": "Delete", "volumeBindingMode": "Immediate", "allowVolumeExpansion": true,
 			"parameters": kube.Object{"numberOfReplicas": "3", "staleReplicaTimeout": "30", "migratable": "true"},
 		})
 		number := func(n int) string { return strings.TrimPrefix(strconv.Itoa(n), "0") }
@@ -190,7 +190,12 @@ func (b *Backend) image(m *member, i spec.HarvesterImage) {
 				b.faults.Add(m.path+".display_name", "image "+other.ID()+" has it already", "use that image, or another display name")
 			}
 		}
-		return newImage(m.id, "download", b.inventory.class(i.StorageClass, m.path+".storage_class", &b.faults)), func(d *draft) {
+		class := b.inventory.class(i.StorageClass, m.path+".storage_class", &b.faults)
+		bare := newImage(m.id, "download", class)
+		if !b.inventory.backs(class) {
+			bare.Set("spec.backend", "cdi")
+		}
+		return bare, func(d *draft) {
 			if have := d.Text("spec.url"); have != address {
 				d.diffs = append(d.diffs, backend.Diff{Field: "url", Old: templates.Redacted(have), New: templates.Redacted(address), Class: fixed,
 					Data: func(o kube.Object) { o.Set("spec.url", address) }})

@@ -55,10 +55,10 @@ func retry(ctx context.Context, what string, call func(context.Context) error) e
 		}
 		return nil, err
 	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(tries))
-	switch {
-	case apierrors.IsUnauthorized(err):
-		return fmt.Errorf("%s: the cluster does not accept the kubeconfig's login, which may have expired: %w", what, err)
-	case err != nil:
+	if apierrors.IsUnauthorized(err) {
+		err = fmt.Errorf("the cluster does not accept the kubeconfig's login, which may have expired: %w", err)
+	}
+	if err != nil {
 		return fmt.Errorf("%s: %w", what, err)
 	}
 	return nil

@@ -1,0 +1,270 @@
+package harvester
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+	"time"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+const (
+	// place stands in for a host: Longhorn gives an image to every host that needs it.
+	place = "Harvester"
+
+	sourceSuffix = "-source"
+	sampleSuffix = "-verify"
+)
+
+// Factory builds images in one namespace. A build's VM and the image that it becomes share a name,
+// and so are one backend.Instance.
+type Factory struct {
+	cluster
+
+	// The order, and what its names refer to.
+	order          backend.Order
+	class, network string
+	base           kube.Object
+}
+
+// OpenFactory connects to a cluster. timeout bounds each wait that shows no progress.
+func OpenFactory(ctx context.Context, connection spec.Harvester, timeout time.Duration) (backend.Factory, error) {
+	c, err := connect(ctx, connection, timeout)
+	if err != nil {
+		return nil, err
+	}
+	return &Factory{cluster: c}, nil
+}
+
+func (f *Factory) idOf(m mark.Template, suffix string) string {
+	return kube.ID(f.Namespace, m.Name+"-"+m.Build+suffix)
+}
+
+// Accept resolves the order's names, and checks the login's privileges.
+func (f *Factory) Accept(ctx context.Context, order backend.Order) ([]string, error) {
+	namespaces := []string{f.Namespace}
+	for _, id := range []string{order.Template, order.Bridge} {
+		namespace, _ := kube.Split(id)
+		namespaces = append(namespaces, cmp.Or(namespace, f.Namespace))
+	}
+	inv, err := f.read(ctx, namespaces, kube.Image, kube.Network, kube.StorageClass)
+	if err != nil {
+		return nil, err
+	}
+	needed := privileges{}
+	for _, k := range []kube.Kind{kube.Image, kube.VM} {
+		needed.need("harvester.namespace", k, f.Namespace, "create", "update", "delete")
+	}
+	needed.need("harvester.namespace", kube.Volume, f.Namespace, "delete")
+	if order.Boots {
+		needed.need("harvester.namespace", kube.Secret, f.Namespace, "create", "get", "delete")
+	}
+	faults, err := f.allowed(ctx, needed)
+	if err != nil {
+		return nil, err
+	}
+	if f.order = order; order.Template != "" {
+		f.base, _ = inv.template(order.Template, f.Namespace, "source_template", &faults)
+	}
+	if order.Disk != 0 && order.Disk < f.base.Int("status.virtualSize") {
+		faults.Join(tooSmall("disk", f.base))
+	}
+	if f.class = inv.class(cmp.Or(order.Storage, f.base.Annotation(imageClassKey)), "storage", &faults); !inv.backs(f.class) {
+		faults.Add("storage", "storage class "+f.class+" cannot hold a backing image", "name a class of Longhorn's first engine")
+	}
+	if order.Boots && order.Bridge != "" {
+		f.network = inv.find(kube.Network, order.Bridge, f.Namespace, "bridge", &faults).ID()
+	}
+	checkLabels("tags", tagPrefix, valueless(order.Tags), &faults)
+	return []string{place}, faults.Err()
+}
+
+// profile is the hardware of the build, which its nodes inherit.
+func (f *Factory) profile() profile {
+	base, o := profileOf(f.base), f.order
+	return profile{cmp.Or(o.Cores, base.Cores), cmp.Or(o.Memory, base.Memory), cmp.Or(o.Firmware, base.Firmware), cmp.Or(o.CPU, base.CPU)}
+}
+
+// Create makes the build's VM, with a volume from the source.
+func (f *Factory) Create(ctx context.Context, m mark.Template) (backend.Instance, error) {
+	image, err := f.awaitImage(ctx, cmp.Or(f.base.ID(), m.Image))
+	if err != nil {
+		return backend.Instance{}, err
+	}
+	if f.order.Disk != 0 && f.order.Disk < image.Int("status.virtualSize") {
+		return backend.Instance{}, tooSmall("disk", image)
+	}
+	m.ID = f.idOf(m, "")
+	return f.create(ctx, m, image, f.order.Disk)
+}
+
+// Sample makes a VM from the build's image.
+func (f *Factory) Sample(ctx context.Context, template backend.Instance, grow int64) (backend.Instance, error) {
+	image, err := f.awaitImage(ctx, template.ID)
+	if err != nil {
+		return backend.Instance{}, err
+	}
+	m := template.Mark
+	m.ID = f.idOf(m, sampleSuffix)
+	return f.create(ctx, m, image, diskSize(image)+grow)
+}
+
+func (f *Factory) create(ctx context.Context, m mark.Template, image kube.Object, bytes int64) (backend.Instance, error) {
+	if err := f.removeVM(ctx, backend.Instance{ID: m.ID, Mark: m}); err != nil { // an earlier attempt at this step
+		return backend.Instance{}, err
+	}
+	mac := make(net.HardwareAddr, 6)
+	_, _ = rand.Read(mac)
+	mac[0] = 2 // locally administered
+	vm := newVM(m.ID, f.profile())
+	addNIC(vm, f.network, "", mac.String())
+	setRoot(vm, rootDisk, image, bytes, nonce())
+	m.Alive = time.Now().UTC().Truncate(time.Second)
+	vm.Annotate(markKey, m.Describe(""))
+	vm.Annotate(removedClaimsKey, claimOf(vm, rootDisk))
+	vm, err := f.cluster.Create(context.WithoutCancel(ctx), kube.VM, vm)
+	if err != nil {
+		return backend.Instance{}, err
+	}
+	return instanceOf(vm), f.awaitClaims(context.WithoutCancel(ctx), vm)
+}
+
+// own reads the VM or the image of an instance, or gives nil if there is none with that build's mark.
+func (f *Factory) own(ctx context.Context, k kube.Kind, instance backend.Instance) (kube.Object, error) {
+	o, err := f.Get(ctx, k, instance.ID)
+	if m := buildOf(o); m == nil || m.Build != instance.Mark.Build {
+		return nil, err
+	}
+	return o, nil
+}
+
+// stopped shuts the VM down, and then edits it.
+func (f *Factory) stopped(ctx context.Context, instance backend.Instance, change edit) (kube.Object, error) {
+	vm, err := f.own(ctx, kube.VM, instance)
+	if vm == nil {
+		return nil, cmp.Or(err, fmt.Errorf("VM %s is gone, or has lost its mark", instance.ID))
+	}
+	if _, err = f.Change(ctx, kube.VM, vm, func(vm kube.Object) error { halt(vm); return nil }); err != nil {
+		return nil, err
+	}
+	if err := f.awaitStop(ctx, vm.ID()); err != nil {
+		return nil, err
+	}
+	return f.Change(ctx, kube.VM, vm, func(vm kube.Object) error { change(vm); return nil })
+}
+
+// Boot gives the VM a seed, and waits until it runs.
+func (f *Factory) Boot(ctx context.Context, instance backend.Instance, seed spec.Seed) error {
+	var meta struct {
+		Hostname string `yaml:"local-hostname"`
+	}
+	if err := yaml.Unmarshal(seed.MetaData, &meta); err != nil {
+		return err
+	}
+	vm, err := f.stopped(ctx, instance, func(vm kube.Object) {
+		setSeed(vm, vm.Name()+"-seed-"+nonce(), seed)
+		vm.Set(templatePath+"hostname", meta.Hostname)
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := f.cluster.Create(ctx, kube.Secret, newSeed(vm, seed)); err != nil {
+		return err
+	}
+	if _, err := f.Change(ctx, kube.VM, vm, func(vm kube.Object) error { start(vm); return nil }); err != nil {
+		return err
+	}
+	_, err = f.awaitStart(ctx, vm.ID())
+	return err
+}
+
+// Addresses are those that KubeVirt reports.
+func (f *Factory) Addresses(ctx context.Context, vm backend.Instance) ([]netip.Addr, error) {
+	instance, _, err := f.look(ctx, vm.ID)
+	return allAddresses(instance), err
+}
+
+// Freeze exports the VM's volume as an image, and deletes the VM.
+func (f *Factory) Freeze(ctx context.Context, instance backend.Instance) error {
+	vm, err := f.stopped(ctx, instance, func(kube.Object) {})
+	if err != nil {
+		return err
+	}
+	claim := claimOf(vm, rootDisk)
+	err = kube.Await(ctx, f.timeout, func(ctx context.Context) (string, error) {
+		volume, err := f.Get(ctx, kube.Volume, kube.ID(f.Namespace, claim))
+		if volume.Text("status.phase") != "Bound" {
+			return "volume " + claim + " to be bound", err
+		}
+		return "", nil
+	})
+	if err = cmp.Or(err, f.removeImage(ctx, instance)); err != nil { // an earlier attempt at this step
+		return err
+	}
+	image := &draft{Object: newImage(instance.ID, "export-from-volume", f.class)}
+	image.Set("spec.pvcNamespace", f.Namespace)
+	image.Set("spec.pvcName", claim)
+	image.Annotate(markKey, vm.Annotation(markKey))
+	image.Annotate(profileKey, kube.JSON(f.profile()))
+	image.annotation("notes", backend.Live, descriptionKey, f.order.Notes)
+	image.tags("tags", valueless(f.order.Tags))
+	applyDiffs(image.Object, image.diffs)
+	if _, err := f.cluster.Create(context.WithoutCancel(ctx), kube.Image, image.Object); err != nil {
+		return err
+	}
+	if _, err := f.awaitImage(ctx, instance.ID); err != nil {
+		return err
+	}
+	return f.removeVM(ctx, instance)
+}
+
+// Copy is never called, as Accept names one place.
+func (f *Factory) Copy(context.Context, backend.Instance, string) (backend.Instance, error) {
+	return backend.Instance{}, errors.ErrUnsupported
+}
+
+// Mark writes the mark on the image or, before there is one, on the VM.
+func (f *Factory) Mark(ctx context.Context, instance backend.Instance) error {
+	for _, k := range []kube.Kind{kube.Image, kube.VM} {
+		o, err := f.own(ctx, k, instance)
+		if o != nil {
+			_, err = f.Change(ctx, k, o, func(o kube.Object) error { o.Annotate(markKey, instance.Mark.Describe("")); return nil })
+		}
+		if o != nil || err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("%s is gone, or has lost its mark", instance.ID)
+}
+
+// Remove deletes the image and the VM, whichever exist.
+func (f *Factory) Remove(ctx context.Context, instance backend.Instance) error {
+	return errors.Join(f.removeImage(ctx, instance), f.removeVM(ctx, instance))
+}
+
+func (f *Factory) removeImage(ctx context.Context, instance backend.Instance) error {
+	image, err := f.own(ctx, kube.Image, instance)
+	if image == nil {
+		return err
+	}
+	return f.Delete(ctx, kube.Image, image, f.timeout)
+}
+
+func (f *Factory) removeVM(ctx context.Context, instance backend.Instance) error {
+	vm, err := f.own(ctx, kube.VM, instance)
+	if vm == nil {
+		return err
+	}
+	return f.deleteVM(ctx, vm, strings.Fields(vm.Annotation(removedClaimsKey)))
+}
