@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/hashicorp/packer-plugin-sdk/plugin"
 	sdkversion "github.com/hashicorp/packer-plugin-sdk/version"
@@ -59,6 +60,8 @@ func openFactory(ctx context.Context, d *spec.Deployment) (backend.Factory, erro
 		return vspherefactory.Open(ctx, *d.VSphere, backend.VSphereOrder{})
 	case "lxd":
 		return lxdfactory.Open(ctx, *d.LXD)
+	case "harvester":
+		return harvester.OpenFactory(ctx, *d.Harvester, time.Duration(d.Timeout))
 	default:
 		return nil, nil
 	}
@@ -79,6 +82,7 @@ func servePacker() int {
 	set.RegisterBuilder("proxmox", &builder.Proxmox{Open: factory.Open})
 	set.RegisterBuilder("vsphere", &builder.VSphere{Open: vspherefactory.Open})
 	set.RegisterBuilder("lxd", &builder.LXD{Open: lxdfactory.Open})
+	set.RegisterBuilder("harvester", &builder.Harvester{Open: harvester.OpenFactory})
 	set.RegisterDatasource("template", &builder.Template{Open: factory.Open})
 	set.SetVersion(sdkversion.NewRawVersion(version.Version))
 	if err := set.Run(); err != nil {

@@ -97,7 +97,9 @@ func (b *Harvester) platform() platform {
 	c := b.config.Harvester
 	connection := spec.Harvester{Kubeconfig: c.Kubeconfig, KubeconfigData: spec.Secret(c.KubeconfigData), Context: c.Context, Namespace: c.Namespace}
 	return platform{
-		open:        func(ctx context.Context) (backend.Factory, error) { return b.Open(ctx, connection, b.config.BootTimeout) },
+		open: func(ctx context.Context) (backend.Factory, error) {
+			return b.Open(ctx, connection, b.config.BootTimeout)
+		},
 		logIn:       (*guest).ssh,
 		agent:       "qemu",
 		datasources: []string{"NoCloud", "None"},

@@ -29,6 +29,7 @@ var packerTypes = []reflect.Type{
 	reflect.TypeFor[builder.ProxmoxConfig](),
 	reflect.TypeFor[builder.VSphereConfig](),
 	reflect.TypeFor[builder.LXDConfig](),
+	reflect.TypeFor[builder.HarvesterConfig](),
 	reflect.TypeFor[builder.TemplateQuery](),
 	reflect.TypeFor[builder.TemplateFacts](),
 }
