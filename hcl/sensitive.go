@@ -27,6 +27,7 @@ const shortSecret = 5
 
 // secrets is what must not be shown.
 type secrets struct {
+	// paths is true for what is sensitive as a whole, and false for what has a sensitive part.
 	paths, values map[string]bool
 	// lines are the parts of the files that hold sensitive values.
 	lines    []hcl.Range
@@ -48,6 +49,9 @@ func (s *secrets) noteSensitive(path string, v cty.Value, all bool) {
 	}
 	if all || v.IsMarked() {
 		s.paths[path], s.replacer = true, nil
+		for outer := parent(path); outer != "" && !s.paths[outer]; outer = parent(outer) {
+			s.paths[outer] = false
+		}
 		leaves(path, funcs.Tree(v), func(_, text string) {
 			for _, part := range append(strings.Split(text, "\n"), text) {
 				if part = strings.TrimSpace(part); len(part) >= shortSecret && part != "false" {
@@ -68,12 +72,11 @@ func (s *secrets) noteSensitive(path string, v cty.Value, all bool) {
 
 // Sensitive reports whether the option at a path, a block around it or a part of it is sensitive.
 func (s *secrets) Sensitive(path string) bool {
-	for known := range s.paths {
-		if within(path, known) || within(known, path) {
-			return true
-		}
+	_, holds := s.paths[path]
+	for ; path != "" && !holds; path = parent(path) {
+		holds = s.paths[path]
 	}
-	return false
+	return holds
 }
 
 // Hide takes the sensitive values out of a text.

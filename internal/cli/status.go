@@ -67,7 +67,7 @@ func showStatus(s *screen, r *apply.Result) {
 	for _, n := range r.Nodes {
 		rows = append(rows, nodeRow(n, changes[n.Name]))
 	}
-	lines := s.table(rows)
+	lines, legend := fit(s, rows)
 	for _, h := range hosts {
 		var own []string
 		for i, n := range r.Nodes {
@@ -82,6 +82,27 @@ func showStatus(s *screen, r *apply.Result) {
 			s.line(line)
 		}
 	}
+	for _, line := range legend {
+		s.line(s.paint(faint, line))
+	}
+}
+
+// fit lays out the nodes' rows. Where they are too wide, a build is cut to its last part, and the legend has it whole.
+func fit(s *screen, rows [][]cell) (lines, legend []string) {
+	const template = 4
+	tooWide := func(line string) bool { return 2+width(strings.TrimRight(line, " ")) > s.width }
+	if s.terminal && slices.ContainsFunc(new(screen).table(rows), tooWide) {
+		for _, row := range rows {
+			whole := row[template].text
+			if name, build, _ := strings.Cut(whole, "@"); strings.Contains(build, "-") {
+				row[template].text = name + "@…" + build[strings.LastIndex(build, "-")+1:]
+				if entry := row[template].text + " is " + whole; !slices.Contains(legend, entry) {
+					legend = append(legend, entry)
+				}
+			}
+		}
+	}
+	return s.table(rows), legend
 }
 
 func hostLine(s *screen, h backend.Host, nodes int) string {

@@ -34,8 +34,8 @@ func (in *Input) Finish(raw *apply.Result) *apply.Result {
 	r.Warnings = append(slices.Clone(r.Warnings), in.Warnings()...)
 	if !r.Failed && (in.deployment == nil || in.deployment.State != spec.Absent) {
 		var err error
-		// An output may need an address that only the guest will know.
-		waiting := slices.ContainsFunc(r.Nodes, func(n apply.Node) bool { return n.State == apply.Planned })
+		// An output may need a node that does not exist yet, or an address that only its guest will know.
+		waiting := in.deployment == nil || slices.ContainsFunc(r.Nodes, func(n apply.Node) bool { return len(n.Addresses) == 0 })
 		if r.Outputs, err = in.config.Outputs(nodeTrees(r.Nodes)); err != nil && !waiting {
 			r.Warnings = append(r.Warnings, "an output is null: "+err.Error())
 		}
