@@ -17,7 +17,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/templates"
 )
 
-// guestRoot is the tree of a Debian 13 guest. cloud-init runs inside it, as its converter writes to /etc.
+// guestRoot is the tree of a Debian 13 guest. cloud-init runs inside it, as it needs Debian 13's Python.
 type guestRoot string
 
 func newGuestRoot(t *testing.T) guestRoot {
@@ -119,9 +119,6 @@ func (g guestRoot) convertsNetworks(t *testing.T) {
 	}{{"eni", "alpine", true}, {"netplan", "ubuntu", true}, {"sysconfig", "rhel", true}, {"sysconfig", "opensuse", false}, {"network-manager", "opensuse", true}} {
 		out := fmt.Sprint("/out", i)
 		g.must(t, "cloud-init", "devel", "net-convert", "-p", "/network", "-k", "yaml", "-d", out, "-D", c.distro, "-O", c.renderer)
-		if c.renderer == "netplan" {
-			out = "/etc/netplan" // it ignores -d
-		}
 		var written []byte
 		files := os.DirFS(string(g) + out)
 		err := fs.WalkDir(files, ".", func(path string, entry fs.DirEntry, err error) error {
@@ -150,9 +147,11 @@ func (g guestRoot) convertsNetworks(t *testing.T) {
 // mergeParts prints the cloud-config that cloud-init's own handlers make of /user-data.
 const mergeParts = `
 import json
+import logging
 from cloudinit import handlers, helpers, user_data
 from cloudinit.handlers.cloud_config import CloudConfigPartHandler
 
+logging.disable(logging.WARNING)
 paths = helpers.Paths({})
 handler = CloudConfigPartHandler(paths)
 scripts: list[str] = []

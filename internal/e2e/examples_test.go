@@ -175,6 +175,9 @@ func TestRKE2ExampleFromPackerTo105NodesAndOn(t *testing.T) {
 		t.Errorf("%d VMs became %d", len(before), len(l.VMs()))
 	}
 	u.Run("drover", "plan", "cluster.hcl", "--var-file", "large.tfvars", "--detailed-exitcode")
+	if u.Run("ansible-playbook", append(large, "-e", "state=absent")...); len(l.VMs()) != 3 {
+		t.Errorf("%d VMs are left beside the template's three copies", len(l.VMs())-3)
+	}
 }
 
 func TestWhatTheCommandLineMadeIsUnchangedUnderAnsible(t *testing.T) {
