@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -137,6 +138,10 @@ func readFile(name string) ([]byte, error) {
 	return text, nil
 }
 
+// lineEnd is what HCL would misread: a heredoc keeps CRLF, a comment runs on past a lone CR, and
+// spaces after a heredoc's name are a syntax error that shows nothing.
+var lineEnd = regexp.MustCompile(`(<<-?\w+)[ \t]+\r?\n|\r\n?`)
+
 // parse gives nil for a file with faults. With secrets, it may hold the values of sensitive variables.
 func (c *Config) parse(name string, secrets bool) hcl.Body {
 	text, err := readFile(name)
@@ -144,7 +149,7 @@ func (c *Config) parse(name string, secrets bool) hcl.Body {
 		c.faults.Add("", err.Error(), "")
 		return nil
 	}
-	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")) // a heredoc would keep them
+	text = lineEnd.ReplaceAll(text, []byte("$1\n"))
 	c.files[name] = string(text)
 	var file *hcl.File
 	var diags hcl.Diagnostics

@@ -149,7 +149,14 @@ func TestSamplesAsPeopleSaveThemGiveTheCleanResult(t *testing.T) {
 			text, _ = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 			return text
 		},
-		"numbers as strings": func(_, text string) string { return quoteNumbers.ReplaceAllString(text, `$1"$2"`) },
+		"cr and trailing spaces": func(file, text string) string {
+			if file == "site.tfvars" {
+				return strings.ReplaceAll("# mine\n"+text, "\n", "\r")
+			}
+			return strings.Replace(text, "<<-END", "<<-END  ", 1)
+		},
+		"numbers with a point": func(_, text string) string { return quoteNumbers.ReplaceAllString(text, `$1$2.0`) },
+		"numbers as strings":   func(_, text string) string { return quoteNumbers.ReplaceAllString(text, `$1"$2"`) },
 		"tabs": func(file, text string) string {
 			if strings.HasSuffix(file, ".yml") || strings.HasSuffix(file, ".tftpl") {
 				return text
@@ -210,7 +217,7 @@ func TestApplyAndDestroyAskFirst(t *testing.T) {
 	}
 	s.stdin = "Y\r\n"
 	s.run(0, "apply @site.yml")
-	has(t, s.run(1, "destroy @site.yml"), "Destructive", "Type yes")
+	has(t, s.run(1, "destroy @site.yml"), "Destructive", "remove web-0, web-1, web-2", "Type yes")
 	has(t, s.run(0, "inventory @site.yml"), "web:", "web-0:", "ansible_host: 192.0.2.10")
 	has(t, s.run(0, "inventory --list @site.yml"), `"_meta"`, `"web": {`, `"web-2"`)
 	s.stdin = "yes\n"
@@ -257,6 +264,9 @@ func TestFaultsNameTheirLineInEveryFormat(t *testing.T) {
 	if _, err := os.Stat(s.dir + "/out"); err == nil {
 		t.Error("render wrote in spite of a fault")
 	}
+	s.edit("site.hcl", `"vmbr9"`, `"vmbr0"`)
+	s.write("user-data.tftpl", "#cloud-config\n%{ for i in [1, 2] ~}\n# ${i}\n%{ endfor ~}\nruncmd: ${hostname}\n")
+	has(t, s.run(1, "plan "+sampleHCL), "runcmd is not a list", "user-data.tftpl:5", "5 | runcmd: ${hostname}")
 	has(t, s.run(1, "plan @site.yml --var a=1"), "only HCL has variables")
 	has(t, s.run(1, "plan @site.tfvars"), "--var-file")
 	has(t, s.run(1, "plan --json @missing.yml"), `"failed": true`, "missing.yml")

@@ -63,6 +63,9 @@ func fold(changes []plan.Change, unfold bool) (entries [][]plan.Change) {
 		}
 		entries[i] = append(entries[i], c)
 	}
+	for _, entry := range entries {
+		slices.SortStableFunc(entry, func(a, b plan.Change) int { return spec.NaturalOrder(a.Node, b.Node) })
+	}
 	return entries
 }
 

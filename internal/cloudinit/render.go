@@ -91,7 +91,8 @@ func (r *rendering) read(s source, use func(text string) error) {
 	if err := use(clean(text)); err != nil {
 		fault := at(r.m.Path(s.field), err)
 		if s.templated && fault.Line > 0 {
-			fault.Problem, fault.Line = fmt.Sprintf("line %d of the rendered text: %s", fault.Line, fault.Problem), 0
+			fault.Problem = fmt.Sprintf("%s (line %d of the rendered text)", fault.Problem, fault.Line)
+			fault.Line = templateLine(clean(s.text), clean(text), fault.Line)
 		}
 		r.faults.Join(fault)
 	}

@@ -124,6 +124,22 @@ func (r *rendering) expand(text string) (string, error) {
 	return result.AsString(), nil
 }
 
+// templateLine is the line of a template that most likely gave a line of its output: of those whose
+// literal start matches best, the nearest.
+func templateLine(template, rendered string, line int) int {
+	output := strings.Split(rendered, "\n")
+	given := strings.TrimSpace(output[min(line, len(output))-1])
+	best, longest := 1, -1
+	distance := func(n int) int { return max(n-line, line-n) }
+	for i, source := range strings.Split(template, "\n") {
+		literal, _, _ := strings.Cut(strings.TrimSpace(source), "${")
+		if source != "" && strings.HasPrefix(given, literal) && (len(literal) > longest || len(literal) == longest && distance(i+1) < distance(best)) {
+			best, longest = i+1, len(literal)
+		}
+	}
+	return best
+}
+
 func cleanTree(v any) any {
 	return mapTree(v, func(leaf any) any {
 		if text, ok := leaf.(string); ok {

@@ -143,7 +143,7 @@ type Position struct {
 
 // UnmarshalText reads "10" or "192.0.2.10".
 func (p *Position) UnmarshalText(text []byte) error {
-	if n, err := strconv.ParseUint(string(text), 10, 32); err == nil {
+	if n, err := strconv.ParseUint(strings.TrimSuffix(string(text), ".0"), 10, 32); err == nil {
 		*p = Position{Number: uint32(n), Given: true}
 		return nil
 	}
