@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -100,9 +101,21 @@ func measure(b *testing.B, l *labtest.Lab, work func() (megabytes float64)) (r r
 	if l != nil {
 		r.writes = len(l.Writes())
 		r.reads = len(l.Requests()) - r.writes
+		b.Log(byRoute(l.Requests()))
 	}
 	b.Logf("%+v", r)
 	return r
+}
+
+var particulars = regexp.MustCompile(`^/nodes/[^/]+|/(\d+|UPID:[^/]+)|local:.*`)
+
+// byRoute shows where the calls go.
+func byRoute(requests []labtest.Request) map[string]int {
+	counts := map[string]int{}
+	for _, r := range requests {
+		counts[r.Method+" "+particulars.ReplaceAllString(r.Path, "")]++
+	}
+	return counts
 }
 
 func drover(b *testing.B, u *e2e.User, l *labtest.Lab, args ...string) run {

@@ -76,7 +76,7 @@ func TestProxmoxKVMModule(t *testing.T) {
 		if r.Path == "/cluster/resources" {
 			s.lab.Refresh() // the module trusts this list, which lags by up to ten seconds
 		}
-		if !after && strings.HasSuffix(r.Path, "/status/stop") {
+		if !after && strings.HasSuffix(r.Path, "/status/shutdown") {
 			ran <- s.lab.VMs()[0].Running
 		}
 		return nil
