@@ -146,7 +146,7 @@ var routes = []route{
 	on("GET /nodes/{node}/status", (*call).hostStatus, nil).needs("/nodes/{node}", "Sys.Audit"),
 	on("GET /nodes/{node}/network", (*call).listBridges, r.Set{
 		"type": r.Enum("bridge bond eth alias vlan OVSBridge OVSBond OVSPort OVSIntPort vnet any_bridge any_local_bridge"),
-	}),
+	}).costs(costBridgeList),
 
 	on("GET /nodes/{node}/tasks", (*call).listTasks, r.Set{
 		"errors": r.Bool, "limit": count, "start": count, "since": r.Int, "until": r.Int, "source": r.Enum("archive active all"),
@@ -165,7 +165,7 @@ var routes = []route{
 	}).worker().costs(costStorageList),
 	on("GET STORAGE/status", (*call).storageStatus, nil).storage("Datastore.Audit", "Datastore.AllocateSpace").worker(),
 	on("GET STORAGE/content", (*call).listContent, r.Set{"content": r.Content, "vmid": r.VMID}).
-		storage("Datastore.Audit", "Datastore.AllocateSpace").worker().costs(costStorageList),
+		storage("Datastore.Audit", "Datastore.AllocateSpace").worker().costs(costContentList),
 	on("GET STORAGE/content/{volume}", (*call).volumeInfo, nil).worker(),
 	on("DELETE STORAGE/content/{volume}", (*call).deleteVolume, r.Set{"delay": r.Int.In(1, 30)}).task(),
 	on("POST STORAGE/upload", (*call).uploadFile, fileParams.Plus(r.Set{"tmpfilename": r.Str})).storage("Datastore.AllocateTemplate").task(),
@@ -173,7 +173,7 @@ var routes = []route{
 		"url": r.Match(`https?://.*`).Must(), "compression": r.Str, "verify-certificates": r.Bool,
 	})).storage("Datastore.AllocateTemplate").task(),
 
-	on("GET /nodes/{node}/qemu", (*call).listVMs, r.Set{"full": r.Bool}).worker(),
+	on("GET /nodes/{node}/qemu", (*call).listVMs, r.Set{"full": r.Bool}).worker().costs(costVMList),
 	on("POST /nodes/{node}/qemu", (*call).create, r.VMOptions.Plus(r.Set{
 		"vmid": r.VMID.Must(), "pool": r.Pool, "start": r.Bool, "storage": r.Storage, "bwlimit": count, "ha-managed": r.Bool.On(9),
 		"archive": r.Str.Len(255), "force": r.Bool.With("archive"), "unique": r.Bool.With("archive"), "live-restore": r.Bool,

@@ -10,6 +10,9 @@ import (
 const (
 	costRead        = 4 * time.Millisecond
 	costStorageList = 55 * time.Millisecond
+	costContentList = 22 * time.Millisecond
+	costBridgeList  = 25 * time.Millisecond
+	costVMList      = 12 * time.Millisecond
 	costWrite       = 17 * time.Millisecond
 	costTaskReply   = 30 * time.Millisecond
 	costVolume      = 50 * time.Millisecond // under the storage's lock
