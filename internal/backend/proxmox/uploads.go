@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
@@ -76,6 +78,7 @@ func (r *reading) storages(ctx context.Context, h *host) (err error) {
 	if h.storages, err = r.api.Storages(ctx, h.Name); err != nil {
 		return fmt.Errorf("list the storages of %s: %w", h.Name, err)
 	}
+	g, ctx := errgroup.WithContext(ctx)
 	for _, s := range h.storages {
 		contents := slices.DeleteFunc([]string{"import", "iso", "snippets"}, func(content string) bool { return !s.Accepts(content) })
 		if len(contents) > 1 && !s.Accepts("images") && !s.Accepts("backup") {
@@ -86,17 +89,22 @@ func (r *reading) storages(ctx context.Context, h *host) (err error) {
 		r.listed[s.Name] = bool(s.Shared && s.Active) || r.listed[s.Name]
 		r.mu.Unlock()
 		for i := 0; i < len(contents) && !skip; i++ {
-			volumes, err := r.api.Volumes(ctx, h.Name, s.Name, contents[i])
-			if err != nil {
-				return fmt.Errorf("list storage %s on %s: %w", s.Name, h.Name, err)
-			}
-			r.mu.Lock()
-			for _, v := range volumes {
-				if node := r.uploadOf(v.ID); node != "" {
-					r.c.uploads = append(r.c.uploads, upload{h.Name, v.ID, node})
-				}
-			}
-			r.mu.Unlock()
+			g.Go(func() error { return r.uploads(ctx, h.Name, s.Name, contents[i]) })
+		}
+	}
+	return g.Wait()
+}
+
+func (r *reading) uploads(ctx context.Context, host, storage, content string) error {
+	volumes, err := r.api.Volumes(ctx, host, storage, content)
+	if err != nil {
+		return fmt.Errorf("list storage %s on %s: %w", storage, host, err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, v := range volumes {
+		if node := r.uploadOf(v.ID); node != "" {
+			r.c.uploads = append(r.c.uploads, upload{host, v.ID, node})
 		}
 	}
 	return nil

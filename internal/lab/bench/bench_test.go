@@ -107,7 +107,7 @@ func measure(b *testing.B, l *labtest.Lab, work func() (megabytes float64)) (r r
 	return r
 }
 
-var particulars = regexp.MustCompile(`^/nodes/[^/]+|/(\d+|UPID:[^/]+)|local:.*`)
+var particulars = regexp.MustCompile(`^/nodes/[^/]+|/(\d+|UPID:[^/]+)|local(-lvm)?:.*`)
 
 // byRoute shows where the calls go.
 func byRoute(requests []labtest.Request) map[string]int {

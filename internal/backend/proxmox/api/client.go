@@ -37,6 +37,7 @@ type Client struct {
 	login   login
 	limits  limits
 	pace    sync.Map // task type -> time.Duration that it is expected to take
+	crowds  sync.Map // host -> *atomic.Int64
 	version Version
 
 	// FirstRetry is the pause before the first retry; later ones grow from it. Set it before use.

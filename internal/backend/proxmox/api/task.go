@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -100,7 +101,10 @@ func (c *Client) Await(ctx context.Context, id string, deadline time.Duration) (
 	began := time.Now()
 	expected := c.expected(upid.Type)
 	lastAnswer := began
-	for polls, pause := 1, expected; ; polls, pause = polls+1, min(max(time.Since(began)/4, 15*time.Millisecond), 2*time.Second) {
+	crowd := c.crowd(upid.Host)
+	crowd.Add(1)
+	defer crowd.Add(-1)
+	for polls, pause := 1, expected; ; polls, pause = polls+1, nextPoll(time.Since(began), crowd.Load()) {
 		if failure.cause = Sleep(ctx, pause); failure.cause != nil {
 			return TaskResult{}, failure
 		}
@@ -147,6 +151,17 @@ func (c *Client) outcome(ctx context.Context, upid UPID, exit string, failure *E
 	return result, nil
 }
 
+// crowd counts the tasks that are being waited for on a host.
+func (c *Client) crowd(host string) *atomic.Int64 {
+	count, _ := c.crowds.LoadOrStore(host, new(atomic.Int64))
+	return count.(*atomic.Int64)
+}
+
+// nextPoll spaces polls out as a task ages, and as more tasks share its host: each poll takes time from them.
+func nextPoll(age time.Duration, crowd int64) time.Duration {
+	return min(max(age/4, time.Duration(crowd)*20*time.Millisecond), 2*time.Second)
+}
+
 // expected is how long to wait before the first poll of a task of this type.
 func (c *Client) expected(taskType string) time.Duration {
 	if d, ok := c.pace.Load(taskType); ok {
@@ -158,9 +173,9 @@ func (c *Client) expected(taskType string) time.Duration {
 // learn moves the first poll towards the moment at which such tasks end. A task that was over by
 // then shows only that the wait was long enough, so the wait shortens.
 func (c *Client) learn(taskType string, expected, took time.Duration, polls int) {
-	next := expected * 3 / 4
+	next := expected * 7 / 8
 	if polls > 1 {
-		next = (expected + took*4/5) / 2
+		next = (expected + took*9/10) / 2
 	}
 	c.pace.Store(taskType, min(max(next, 2*time.Millisecond), time.Second))
 }
