@@ -83,7 +83,7 @@ func TestRerunOnlyReads(t *testing.T) {
 	s.byHand("web-0", "POST", "/status/stop", nil)
 	s.byHand("web-0", "PUT", "/config", labtest.Params{"memory": "current=1024", "cpu": "cputype=host", "net0": "bridge=vmbr0,model=virtio,macaddr=" + mac})
 	s.byHand("web-0", "POST", "/status/start", nil)
-	s.lab.ForgetRequests()
+	s.forget()
 	s.Expect("", oneNode, `defaults: {cores: "2", memory: 1GB, cpu_type: host, tags: "A,B", cloud_init: {user: ops, password: plain text}}`)
 	if writes := s.lab.Writes(); len(writes) > 0 {
 		t.Errorf("a rerun sent %v", writes)

@@ -16,7 +16,7 @@ import (
 
 var faultSeeds = flag.Int("fault-seeds", 16, "how many seeds TestConvergesUnderFaults takes")
 
-// atOnce runs subtests side by side. They mostly wait, so t.Parallel's limit of one for each core is too low.
+// atOnce runs series of subtests side by side, which t.Parallel cannot do while one result decides the next.
 func atOnce(cases []func()) {
 	var wg sync.WaitGroup
 	slots := make(chan struct{}, 8)

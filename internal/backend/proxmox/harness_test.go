@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"encoding/pem"
+	"flag"
 	"fmt"
 	"net"
 	"regexp"
@@ -31,6 +32,12 @@ const (
 	newSeed  = `defaults: {cloud_init: {commands: ["true"]}}`
 )
 
+func TestMain(m *testing.M) {
+	// These tests mostly wait for the lab's tasks, so more of them than there are cores can run at once.
+	_ = flag.Set("test.parallel", "8")
+	m.Run()
+}
+
 // site is a lab with a hand-made template "base" on each host.
 type site struct {
 	contract.Site
@@ -57,7 +64,17 @@ defaults:
   template: base
   networks: [{bridge: vmbr0, subnet: 192.0.2.0/24, offset: 10, gateway: 192.0.2.1}]
 `, l.URL, l.Token, l.CAFile)
-	return &site{contract.Site{T: t, Open: openQuick, Base: base}, l, t}
+	s := &site{contract.Site{T: t, Open: openQuick, Base: base}, l, t}
+	t.Cleanup(s.forget)
+	return s
+}
+
+// audit sees every request of every test. With the tag e2e, it holds them to the published schemas.
+var audit = func(*testing.T, []labtest.Request) {}
+
+func (s *site) forget() {
+	audit(s.t, s.lab.Requests())
+	s.lab.ForgetRequests()
 }
 
 // openQuick is proxmox.Open with pauses that suit a lab on loopback.
@@ -134,7 +151,7 @@ func (s *site) touched() (ids []int) {
 			ids = append(ids, id)
 		}
 	}
-	s.lab.ForgetRequests()
+	s.forget()
 	slices.Sort(ids)
 	return slices.Compact(ids)
 }
@@ -142,7 +159,7 @@ func (s *site) touched() (ids []int) {
 // refuses asserts a failure with the words, before any write.
 func (s *site) refuses(words []string, inputs ...string) {
 	s.t.Helper()
-	s.lab.ForgetRequests()
+	s.forget()
 	if result := s.Fails(words, inputs...); result.Changed || len(s.lab.Writes()) > 0 {
 		s.t.Fatalf("it wrote before it failed: %v", s.lab.Writes())
 	}

@@ -63,10 +63,11 @@ func TestCloneThatTimedOutIsNotSentTwice(t *testing.T) {
 func TestCloneIsRetriedAfterALockTimeOut(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, lab.Options{})
-	s.once("/clone", false, labtest.Reply{Status: 500, Reason: "clone failed: can't lock file '/var/lock/pve-manager/pve-storage-local-lvm' - got timeout"})
-	if s.Expect("create web-0", oneNode); s.calls("/clone") != 2 {
+	s.lab.TimeOutLocks(3)
+	if s.Apply(`sets: {web: {count: 5}}`); s.calls("/clone") <= 5 {
 		t.Errorf("sent %d clones", s.calls("/clone"))
 	}
+	s.noOrphans()
 }
 
 func TestWriteThatEndedHalfWayIsSentAgain(t *testing.T) {

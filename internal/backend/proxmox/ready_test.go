@@ -72,7 +72,7 @@ func TestLowerWaitLevelsAskNoGuest(t *testing.T) {
 		s := newSite(t, lab.Options{})
 		s.Apply(`sets: {web: {count: 20}}`, "wait: "+level)
 		created := s.lab.Requests()
-		s.lab.ForgetRequests()
+		s.forget()
 		s.Try(t.Context(), applyNow, `sets: {web: {count: 20}}`, "wait: "+level)
 		if slices.ContainsFunc(append(created, s.lab.Requests()...), func(r labtest.Request) bool { return strings.Contains(r.Path, "/agent/") }) {
 			t.Errorf("wait: %s called an agent", level)
