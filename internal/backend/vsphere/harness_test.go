@@ -101,17 +101,26 @@ func has(t *testing.T, text string, words ...string) {
 	}
 }
 
-func TestContract(t *testing.T) {
-	t.Parallel()
-	for name, options := range map[string]string{"full clones, guestinfo": "{}", "linked clones, vApp": "{clone: linked, seed: vapp}"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			s := newSite(t, 1)
-			base := strings.Replace(s.Base, "template: base", "template: base, vsphere: "+options, 1)
-			contract.Run(t, contract.Platform{Open: s.Open, Base: base, Inventory: s.Inventory, Copy: func(n apply.Node) func() {
-				s.copyVM(n.Name, "copy")
-				return func() { s.Wait(s.Handle("copy").Destroy(ctx)) }
-			}})
-		})
+// staleSeed makes a template that was once booted with both kinds of seed.
+func staleSeed(d *vcenter.Draft) {
+	d.Set("guestinfo.vendordata", "#cloud-config\nruncmd: [stale]\n")
+	d.Set("guestinfo.local-ipv4", "198.51.100.99")
+	vApp := &types.VmConfigSpec{OvfEnvironmentTransport: []string{"com.vmware.guestInfo"}}
+	for i, id := range []string{"instance-id", "hostname", "local-hostname", "password", "other"} {
+		vApp.Property = append(vApp.Property, types.VAppPropertySpec{ArrayUpdateSpec: types.ArrayUpdateSpec{Operation: types.ArrayUpdateOperationAdd},
+			Info: &types.VAppPropertyInfo{Key: int32(i), Id: id, DefaultValue: "stale"}})
 	}
+	d.Spec.VAppConfig = vApp
+}
+
+func TestContract(t *testing.T) { runContract(t, "{}") }
+
+func runContract(t *testing.T, options string) {
+	t.Parallel()
+	s := newSite(t, 1)
+	base := strings.Replace(s.Base, "template: base", "template: base, vsphere: "+options, 1)
+	contract.Run(t, contract.Platform{Open: s.Open, Base: base, Inventory: s.Inventory, Copy: func(n apply.Node) func() {
+		s.copyVM(n.Name, "copy")
+		return func() { s.Wait(s.Handle("copy").Destroy(ctx)) }
+	}})
 }

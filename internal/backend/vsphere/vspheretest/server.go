@@ -85,7 +85,7 @@ func start(t testing.TB, datacenters int, security *tls.Config) *Server {
 	m.Service.ServeMux.HandleFunc("POST /sdk", s.serve)
 	m.Service.ServeMux.HandleFunc("POST /nfc/", s.receive)
 	m.Map().Handler = s.judge
-	s.mount()
+	s.equip()
 	server := m.Service.NewServer()
 	t.Cleanup(server.Close)
 
@@ -338,9 +338,11 @@ func (s *Server) AddTemplate(name string, edits ...func(*vcenter.Draft)) {
 	for _, edit := range edits {
 		edit(d)
 	}
+	vApp := d.Spec.VAppConfig
+	d.Spec.VAppConfig = nil
 	vm := object.NewVirtualMachine(s.Client.Client, s.Wait(folder.CreateVM(ctx, d.Spec, pool, nil)).(vcenter.Ref))
-	if d.Spec.VAppConfig != nil { // the simulator takes it only in a reconfiguration
-		s.Wait(vm.Reconfigure(ctx, types.VirtualMachineConfigSpec{VAppConfig: d.Spec.VAppConfig}))
+	if vApp != nil { // only a reconfiguration keeps its transport
+		s.Wait(vm.Reconfigure(ctx, types.VirtualMachineConfigSpec{VAppConfig: vApp}))
 	}
 	s.Wait(vm.CreateSnapshot(ctx, "base", "", false, false))
 	s.Must(vm.MarkAsTemplate(ctx))

@@ -41,8 +41,16 @@ func (s *Server) guestOf(vm *simulator.VirtualMachine) Guest {
 	return s.guests[vm.Name]
 }
 
-// mount gives the hosts room.
-func (s *Server) mount() {
+// The objects that answer in the simulator's place.
+var (
+	authorityRef = vcenter.Ref{Type: "StandIn", Value: "authority"}
+	deafRef      = vcenter.Ref{Type: "StandIn", Value: "deaf"}
+)
+
+// equip adds the stand-ins, and gives the hosts room.
+func (s *Server) equip() {
+	s.model.Map().Put(&authority{authorityRef, s})
+	s.model.Map().Put(&deaf{deafRef})
 	for _, entity := range s.model.Map().All("HostSystem") {
 		host := entity.(*simulator.HostSystem)
 		hardware := *host.Summary.Hardware
@@ -51,9 +59,10 @@ func (s *Server) mount() {
 }
 
 // judge runs before the simulator does, and refuses what vCenter would.
-func (s *Server) judge(ctx *simulator.Context, call *simulator.Method) (handler mo.Reference, fault types.BaseMethodFault) {
+func (s *Server) judge(ctx *simulator.Context, call *simulator.Method) (_ mo.Reference, fault types.BaseMethodFault) {
 	if call.Name == "HasPrivilegeOnEntities" {
-		return &authority{call.This, s}, nil
+		call.This = authorityRef
+		return nil, nil
 	}
 	if vm, ok := ctx.Map.Get(call.This).(*simulator.VirtualMachine); ok {
 		ctx.WithLock(vm, func() {
@@ -67,7 +76,7 @@ func (s *Server) judge(ctx *simulator.Context, call *simulator.Method) (handler 
 				if guest := s.guestOf(vm); guest.NoTools {
 					fault = &types.ToolsUnavailable{}
 				} else if guest.IgnoresShutdown {
-					handler = &deaf{call.This}
+					call.This = deafRef
 				}
 			case *types.Destroy_Task:
 				if own.Running() {
@@ -76,7 +85,7 @@ func (s *Server) judge(ctx *simulator.Context, call *simulator.Method) (handler 
 			}
 		})
 	}
-	return handler, fault
+	return nil, fault
 }
 
 func judgeChange(vm vcenter.VM, spec *types.VirtualMachineConfigSpec) types.BaseMethodFault {
@@ -210,7 +219,7 @@ func (a *authority) HasPrivilegeOnEntities(request *types.HasPrivilegeOnEntities
 	a.s.mu.Lock()
 	defer a.s.mu.Unlock()
 	var known []string
-	for _, role := range a.s.model.Map().Get(a.Ref).(*simulator.AuthorizationManager).RoleList {
+	for _, role := range a.s.model.Map().Get(*a.s.Client.ServiceContent.AuthorizationManager).(*simulator.AuthorizationManager).RoleList {
 		known = append(known, role.Privilege...)
 	}
 	reply := &types.HasPrivilegeOnEntitiesResponse{}
