@@ -43,7 +43,7 @@ func tiny(t *testing.T) []byte {
 
 func TestEachHostWithLocalStorageGetsACopyWithASerialPort(t *testing.T) {
 	sideBySide(t, map[string]int{"Proxmox 8": 8, "Proxmox 9": 9}, func(t *testing.T, version int) {
-		s := &shop{Lab: labtest.Start(t, lab.Options{Hosts: 3, PVE: version}), t: t, image: labtest.TinyImage(t)}
+		s := &shop{Lab: labtest.Start(t, lab.Options{Hosts: 3, PVE: version}).CheckSchemas(), t: t, image: labtest.TinyImage(t)}
 		artifact := s.build(options{"distro": "alpine", "packages": []string{"curl"}, "disk": "4", "firmware": "uefi", "build_vlan": 7, "notes": `a, "b" = $c`})
 		b := s.stock().Find("base", "")
 		if b.Ref() != artifact.Id() || fmt.Sprint(b.Hosts()) != "[pve1 pve2 pve3]" || !b.Verified || !b.Quirks.Doas || b.Packages[0] != "curl" ||

@@ -46,7 +46,7 @@ type shop struct {
 }
 
 func newShop(t *testing.T, hosts int) *shop {
-	return &shop{Lab: labtest.Start(t, lab.Options{Hosts: hosts}), t: t, image: labtest.TinyImage(t)}
+	return &shop{Lab: labtest.Start(t, lab.Options{Hosts: hosts}).CheckSchemas(), t: t, image: labtest.TinyImage(t)}
 }
 
 // sideBySide runs subtests at once, beyond the number of CPUs: they mostly wait for tasks.

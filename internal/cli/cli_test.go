@@ -36,7 +36,7 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	t.Parallel()
-	s := &site{Lab: labtest.Start(t, lab.Options{Hosts: 3}), t: t, dir: t.TempDir()}
+	s := &site{Lab: labtest.Start(t, lab.Options{Hosts: 3}).CheckSchemas(), t: t, dir: t.TempDir()}
 	s.login = spec.Proxmox{URL: []string{s.URL}, Token: spec.Secret(s.Token), CAFile: s.CAFile}
 	s.AddTemplate(labtest.Template{Name: "base", Storage: "shared", Config: labtest.Params{"ide2": nil}})
 	must(t, os.CopyFS(s.dir, os.DirFS("testdata")))

@@ -171,7 +171,7 @@ func (l *Lab) startGuests(o Options) (guest.Driver, error) {
 
 // claimDir clears what an earlier lab left in the folder, and refuses to clear anything else.
 func (l *Lab) claimDir() error {
-	if err := os.MkdirAll(l.Dir, 0o755); err != nil { //nolint:gosec // SSH users must reach the snippets
+	if err := os.MkdirAll(l.Dir, 0o755); err != nil { // SSH users must reach the snippets
 		return err
 	}
 	marker := filepath.Join(l.Dir, ".lab")

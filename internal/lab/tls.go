@@ -33,7 +33,7 @@ func (l *Lab) makeCertificates() (*tls.Config, error) {
 	}
 	l.Fingerprint = strings.ReplaceAll(fmt.Sprintf("% X", sha256.Sum256(server.Raw)), " ", ":")
 	config := &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{server.Raw}, PrivateKey: key}}, MinVersion: tls.VersionTLS12}
-	return config, os.WriteFile(l.CAFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Raw}), 0o644) //nolint:gosec // public
+	return config, os.WriteFile(l.CAFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Raw}), 0o644) // public
 }
 
 // issue signs a certificate for a new key; with that key itself if there is no parent.

@@ -56,7 +56,7 @@ func newSite(t *testing.T, o lab.Options) *site {
 
 func bareSite(t *testing.T, o lab.Options) *site {
 	t.Helper()
-	l := labtest.Start(t, o)
+	l := labtest.Start(t, o).CheckSchemas()
 	base := fmt.Sprintf(`
 proxmox: {url: %q, token: %q, ca_file: %q}
 timeout: 1m

@@ -13,10 +13,12 @@ import (
 	"golang.org/x/net/proxy"
 )
 
+func inCI() bool { return os.Getenv("CI") == "true" }
+
 // Missing skips a test that lacks something, or fails it where CI=true.
 func Missing(t testing.TB, what string) {
 	t.Helper()
-	if os.Getenv("CI") == "true" {
+	if inCI() {
 		t.Fatal(what)
 	}
 	t.Skip(what)

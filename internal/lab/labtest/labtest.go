@@ -47,6 +47,7 @@ type Lab struct {
 	mu       sync.Mutex
 	requests []Request
 	tokens   int
+	schemas  map[int]Schema // that requests are held to
 }
 
 // Start runs a lab until the test ends.
@@ -60,10 +61,16 @@ func Start(t testing.TB, o lab.Options) *Lab {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.requests = append(l.requests, r)
+		l.checkRequest(r, cmp.Or(o.PVE, 9))
 	}
 	running, err := lab.Start(o)
 	l.must(err)
-	t.Cleanup(running.Close)
+	t.Cleanup(func() {
+		running.Close()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.schemas = nil // a late request must not fail a test that has ended
+	})
 	t.Cleanup(l.showConsoles)
 	l.Info, l.Cluster, l.Dir, l.instant = running.Info, running.Cluster, running.Dir, running.Instant
 	return l

@@ -1,26 +1,31 @@
 package labtest
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"unicode/utf8"
 )
 
+const dataFolder = "../shared/data/proxmox"
+
 // Data returns the path of Proxmox's published schemas or recorded replies, which lie beside the checkout.
 func Data(t testing.TB, name string) string {
 	t.Helper()
-	path := filepath.Join(checkout, "../shared/data/proxmox", name)
-	if _, err := os.Stat(path); err != nil {
-		Missing(t, "../shared/data/proxmox has no "+name)
+	file := filepath.Join(checkout, dataFolder, name)
+	if _, err := os.Stat(file); err != nil {
+		Missing(t, dataFolder+" has no "+name)
 	}
-	return path
+	return file
 }
 
 // Schema is Proxmox's published description of its API, by "METHOD /path/{parameter}".
@@ -37,36 +42,54 @@ type Property struct {
 	Properties                               map[string]Property
 }
 
-// LoadSchema reads the schema of Proxmox 8 or 9.
-func LoadSchema(t testing.TB, version int) (s Schema) {
+var schemas = sync.OnceValues(func() (map[int]Schema, error) {
+	all := map[int]Schema{}
+	for _, version := range []int{8, 9} {
+		var s Schema
+		text, err := os.ReadFile(filepath.Join(checkout, dataFolder, fmt.Sprintf("pve%d-api.json", version)))
+		if err = cmp.Or(err, json.Unmarshal(text, &s)); err != nil {
+			return nil, err
+		}
+		all[version] = s
+	}
+	return all, nil
+})
+
+// LoadSchema returns the schema of Proxmox 8 or 9.
+func LoadSchema(t testing.TB, version int) Schema {
 	t.Helper()
-	text, err := os.ReadFile(Data(t, fmt.Sprintf("pve%d-api.json", version)))
-	if err == nil {
-		err = json.Unmarshal(text, &s)
-	}
+	all, err := schemas()
 	if err != nil {
-		t.Fatal(err)
+		Missing(t, err.Error())
 	}
-	return s
+	return all[version]
 }
 
-// CheckSchemas fails the test for each request so far that breaks the published
-// schema of one of the versions, which are 8 and 9 unless given.
-func (l *Lab) CheckSchemas(versions ...int) {
+// CheckSchemas fails the test for each request, from now on, that breaks the published schema of
+// Proxmox 8 or 9. HA differs between the two, and is held only to the version that the lab plays.
+// Without the schemas the rest of the test still runs, except where CI=true.
+func (l *Lab) CheckSchemas() *Lab {
 	l.t.Helper()
-	if len(versions) == 0 {
-		versions = []int{8, 9}
+	all, err := schemas()
+	if err != nil && inCI() {
+		l.t.Fatal(err)
+	} else if err != nil {
+		l.t.Log("requests are not checked:", err)
 	}
-	requests := l.Requests()
-	if len(requests) == 0 {
-		l.t.Error("lab: no requests to check")
-	}
-	for _, version := range versions {
-		schema := LoadSchema(l.t, version)
-		for _, r := range requests {
-			if faults := schema.Check(r); len(faults) > 0 {
-				l.t.Errorf("%s %s breaks the schema of Proxmox %d: %s", r.Method, r.Path, version, strings.Join(faults, "; "))
-			}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.schemas = all
+	return l
+}
+
+func (l *Lab) checkRequest(r Request, played int) {
+	for version, schema := range l.schemas {
+		// A request that was cut off may have lost parameters.
+		if r.Status == 0 || version != played && strings.HasPrefix(r.Path, "/cluster/ha/") {
+			continue
+		}
+		if faults := schema.Check(r); len(faults) > 0 {
+			l.t.Errorf("%s %s breaks the schema of Proxmox %d: %s", r.Method, r.Path, version, strings.Join(faults, "; "))
 		}
 	}
 }
@@ -83,6 +106,9 @@ func (s Schema) Check(r Request) []string {
 
 // bind returns a request's parameters, with those in its path, if it is for the route.
 func bind(route string, r Request) (map[string]any, bool) {
+	if !strings.HasPrefix(route, r.Method) || !strings.HasSuffix(route, "}") && !strings.HasSuffix(route, path.Base(r.Path)) {
+		return nil, false
+	}
 	want := strings.Split(route, "/")
 	got := strings.Split(r.Method+" "+r.Path, "/")
 	if strings.HasSuffix(route, "{volume}") {
@@ -127,11 +153,19 @@ func checkSet(properties map[string]Property, params map[string]any) (faults []s
 
 var (
 	typePatterns = map[string]string{"integer": `[+-]?\d+`, "number": `[+-]?[\d.]+`, "boolean": `[01]`}
+	compiled     sync.Map
 	perlToGo     = strings.NewReplacer("(?^:", "(?:", "(?>", "(?:", "{,", "{0,")
 )
 
 func matches(pattern, text string) bool {
-	return pattern == "" || regexp.MustCompile("^(?:"+perlToGo.Replace(pattern)+")$").MatchString(text)
+	if pattern == "" {
+		return true
+	}
+	re, ok := compiled.Load(pattern)
+	if !ok {
+		re, _ = compiled.LoadOrStore(pattern, regexp.MustCompile("^(?:"+perlToGo.Replace(pattern)+")$"))
+	}
+	return re.(*regexp.Regexp).MatchString(text)
 }
 
 func (p Property) check(value any) string {

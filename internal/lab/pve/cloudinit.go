@@ -2,7 +2,7 @@ package pve
 
 import (
 	"cmp"
-	"crypto/sha1" //nolint:gosec // Proxmox's instance id
+	"crypto/sha1"
 	"fmt"
 	"net"
 	"os"
@@ -90,7 +90,7 @@ func subnet(address, gateway, family string) string {
 }
 
 func metaData(user, network string) string {
-	return fmt.Sprintf("instance-id: %x\n", sha1.Sum([]byte(user+network))) //nolint:gosec // Proxmox's instance id
+	return fmt.Sprintf("instance-id: %x\n", sha1.Sum([]byte(user+network))) // Proxmox's instance id
 }
 
 // cloudInitFiles returns the content of the cloud-init drive. A snippet replaces its file wholly.

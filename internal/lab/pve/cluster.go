@@ -83,7 +83,7 @@ func New(cfg Config) (*Cluster, error) {
 		cfg: cfg, started: time.Now(), vms: map[int]*vm{}, pools: map[string]string{},
 		ha:       map[string]map[string]object{"resources": {}, "rules": {}, "groups": {}},
 		accounts: map[string]*account{}, tickets: map[string]*account{}, tasks: map[string]*task{}, locks: map[string]*lock{},
-		random: rand.New(rand.NewPCG(cfg.Seed, 0)), //nolint:gosec // faults must repeat
+		random: rand.New(rand.NewPCG(cfg.Seed, 0)), // faults must repeat
 	}
 	for i := range cfg.Hosts {
 		c.hosts = append(c.hosts, &host{name: fmt.Sprint("pve", i+1), index: i, bridges: []string{"vmbr0"}, workers: make(chan struct{}, 3)})

@@ -64,7 +64,7 @@ func (c *Cluster) AddStorage(name, kind string, shared bool, content ...string) 
 	switch kind {
 	case "dir", "nfs":
 		s.path = filepath.Join(c.cfg.Dir, "storage", name)
-		if err := os.MkdirAll(filepath.Join(s.path, "snippets"), 0o755); err != nil { //nolint:gosec // SSH users write here
+		if err := os.MkdirAll(filepath.Join(s.path, "snippets"), 0o755); err != nil { // SSH users write here
 			return err
 		}
 	case "lvmthin", "lvm", "zfspool", "rbd":

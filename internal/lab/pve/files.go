@@ -5,8 +5,8 @@ import (
 	"compress/bzip2"
 	"compress/gzip"
 	"context"
-	"crypto/md5"  //nolint:gosec // Proxmox offers it
-	"crypto/sha1" //nolint:gosec // Proxmox offers it
+	"crypto/md5"
+	"crypto/sha1"
 	"crypto/sha256"
 	"crypto/sha512"
 	"crypto/tls"
@@ -228,7 +228,7 @@ func (k *call) downloadURL() (any, error) {
 func (k *call) fetch() (string, error) {
 	transport := &http.Transport{
 		DisableKeepAlives: true, DisableCompression: true, DialContext: k.dialOut,
-		TLSClientConfig: &tls.Config{InsecureSkipVerify: k.p["verify-certificates"] == "0"}, //nolint:gosec // the caller's choice
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: k.p["verify-certificates"] == "0"}, // the caller's choice
 	}
 	request, err := http.NewRequestWithContext(k.task.ctx, http.MethodGet, k.p["url"], nil)
 	if err != nil {

@@ -3,7 +3,7 @@ package pve
 import (
 	"cmp"
 	"crypto/rand"
-	"crypto/sha1" //nolint:gosec // Proxmox's digest
+	"crypto/sha1"
 	"fmt"
 	"hash/crc32"
 	"maps"
@@ -123,7 +123,7 @@ func (v *vm) merged() map[string]string {
 }
 
 func (v *vm) digest() string {
-	return fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil, v.config, v.pending))) //nolint:gosec // Proxmox's digest
+	return fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil, v.config, v.pending))) // Proxmox's digest
 }
 
 func (k *call) findVM() (*vm, error) { return k.findVMByID(k.number("vmid", 0)) }

@@ -165,12 +165,12 @@ func (r Rule) check(name, value string, version int) error {
 	}
 	if r.Format != nil {
 		if err := r.Format(value); err != nil {
-			return fmt.Errorf("invalid format - %w\n", err) //nolint:staticcheck,revive // Proxmox's text
+			return fmt.Errorf("invalid format - %w\n", err) //nolint:staticcheck // Proxmox's text
 		}
 	}
 	if r.Props != nil {
 		if err := r.Props.check(name, value, version); err != nil {
-			return fmt.Errorf("invalid format - %w\n", err) //nolint:staticcheck,revive // Proxmox's text
+			return fmt.Errorf("invalid format - %w\n", err) //nolint:staticcheck // Proxmox's text
 		}
 	}
 	number, _ := strconv.ParseFloat(value, 64)
