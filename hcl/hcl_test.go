@@ -252,6 +252,7 @@ func TestASensitiveValueIsInNoFault(t *testing.T) {
 		{given, []string{web() + fmt.Sprintf(secret, ""), "v.tfvars", "s = \"hunter2\"\ns = \"hunter2\""}},
 		{given, []string{web() + fmt.Sprintf(secret, ""), "v.tfvars", `{"s": hunter2}`}},
 		{Values{Assignments: []string{"s=hunter2"}}, []string{web() + fmt.Sprintf(secret, "type = list(string)")}},
+		{Values{Assignments: []string{"s=hunter2\xff"}}, []string{web("cores = var.s") + fmt.Sprintf(secret, "")}},
 		{Values{Environ: []string{"TF_VAR_s=hunter2"}}, []string{web() + fmt.Sprintf(secret, "type = bool")}},
 	} {
 		if got := report(t, c.values, append([]string{"a.hcl"}, c.files...)...); strings.Contains(strings.ToLower(got), "hunter2") {

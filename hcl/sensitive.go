@@ -95,7 +95,7 @@ func (s *secrets) Hide(text string) string {
 
 func (s *sources) hideFault(f spec.Fault) spec.Fault {
 	if text := s.texts[f.Path]; text != "" && s.Sensitive(f.Path) {
-		word := regexp.MustCompile(`\b` + regexp.QuoteMeta(fmt.Sprintf("%.60s", text)) + `\b`)
+		word := regexp.MustCompile(`\b` + regexp.QuoteMeta(strings.ToValidUTF8(fmt.Sprintf("%.60s", text), "")) + `\b`)
 		f.Problem = word.ReplaceAllLiteralString(quoted.ReplaceAllLiteralString(f.Problem, Hidden), Hidden)
 	}
 	f.Problem, f.Remedy = s.Hide(f.Problem), s.Hide(f.Remedy)

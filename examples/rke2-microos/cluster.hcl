@@ -111,7 +111,9 @@ locals {
       kind     = "lb_nodes"
       packages = var.loadbalancer_cloud_init_extra_packages
       files    = merge(local.updates, { "/etc/haproxy/haproxy.cfg" = "haproxy.cfg", "/etc/keepalived/keepalived.conf" = "keepalived.conf" })
-      vm = var.loadbalancer_vm_config, network = var.cloud_init_loadbalancer_network_config, after = []
+      vm       = var.loadbalancer_vm_config
+      network  = var.cloud_init_loadbalancer_network_config
+      after    = []
     }
     controlplane = merge(local.rke2, { vm = var.controlplane_vm_config, network = var.cloud_init_controlplane_network_config, after = ["loadbalancer"] })
     worker       = merge(local.rke2, { vm = var.worker_vm_config, network = var.cloud_init_worker_network_config, after = ["controlplane"] })

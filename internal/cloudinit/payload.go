@@ -109,7 +109,7 @@ func (p *payload) addEntity(header textproto.MIMEHeader, body io.Reader, depth i
 	}
 	for reader := multipart.NewReader(body, params["boundary"]); ; {
 		next, err := reader.NextPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a multipart that was cut short
+		if err == io.EOF { // a wrapped EOF is a multipart that was cut short
 			return nil
 		}
 		if err != nil {
