@@ -11,9 +11,6 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// maxSecret is the most that Kubernetes stores in a Secret.
-const maxSecret = 1 << 20
-
 // Check names the new VMs, plans the site's chores, and asks whether the login may do it all.
 // Capacity is the scheduler's to judge, when a VM starts.
 func (b *Backend) Check(ctx context.Context, work []*backend.Work) (warnings []string, faults spec.Faults, err error) {

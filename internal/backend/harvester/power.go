@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -63,11 +64,17 @@ func (b *Backend) Power(ctx context.Context, t *backend.Target, on bool) error {
 	if err != nil {
 		return err
 	}
-	// A guest that has shut itself down starts again only by way of Halted.
-	if starting := on && !isHalted(vmOf(m)) && instance != nil && !ended(instance); !starting {
-		if err := b.change(ctx, t, halt); err != nil {
-			return err
+	wasHalted, starting := isHalted(vmOf(m)), false
+	err = b.change(ctx, t, func(vm kube.Object) {
+		// A start that is under way is left to run. A guest that has shut itself down starts again only by way of Halted.
+		if starting = on && !isHalted(vm) && (wasHalted || instance != nil && !ended(instance)); !starting {
+			halt(vm)
 		}
+	})
+	if err != nil {
+		return err
+	}
+	if !starting {
 		if err := b.awaitStop(ctx, m.ID); err != nil {
 			return err
 		}
@@ -115,7 +122,11 @@ func (c cluster) awaitClaims(ctx context.Context, vm kube.Object) error {
 			case err != nil:
 				return "", err
 			case claim == nil:
-				return "Harvester to create volume " + id, nil
+				now, err := c.Get(ctx, kube.VM, vm.ID())
+				if err == nil && !slices.ContainsFunc(orders(now), func(o kube.Object) bool { return o.Name() == order.Name() }) {
+					err = fmt.Errorf("VM %s no longer asks for volume %s: %w", vm.ID(), id, backend.ErrRaced)
+				}
+				return "Harvester to create volume " + id, err
 			case claim.Bytes(requestPath) < order.Bytes(requestPath) || claim.Is("Resizing"):
 				return "Harvester to grow volume " + id, nil
 			}

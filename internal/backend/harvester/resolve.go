@@ -30,6 +30,13 @@ func checkOptions(n *spec.Node) spec.Faults {
 			faults.Add(n.Path(field), "harvester cannot honour this option: KubeVirt passes on only user-data and network-config", "move it into user_data")
 		}
 	}
+	least := len(n.CloudInit.UserData) + len(n.CloudInit.NetworkConfig)
+	for _, file := range n.CloudInit.Files {
+		least += len(file.Content)
+	}
+	if least > maxSecret {
+		faults.Join(tooLarge(n, least))
+	}
 	checkName(n.Path("vm_name"), n.VMName, 63, &faults)
 	checkLabels(n.Path("tags"), tagPrefix, valueless(n.Tags), &faults)
 	checkLabels(n.Path("harvester.tags"), tagPrefix, n.Harvester.Tags, &faults)
@@ -48,6 +55,13 @@ func checkOptions(n *spec.Node) spec.Faults {
 		}
 	}
 	return faults
+}
+
+// maxSecret is the most that Kubernetes stores in a Secret.
+const maxSecret = 1 << 20
+
+func tooLarge(n *spec.Node, bytes int) spec.Fault {
+	return spec.Fault{Path: n.Path("cloud_init"), Problem: "the seed takes " + spec.Size(int64(bytes)) + ", and a Secret holds 1MiB", Remedy: "bake large files into the template"}
 }
 
 func checkDisks(n *spec.Node, faults *spec.Faults) {

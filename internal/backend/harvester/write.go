@@ -128,7 +128,7 @@ func (b *Backend) inputs(ctx context.Context, t *backend.Target) (image kube.Obj
 		return nil, seed, err
 	}
 	if n := len(seed.UserData) + len(seed.NetworkConfig); n > maxSecret {
-		return nil, seed, spec.Fault{Path: t.Node.Path("cloud_init"), Problem: "the seed is " + spec.Size(int64(n)) + ", and a Secret holds 1MiB", Remedy: "bake large files into the template"}
+		return nil, seed, tooLarge(t.Node, n)
 	}
 	if image = t.Source.Data.(kube.Object); !image.Is(imported) {
 		image, err = b.awaitImage(ctx, image.ID())
