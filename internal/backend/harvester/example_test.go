@@ -3,9 +3,12 @@
 package harvester_test
 
 import (
+	"bytes"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -16,6 +19,20 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/e2e"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
 )
+
+// family lists a process and its descendants. A process group would not do: Ansible's workers leave it.
+func family(pid int) []int {
+	all := []int{pid}
+	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
+	for _, file := range stats {
+		text, _ := os.ReadFile(file)
+		if fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:])); len(fields) > 1 && fields[1] == strconv.Itoa(pid) {
+			child, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
+			all = append(all, family(child)...)
+		}
+	}
+	return all
+}
 
 // killAt starts a command, and kills it and its children as the server takes a write that ends in suffix.
 func killAt(t *testing.T, c *harvestertest.Cluster, u *e2e.User, suffix, name string, args ...string) {
@@ -45,7 +62,9 @@ func killAt(t *testing.T, c *harvestertest.Cluster, u *e2e.User, suffix, name st
 	case err := <-ended:
 		t.Fatalf("%s ended before a write to %s: %v", name, suffix, err)
 	case <-reached:
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		for _, pid := range family(cmd.Process.Pid) {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
 		<-ended
 	}
 }

@@ -222,10 +222,11 @@ func TestLoginOfOneNamespace(t *testing.T) {
 	grant := func(id string, verbs ...string) {
 		t.Helper()
 		_, name := kube.Split(id)
-		c.Create(t, harvestertest.KindOf(rbac+"/v1", "Role"), harvestertest.KindOf(rbac+"/v1", "Role").New(id, kube.Object{
+		role, binding := harvestertest.KindOf(rbac+"/v1", "Role"), harvestertest.KindOf(rbac+"/v1", "RoleBinding")
+		t.Cleanup(func() { c.Delete(t, binding, id); c.Delete(t, role, id) })
+		c.Create(t, role, role.New(id, kube.Object{
 			"rules": []kube.Object{{"apiGroups": []string{"*"}, "resources": []string{"*"}, "verbs": verbs}},
 		}))
-		binding := harvestertest.KindOf(rbac+"/v1", "RoleBinding")
 		c.Create(t, binding, binding.New(id, kube.Object{
 			"roleRef": kube.Object{"apiGroup": rbac, "kind": "Role", "name": name}, "subjects": []kube.Object{{"apiGroup": rbac, "kind": "User", "name": "tenant"}},
 		}))
@@ -274,14 +275,14 @@ func TestFlakyServerAndRivalRun(t *testing.T) {
 		}
 		return 0
 	})
-	const three = `sets: {web: {count: 3}}`
+	const two = `sets: {web: {count: 2}}`
 	var runs sync.WaitGroup
 	for range 2 {
-		runs.Go(func() { s.Try(context.Background(), apply.Options{}, three) })
+		runs.Go(func() { s.Try(context.Background(), apply.Options{}, two) })
 	}
 	runs.Wait()
 	c.SetHook(nil)
-	s.Apply(three)
+	finish(s, two)
 	contract.Distinct(t, s.Nodes())
-	equal(t, "the number of VMs and volumes", []int{len(c.List(t, kube.VM)), len(c.List(t, kube.Volume))}, "[3 3]")
+	equal(t, "the number of VMs and volumes", []int{len(c.List(t, kube.VM)), len(c.List(t, kube.Volume))}, "[2 2]")
 }

@@ -162,30 +162,53 @@ func cut(c *harvestertest.Cluster, s contract.Site, n int, inputs ...string) (re
 	return ctx.Err() != nil
 }
 
-func TestKillAfterEveryWrite(t *testing.T) {
+// finish is the run after a kill. The cluster goes on with its part, so a plan made first would not foretell it.
+func finish(s contract.Site, inputs ...string) {
+	s.T.Helper()
+	if r := s.Try(context.Background(), apply.Options{}, inputs...); r.Failed {
+		s.T.Fatal(r.Msg)
+	}
+	s.Settled(inputs...)
+}
+
+// Each object takes one write, so runs that die at their first get through in the end.
+func TestKillAfterEveryWriteToTheSite(t *testing.T) {
+	c, s := start(t)
+	before, count := c.Inventory(t), len(strings.Split(objects, ", "))
+	for _, state := range []string{"sets: null", absent} {
+		kills := 0
+		for kills < 100 && cut(c, s, 1, site, state) {
+			kills++
+		}
+		if s.Settled(site, state); kills < count {
+			t.Errorf("%d kills for %d objects", kills, count)
+		}
+	}
+	c.Unchanged(t, before)
+}
+
+func TestKillAfterEveryWriteToANode(t *testing.T) {
 	c, s := start(t)
 	before := c.Inventory(t)
-	const edited = `sets: {web: {cloud_init: {commands: ["true"]}}}`
-	for n, reached := 1, true; reached; n++ {
-		reached = false
-		for _, inputs := range [][]string{{site}, {site, edited, allow}, {site, "state: absent"}} {
+	const (
+		web    = `sets: {web: {count: 1, disks: [{name: data, size: 1}]}}`
+		edited = `sets: {web: {cloud_init: {commands: ["true"]}}}`
+	)
+	n := 0
+	for reached := true; reached; {
+		n, reached = n+1, false
+		for _, inputs := range [][]string{{web}, {web, edited, allow}, {absent}} {
 			if cut(c, s, n, inputs...) {
 				reached = true
-				// The cluster goes on with its part, so a plan made now would not foretell the run.
-				if r := s.Try(t.Context(), apply.Options{}, inputs...); r.Failed {
-					t.Fatalf("after a kill at write %d: %s", n, r.Msg)
-				}
-				s.Settled(inputs...)
+				finish(s, inputs...)
 			}
-			if vm := c.Get(t, kube.VM, "default/web-0"); vm != nil {
-				if volumes, secrets := len(c.List(t, kube.Volume)), len(c.List(t, kube.Secret)); volumes != 3 || secrets != 1 || seedOf(t, c, vm) == nil {
-					t.Fatalf("after a kill at write %d, the cluster holds %q", n, c.Inventory(t))
-				}
+			if vm := c.Get(t, kube.VM, "default/web-0"); vm != nil && (len(c.List(t, kube.Volume)) != 2 || len(c.List(t, kube.Secret)) != 1 || seedOf(t, c, vm) == nil) {
+				t.Fatalf("after a kill at write %d, the cluster holds %q", n, c.Inventory(t))
 			}
 		}
 		c.Unchanged(t, before)
-		if !reached && n < 12 {
-			t.Fatalf("only %d writes were seen", n-1)
-		}
+	}
+	if n < 8 {
+		t.Errorf("a replacement took only %d writes", n-1)
 	}
 }
