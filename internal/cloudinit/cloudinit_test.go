@@ -123,6 +123,11 @@ func TestAScriptBecomesAMultipartThatReadsBack(t *testing.T) {
 	}
 }
 
+func TestAUserWithAHyphenGetsItsDoasRuleAsAFile(t *testing.T) {
+	seed := render(t, Options{Quirks: spec.Quirks{Doas: true}}, "cloud_init: {user: deploy-bot, ssh_keys: [KEY]}")
+	has(t, seed.UserData, "path: /etc/doas.conf", "permit nopass deploy-bot", "!doas:", "!sudo")
+}
+
 func TestAlpineGetsAnUnlockedUserDoasAndAResolver(t *testing.T) {
 	seed := render(t, Options{Quirks: spec.Quirks{Doas: true, Unlock: true, ResolvConf: true}}, static+"cloud_init: {user: ops, ssh_keys: [KEY]}")
 	has(t, seed.UserData, `hashed_passwd: "*"`, "permit nopass ops", "lock_passwd: false", "/etc/resolv.conf", "nameserver 192.0.2.53", "!sudo")

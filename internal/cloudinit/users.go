@@ -18,6 +18,8 @@ var (
 	cryptHash = regexp.MustCompile(`^\$(1|2[abxy]|5|6|7|y|gy)(\$[\w./=,+-]*)+\$[\w./]{22,}$`)
 	// Under its `password` key, cloud-init takes any other hash for plain text.
 	classicHash = regexp.MustCompile(`^\$(1|2[ay]|5|6)\$`)
+	// cloud-init drops the doas rule of a user with any other name, such as one with a hyphen.
+	doasName = regexp.MustCompile(`^\w+$`)
 )
 
 func isHash(p spec.Secret) bool { return cryptHash.MatchString(strings.TrimSpace(string(p))) }
@@ -80,6 +82,9 @@ func (r *rendering) users(ours *yaml.Node, user, vendor *payload) {
 			entries[i] = mapping("name", u.Name)
 		}
 		r.account(entries[i], u)
+		if r.Quirks.Doas && u.Sudo && !doasName.MatchString(u.Name) {
+			merge(ours, mapping("write_files", list(mapping("path", "/etc/doas.conf", "append", true, "permissions", "0440", "content", "\npermit nopass "+u.Name+"\n"))))
+		}
 		if u.Name == "root" && len(u.SSHKeys) > 0 {
 			set(ours, "disable_root", false)
 		}
@@ -120,7 +125,9 @@ func (r *rendering) account(entry *yaml.Node, u spec.User) {
 		switch {
 		case !u.Sudo:
 		case r.Quirks.Doas:
-			set(ours, "doas", list("permit nopass "+u.Name))
+			if doasName.MatchString(u.Name) {
+				set(ours, "doas", list("permit nopass "+u.Name))
+			}
 		case !has("sudo"):
 			set(ours, "sudo", "ALL=(ALL) NOPASSWD:ALL")
 		}
