@@ -41,7 +41,7 @@ ssh-keygen -q -t ed25519 -N '' -C demo -f key
 
 stage "Starting the lab: a stand-in for Proxmox whose VMs are real QEMU guests"
 drover lab --dir "$work/lab" --guests qemu "${lab_flags[@]}" </dev/null &
-lab=$!
+lab=$! tries=0
 until [[ -s lab/lab.json ]]; do
 	kill -0 "$lab"
 	((++tries < 600)) || { echo "The lab did not listen within a minute." >&2 && exit 1; }
