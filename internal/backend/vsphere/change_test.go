@@ -120,7 +120,7 @@ func TestReadinessSaysWhatItKnows(t *testing.T) {
 
 	s.Behave("mute-0", vspheretest.Guest{NoTools: true})
 	s.Behave("deaf-0", vspheretest.Guest{IgnoresSeed: true, IgnoresShutdown: true})
-	const sets = `{timeout: 2s, sets: {mute: {count: 1}, deaf: {count: 1}}, defaults: {vsphere: {shutdown_timeout: 50ms}}}`
+	const sets = `{timeout: 3s, sets: {mute: {count: 1}, deaf: {count: 1}}, defaults: {vsphere: {shutdown_timeout: 50ms}}}`
 	s.Fails([]string{"VMware Tools to start", "the guest to take the address 192.0.2.10; it reports 203.0.113."}, sets)
 	result = s.Expect("stop deaf-0, stop mute-0", sets, "state: stopped")
 	has(t, fmt.Sprint(result.Warnings), "did not shut down: timed out after 50ms", "ToolsUnavailable")
@@ -130,6 +130,10 @@ func TestWhatCannotBeReadIsNotAbsent(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, 1)
 	s.Apply(one)
+	vspheretest.Edit(s.Server, "web-0", func(vm *simulator.VirtualMachine) { vm.Runtime.ConnectionState = "disconnected" })
+	contract.Warns(t, s.Expect("", one), "nothing is known of the guest")
+	s.refuses([]string{"web-0 cannot be changed", "disconnected"}, absent)
+
 	var config *types.VirtualMachineConfigInfo
 	hide := func(state types.VirtualMachineConnectionState) {
 		vspheretest.Edit(s.Server, "web-0", func(vm *simulator.VirtualMachine) {

@@ -212,11 +212,15 @@ func (c *checker) freshDisk(w *backend.Work) {
 	if w.Replace && n.VSphere.Clone != linked {
 		c.needs.Add(store, n.Path("storage"), "Datastore.FileManagement")
 	}
-	if transportOf(n) == spec.SeedVApp {
+	if transportOf(n) == spec.SeedVApp || w.Machine == nil && o.template.VM().HasVApp() {
 		c.needs.Add(on, "vsphere.user", "VApp.ApplicationConfig")
 	}
-	// Disks are thin, so only what the template has written counts. A replacement frees the old disk's.
-	if used := o.template.VM().Summary.Storage; used != nil && n.VSphere.Clone != linked && w.Machine == nil {
+	// A clone takes what its template has written. A replacement's copy is thick.
+	switch used := o.template.VM().Summary.Storage; {
+	case n.VSphere.Clone == linked:
+	case w.Replace:
+		c.space[store] += vcenter.Size(o.base)
+	case w.Machine == nil && used != nil:
 		c.space[store] += used.Committed
 	}
 	if w.Seed != nil {

@@ -8,8 +8,11 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/vmware/govmomi/vim25/types"
+
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -43,7 +46,9 @@ func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 	}
 	guest := backend.Guest{Addresses: vm.Addresses()}
 	static := m.Mark.Addresses()
-	switch {
+	switch state := vm.Runtime.ConnectionState; {
+	case state != types.VirtualMachineConnectionStateConnected && m.Mark.Stage == mark.Done:
+		return backend.Guest{Warnings: []string{fmt.Sprintf("its VM on %s is %s, so nothing is known of the guest", m.Host, state)}}, nil
 	case !vm.Running():
 		guest.Waiting = "the VM to run: it has been powered off"
 	case len(guest.Addresses) == 0 && !vm.ToolsRun():

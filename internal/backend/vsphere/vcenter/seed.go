@@ -34,22 +34,25 @@ type Payload struct {
 // Pack encodes a seed for a transport. Its error is a spec.Fault whose path is a node's field.
 func Pack(seed spec.Seed, transport string) (Payload, error) {
 	// Nodes keep each scalar as it was written, which matters to cloud-init's YAML 1.1.
-	var meta, network map[string]yaml.Node
-	if err := errors.Join(yaml.Unmarshal(seed.MetaData, &meta), yaml.Unmarshal(seed.NetworkConfig, &network)); err != nil {
+	var meta, wrapped map[string]yaml.Node
+	var network yaml.Node
+	if err := errors.Join(yaml.Unmarshal(seed.MetaData, &meta), yaml.Unmarshal(seed.NetworkConfig, &wrapped), yaml.Unmarshal(seed.NetworkConfig, &network)); err != nil {
 		return Payload{}, spec.Fault{Path: "cloud_init", Problem: err.Error()}
 	}
-	config := seed.NetworkConfig
-	if _, wrapped := network["network"]; !wrapped && len(network) > 0 {
-		config = append([]byte("network:\n"), indented(config)...)
+	// A network in the user's own metadata takes the place of Drover's.
+	_, own := meta["network"]
+	var config []byte
+	if !own && len(wrapped) > 0 {
+		inner, isWrapped := wrapped["network"]
+		if !isWrapped {
+			inner = *network.Content[0]
+		}
+		config = underNetwork(inner)
 	}
 	if transport == spec.SeedVApp {
 		return packVApp(seed, meta, config)
 	}
-	metadata := seed.MetaData
-	// A network in the user's own metadata takes the place of Drover's.
-	if _, own := meta["network"]; !own {
-		metadata = slices.Concat(metadata, config)
-	}
+	metadata := slices.Concat(seed.MetaData, config) // the renderer writes it as a block mapping
 	p := Payload{GuestInfo: map[string]string{}}
 	for i, text := range [][]byte{metadata, seed.UserData, seed.VendorData} {
 		value, encoding := base64.StdEncoding.EncodeToString(text), "base64"
@@ -75,7 +78,7 @@ func packVApp(seed spec.Seed, meta map[string]yaml.Node, network []byte) (Payloa
 	}
 	for _, key := range slices.Sorted(maps.Keys(meta)) {
 		if value := meta[key]; key == "network" && value.Kind == yaml.MappingNode {
-			network, _ = yaml.Marshal(map[string]*yaml.Node{key: &value}) // it was just read as YAML
+			network = underNetwork(value)
 		} else if key != "instance-id" && key != "local-hostname" && key != "hostname" {
 			return refuse("cloud_init.meta_data", "the meta-data key "+key)
 		}
@@ -109,15 +112,15 @@ func gzipped(text []byte) []byte {
 	return packed.Bytes()
 }
 
-// indented is a YAML document as the value of a key.
-func indented(document []byte) (text []byte) {
-	var root yaml.Node
-	_ = yaml.Unmarshal(document, &root) // it has been read once
-	document, _ = yaml.Marshal(root.Content[0])
-	for line := range bytes.Lines(document) {
-		text = append(append(text, "  "...), line...)
-	}
+func underNetwork(config yaml.Node) []byte {
+	text, _ := yaml.Marshal(map[string]*yaml.Node{"network": &config}) // it was just read as YAML
 	return text
+}
+
+// HasVApp reports whether the VM has vApp settings that a guest could see.
+func (vm VM) HasVApp() bool {
+	v := vm.Config.VAppConfig
+	return v != nil && len(v.GetVmConfigInfo().OvfEnvironmentTransport)+len(v.GetVmConfigInfo().Property) > 0
 }
 
 // Seed gives the VM a payload, and takes away whatever else its cloud-init might read.
@@ -133,7 +136,7 @@ func (d *Draft) Seed(p Payload) {
 	}
 	if p.VApp == nil {
 		// Where the OVF datasource comes first, it would find an empty environment and stop there.
-		if len(had.OvfEnvironmentTransport)+len(had.Property) > 0 {
+		if d.VM.HasVApp() {
 			d.Spec.VAppConfigRemoved = new(true)
 		}
 		return

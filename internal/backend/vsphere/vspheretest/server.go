@@ -49,6 +49,9 @@ type Server struct {
 	t     testing.TB
 	model *simulator.Model
 
+	// underWay holds a new session back until the calls that an earlier one abandoned have ended.
+	underWay sync.RWMutex
+
 	mu      sync.Mutex
 	writes  []string
 	uploads [][]byte
@@ -213,6 +216,13 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	s.mu.Unlock()
 	if hook != nil && hook(call, false) {
 		panic(http.ErrAbortHandler)
+	}
+	if call.Name == "Login" {
+		s.underWay.Lock()
+		defer s.underWay.Unlock()
+	} else if IsWrite(call) {
+		s.underWay.RLock()
+		defer s.underWay.RUnlock()
 	}
 	reply := httptest.NewRecorder()
 	s.model.Service.ServeSDK(reply, r.WithContext(context.WithoutCancel(r.Context())))
