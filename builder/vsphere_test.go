@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -24,6 +25,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vmdk"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vspheretest"
+	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
 )
 
 // vShop runs the real steps against the vCenter simulator, with a scripted guest.
@@ -154,6 +156,33 @@ func TestVSphereImportsAnOVAAndAStreamVMDKAsTheyAre(t *testing.T) {
 	if sent := s.Uploads(); len(sent) != 2 || !bytes.Equal(sent[0], disk) || !bytes.Equal(sent[1], disk) {
 		t.Error("the disks did not arrive as they were")
 	}
+}
+
+// Vendors publish their images with compressed clusters.
+func TestVSphereConvertsCompressedQcow2(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("qemu-img"); err != nil {
+		labtest.Missing(t, "qemu-img")
+	}
+	qemuImg := func(args ...string) {
+		if out, err := exec.Command("qemu-img", args...).CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+	}
+	s, data := newVShop(t), rawDisk()
+	for i := range 100_000 {
+		copy(data[1<<20+i*20:], fmt.Sprint(i*i))
+	}
+	raw := s.file("disk.raw", data)
+	for i, compression := range []string{"zlib", "zstd"} {
+		qemuImg("convert", "-c", "-f", "raw", "-O", "qcow2", "-o", "compression_type="+compression, raw, raw+".qcow2")
+		s.build(options{"image": raw + ".qcow2", "communicator": "none"})
+		qemuImg("compare", "-f", "raw", "-F", "vmdk", raw, s.file("sent.vmdk", s.Uploads()[i]))
+	}
+	whole, err := os.ReadFile(raw + ".qcow2")
+	s.Must(err)
+	_, err = s.try(t.Context(), options{"image": s.file("cut.qcow2", whole[:len(whole)*3/4]), "communicator": "none"})
+	fails(t, err, "image: converting it")
 }
 
 func TestVSphereRefusesBadInputBeforeAnyWrite(t *testing.T) {

@@ -80,7 +80,7 @@ func TestOneFileRunsOnEveryBackEnd(t *testing.T) {
 			for _, step := range []struct{ command, plan, nodes string }{
 				{"apply --yes", "create control0, create worker-0", nodes},
 				{"apply --yes", "", nodes},
-				{"destroy --yes", "remove worker-0, remove control0", ""},
+				{"destroy --yes", "remove control0, remove worker-0", ""},
 				{"status", "", ""},
 			} {
 				out, err := u.Command(e2e.Binary(t), strings.Fields(step.command+" --json site.yml")...).Output()
