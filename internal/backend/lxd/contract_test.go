@@ -36,11 +36,13 @@ func runContract(t *testing.T, s *lxdtest.Server, base string) {
 }
 
 func TestContractOverTheSocket(t *testing.T) {
+	t.Parallel()
 	s := lxdtest.Start(t).Project("socket")
 	runContract(t, s, base("project: socket, socket: "+s.Socket, 10))
 }
 
 func TestContractOverTLS(t *testing.T) {
+	t.Parallel()
 	s := lxdtest.Start(t).Project("tls")
 	runContract(t, s, base(fmt.Sprintf("project: tls, url: '%s', ca_file: %s, client_cert_file: %[3]s/client.crt, client_key_file: %[3]s/client.key",
 		lxdtest.URL, s.ServerCert, s.ConfigDir), 20))

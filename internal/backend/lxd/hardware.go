@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -66,7 +67,8 @@ func blank(t *backend.Target) *api.Instance {
 }
 
 func (c *comparison) note(diff backend.Diff, change edit) {
-	if diff.Data = change; c.t.Machine == nil || !c.n.Ignores(diff.Field) {
+	m := c.t.Machine
+	if diff.Data = change; m == nil || c.b.ours(m) && m.Mark.Stage == mark.Cloned || !c.n.Ignores(diff.Field) {
 		change(c.draft)
 		c.diffs = append(c.diffs, diff)
 	}

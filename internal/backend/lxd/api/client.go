@@ -218,10 +218,16 @@ func (c *Client) Wait(ctx context.Context, op Operation) (Operation, error) {
 
 func (c *Client) wait(ctx context.Context, op Operation) (Operation, error) {
 	for op.Running() {
-		// Some servers report the end of this wait as an error of their own.
-		began := time.Now()
 		err := c.Get(ctx, Path("operations", op.ID, "wait")+"?timeout=30", &op)
-		if err != nil && (time.Since(began) < 30*time.Second || !Says(err, "deadline exceeded")) {
+		if _, answered := errors.AsType[*Error](err); answered {
+			// Newer servers answer alike whether the operation failed or only this wait ran out.
+			if err = c.Get(ctx, Path("operations", op.ID), &op); err == nil && op.Running() {
+				err = backend.Sleep(ctx, 100*time.Millisecond)
+			}
+		}
+		if Is(err, http.StatusNotFound) { // this status must not pass for that of the object
+			return op, &Error{Message: fmt.Sprintf("the server no longer knows how %q ended", op.Description)}
+		} else if err != nil {
 			return op, cmp.Or(context.Cause(ctx), err)
 		}
 	}

@@ -22,9 +22,11 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
 )
 
-// What the daemon has from the start. br0 is a plain bridge, with no DHCP, on 192.0.2.0/24.
+// What the daemon has from the start. Image has cloud-init, and Tiny only a shell.
+// br0 is a plain bridge, with no DHCP, on 192.0.2.0/24.
 const (
 	Image   = "base"
+	Tiny    = "tiny"
 	Pool    = "default"
 	Gateway = "192.0.2.1"
 	URL     = "https://127.0.0.1:8443"
@@ -43,7 +45,7 @@ func Main(m *testing.M) int {
 	if os.Geteuid() != 0 {
 		unavailable = "an LXD daemon needs root"
 	}
-	for _, program := range []string{"lxc", "ip", "dnsmasq", "setfattr", "rsync", "unsquashfs", "mmdebstrap", "qemu-img"} {
+	for _, program := range []string{"lxc", "ip", "dnsmasq", "setfattr", "rsync", "unsquashfs", "busybox", "mmdebstrap", "qemu-img"} {
 		if _, err := exec.LookPath(program); err != nil {
 			unavailable = program + " is not installed: run .ci/tools demo test"
 		}
@@ -80,7 +82,7 @@ func isolate() error {
 
 // Server is the daemon that a package's tests share.
 type Server struct {
-	// Files holds debian.tar, and the apt repository serve/apt.
+	// Files holds debian.tar, tiny.tar and the apt repository serve/apt.
 	Files  string
 	Socket string
 	// ConfigDir is an lxc configuration, with a trusted client.crt and the remote "station" at URL.
@@ -139,6 +141,7 @@ var start = sync.OnceValues(func() (*Server, error) {
 		{"lxc", "profile", "device", "add", "default", "root", "disk", "path=/", "pool=" + Pool},
 		{"lxc", "profile", "device", "add", "default", "eth0", "nic", "nictype=bridged", "parent=br0", "name=eth0"},
 		{"lxc", "image", "import", filepath.Join(s.Files, "debian.tar"), "--alias", Image},
+		{"lxc", "image", "import", filepath.Join(s.Files, "tiny.tar"), "--alias", Tiny},
 	} {
 		if out, err := s.run(command[0], command[1:]...); err != nil {
 			log, _ := os.ReadFile("/run/lxd.log")

@@ -3,12 +3,19 @@
 #
 #   bin/lxd     Debian's daemon. Its package is only unpacked, as installing it would start it.
 #   debian.tar  a small Debian 13 container image, cut from the root tree of the lab's guests
+#   tiny.tar    an image of BusyBox alone, which starts at once
 #   serve/      the lab's apt repository
 set -eu
 
 put() { cat >"$root$1"; }
 
-image() {
+pack() {
+	printf 'architecture: x86_64\ncreation_date: 1767225600\nproperties: {os: %s}\n' "$1" >"$work/image/metadata.yaml"
+	tar -cf "$work/$1.tar" -C "$work/image" --numeric-owner metadata.yaml rootfs
+	rm -rf "$work/image"
+}
+
+debian() {
 	root=$work/image/rootfs
 	mkdir -p "$root"
 	# A dir pool unpacks the image for each container, so all that a container never reads stays out.
@@ -47,9 +54,19 @@ image() {
 		console-getty.service getty-static.service sshd-keygen.service; do
 		ln -sf /dev/null "$root/etc/systemd/system/$unit"
 	done
-	printf 'architecture: x86_64\ncreation_date: 1767225600\nproperties: {os: Debian, release: trixie}\n' >"$work/image/metadata.yaml"
-	tar -cf "$work/debian.tar" -C "$work/image" --numeric-owner metadata.yaml rootfs
-	rm -rf "$work/image"
+	pack debian
+}
+
+tiny() {
+	root=$work/image/rootfs
+	mkdir -p "$root/bin" "$root/sbin" "$root/dev" "$root/proc" "$root/sys" "$root/mnt"
+	busybox=$(command -v busybox)
+	cp "$busybox" "$root/bin"
+	ldd "$busybox" | grep -o '/[^ ]*' | xargs cp --parents -t "$root"
+	for tool in sh sleep cat; do ln -s busybox "$root/bin/$tool"; done
+	printf '#!/bin/sh\ntrap exit PWR\nwhile :; do sleep 100 & wait; done\n' | put /sbin/init
+	chmod 755 "$root/sbin/init"
+	pack tiny
 }
 
 daemon() {
@@ -63,12 +80,13 @@ out=${guests%/*}/lxd-$({ cat "$0" && echo "$guests"; } | sha256sum | cut -c1-12)
 exec 9>"$out.lock"
 flock 9
 if [ ! -d "$out" ]; then
-	echo "LXD tests: unpacking the daemon and making a container image (once)" >&2
+	echo "LXD tests: unpacking the daemon and making container images (once)" >&2
 	work=$out.partial
 	rm -rf "$work"
 	mkdir "$work"
 	daemon >&2
-	image >&2
+	debian >&2
+	tiny >&2
 	cp -R "$guests/serve" "$work/serve"
 	mv "$work" "$out"
 fi
