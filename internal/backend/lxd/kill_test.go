@@ -24,8 +24,7 @@ func cut(t *testing.T, site contract.Site, s *lxdtest.Server, n int32, inputs ..
 	ctx, kill := context.WithCancel(context.Background())
 	defer kill()
 	var writes atomic.Int32
-	transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", s.Socket) }}
-	defer transport.CloseIdleConnections()
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", s.Socket) }}
 	proxy := &httputil.ReverseProxy{
 		Transport: transport,
 		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "lxd" },

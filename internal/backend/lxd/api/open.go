@@ -90,6 +90,8 @@ func (c *Client) overSocket(o spec.LXD) error {
 		return spec.Fault{Path: "lxd.url", Problem: "certificates are given, and a socket has no use for them", Remedy: "give the server's url, or drop them"}
 	}
 	c.where, c.base = o.Socket, "http://lxd"
+	// LXD 5.0 accepts no client while one connection to its socket has yet to send anything, as a pool's spare would.
+	c.transport.DisableKeepAlives = true
 	c.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return (&net.Dialer{Timeout: connectTime}).DialContext(ctx, "unix", o.Socket)
 	}
