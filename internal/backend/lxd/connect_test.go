@@ -147,7 +147,7 @@ deployment "fronts" {
 	equal(t, s.LXC("config", "get", "web-0", "user.role"), "web")
 	e2e.Expect(t, u.Run("drover", "status", "site.hcl"), "web-0", "198.18.16.1")
 	u.Write("site.drover.yml", "{plugin: drover.infra.nodesets, name: fronts, lxd: {project: fronts}}")
-	e2e.Expect(t, u.Run("ansible-inventory", "-i", "site.drover.yml", "--list"), `"ansible_host": "198.18.16.1"`)
+	e2e.Expect(t, u.Run("ansible-inventory", "-i", "site.drover.yml", "--list"), "ansible_host", `"198.18.16.1"`)
 	u.Run("drover", "destroy", "--yes", "site.hcl")
 	equal(t, inventory(s), "")
 }

@@ -134,7 +134,7 @@ func TestVolumesOutliveAReplacementAndKeptOnesTheNode(t *testing.T) {
 
 	const grown = `defaults: {disks: [{name: data, size: 2}]}`
 	site.Expect("update web-0, restart web-0", one, disks, grown, allow)
-	e2e.Expect(t, s.LXC("query", "/1.0/storage-pools/default/volumes/custom?recursion=1&project=volumes"), `"size": "2GiB"`)
+	e2e.Expect(t, lxdtest.Start(t).LXC("query", "/1.0/storage-pools/default/volumes/custom?recursion=1&project=volumes"), `"size": "2GiB"`)
 	site.Fails([]string{"web-0-tmp-", "update.force"}, absent)
 	site.Expect("remove web-0", absent, `defaults: {update: {force: true}}`)
 	equal(t, inventory(s), "")
