@@ -85,6 +85,6 @@ run "${play[@]}" -e state=absent
 pause
 
 stage "Done. The same two files run against a real cluster: see docs/getting-started.md"
-if [[ -d ${DROVER_TOOLS:-}/bin ]]; then
-	echo "To use the Packer and Ansible that were installed for it: export PATH=$DROVER_TOOLS/bin:\$PATH"
+if [[ -x ${DROVER_TOOLS:-none}/bin/packer ]]; then
+	echo "To use the tools that were installed for it: export PATH=$DROVER_TOOLS/bin:\$PATH"
 fi
