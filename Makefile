@@ -14,7 +14,7 @@ export PATH := $(DROVER_TOOLS)/bin:$(PATH):/usr/sbin:/sbin
 export CGO_ENABLED := 0
 export CHECKPOINT_DISABLE := 1
 
-SOURCES := $(shell find $(wildcard *.go go.* builder hcl internal module templates) -name collection -prune -o ! -name '*_test.go' -print)
+SOURCES := $(shell find $(wildcard *.go go.* builder hcl internal module templates) \( -name collection -o -name testdata \) -prune -o ! -name '*_test.go' -print)
 SCRIPTS = $(shell git grep -lE --untracked '^.!.*[/ ](ba)?sh$$' -- '*.sh' ':(glob).ci/*')
 
 .PHONY: build install lint generate test-setup test demo bench dist ee acceptance clean
