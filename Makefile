@@ -56,7 +56,8 @@ generate:
 	go generate ./...
 
 test-setup:
-	@.ci/tools use demo test ee
+	@.ci/tools use demo
+	@.ci/tools test ee || { [ "$$CI" != true ] && echo "Going on: the tests that need those will be skipped."; }
 	@internal/lab/images.sh >/dev/null
 
 test: bin/drover test-setup

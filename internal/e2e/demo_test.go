@@ -84,6 +84,7 @@ func (d *demo) holdings() []string {
 
 // TestTheDemo boots four real guests: the build's, the clone that verifies it, and two nodes.
 func TestTheDemo(t *testing.T) {
+	Need(t, "packer", "ansible-playbook", "qemu-system-x86_64")
 	cmd := (&User{Dir: Path(), Env: os.Environ(), t: t}).Command("make", "demo", "PAUSE=1", "DISTRO=")
 	in, err := cmd.StdinPipe()
 	must(t, err)

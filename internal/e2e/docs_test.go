@@ -52,6 +52,7 @@ func pages(t *testing.T) (all []page) {
 
 func TestEveryExampleInTheDocsIsValid(t *testing.T) {
 	t.Parallel()
+	Need(t, "shellcheck")
 	var blocks []block
 	for _, p := range pages(t) {
 		blocks = append(blocks, p.blocks...)

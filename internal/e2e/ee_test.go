@@ -24,6 +24,7 @@ default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
 
 func TestTheExampleRunsInTheExecutionEnvironment(t *testing.T) {
 	t.Parallel()
+	Need(t, "podman", "ansible-runner", "mmdebstrap")
 	Binary(t)
 	l := labtest.Start(t, lab.Options{})
 	u := NewUser(t)

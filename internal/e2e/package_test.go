@@ -48,6 +48,7 @@ build { sources = ["source.drover-proxmox.tiny"] }
 func withoutGo(t *testing.T, u *User) *User {
 	bin := t.TempDir()
 	for _, tool := range []string{"packer", "ansible-playbook", "ansible-galaxy", "git", "sh", "unzip", "sha256sum"} {
+		Need(t, tool)
 		path, err := exec.LookPath(tool)
 		must(t, err)
 		must(t, os.Symlink(path, filepath.Join(bin, tool)))

@@ -25,6 +25,7 @@ type SSHD struct {
 // StartSSHD runs a server until the test ends.
 func (u *User) StartSSHD() SSHD {
 	u.t.Helper()
+	Need(u.t, "/usr/sbin/sshd")
 	me, err := user.Current()
 	must(u.t, err)
 	return u.StartSSHDFor(me.Username)

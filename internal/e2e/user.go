@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
+	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
 )
 
 // Deadline bounds each command. It allows for real guests on a busy machine.
@@ -78,6 +79,7 @@ func NewUser(t testing.TB) *User {
 // Installed returns a user after `make install`: drover is on the PATH, and packer and ansible find it.
 func Installed(t testing.TB) *User {
 	t.Helper()
+	Need(t, "packer", "ansible-playbook")
 	Binary(t)
 	u := NewUser(t)
 	u.Run("make", "-C", Path(), "--old-file=bin/drover", "install")
@@ -170,6 +172,7 @@ func (u *User) Play(playbook string, args ...string) string {
 // if it is another, for the system's.
 func EachAnsible(t *testing.T, test func(t *testing.T, u *User)) {
 	t.Helper()
+	Need(t, "ansible-playbook")
 	first, err := exec.LookPath("ansible-playbook")
 	must(t, err)
 	seen := map[string]bool{}
@@ -189,6 +192,16 @@ func EachAnsible(t *testing.T, test func(t *testing.T, u *User)) {
 	}
 	if len(seen) == 0 {
 		t.Fatal("no ansible-core runs here")
+	}
+}
+
+// Need skips the test, or in CI fails it, unless each tool is on the PATH.
+func Need(t testing.TB, tools ...string) {
+	t.Helper()
+	for _, tool := range tools {
+		if _, err := exec.LookPath(tool); err != nil {
+			labtest.Missing(t, tool+" is not installed")
+		}
 	}
 }
 
