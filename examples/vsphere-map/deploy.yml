@@ -1,4 +1,4 @@
-# Deploys the VMs of vms.yml. Each gets base.yml, metadata.tftpl and its own nodes/NAME/user-data.yml.
+# Deploys the VMs of vms.yml. Each gets base.yml, metadata.tftpl and its own nodes/NAME/user-data.
 # The connection comes from VSPHERE_SERVER, VSPHERE_USER, VSPHERE_PASSWORD and GOVC_TLS_CA_CERTS.
 # Remove the VMs with `-e state=absent`.
 
@@ -11,7 +11,7 @@
   tasks:
     - name: Give each VM its own user-data
       ansible.builtin.set_fact:
-        vms: "{{ vms | combine({item: {'cloud_init': {'user_data': lookup('file', 'nodes/' ~ item ~ '/user-data.yml')}}}, recursive=true) }}"
+        vms: "{{ vms | combine({item: {'cloud_init': {'user_data': lookup('file', 'nodes/' ~ item ~ '/user-data')}}}, recursive=true) }}"
       loop: "{{ vms | list }}"
       no_log: true
 

@@ -81,7 +81,7 @@ func TestOneFileRunsOnEveryBackEnd(t *testing.T) {
 				{"apply --yes", "create control0, create worker-0", nodes},
 				{"apply --yes", "", nodes},
 				{"destroy --yes", "remove control0, remove worker-0", ""},
-				{"status", "", ""},
+				{"destroy --yes", "", ""},
 			} {
 				out, err := u.Command(e2e.Binary(t), strings.Fields(step.command+" --json site.yml")...).Output()
 				var result apply.Result
