@@ -5,6 +5,7 @@ import (
 	"net"
 	"regexp"
 	"strings"
+	"sync"
 
 	"golang.org/x/crypto/ssh"
 )
@@ -28,9 +29,10 @@ var formats = map[string]func(string) (string, error){
 }
 
 func pattern(expr, remedy string) func(string) (string, error) {
-	re := regexp.MustCompile(`^(?:` + expr + `)$`)
+	// Compiled on first use: counted repeats are costly, and the module starts for every task.
+	re := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(?:` + expr + `)$`) })
 	return func(text string) (string, error) {
-		if text = strings.TrimSpace(text); !re.MatchString(text) {
+		if text = strings.TrimSpace(text); !re().MatchString(text) {
 			return "", errors.New(remedy)
 		}
 		return text, nil
