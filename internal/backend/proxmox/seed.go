@@ -100,11 +100,12 @@ func (b *Backend) attachSeed(t *backend.Target, files []string) edit {
 		case own == "":
 			d.allocate(slot, storage, "cloudinit", 0, nil)
 		}
-		if mode == spec.SeedSnippets {
+		switch mode {
+		case spec.SeedSnippets:
 			if d.setProps("cicustom", snippetProps(files)); d.config.Props("cicustom").Get("network") == "" {
 				d.config["ipconfig0"] = "ip=dhcp" // Proxmox fills the gap, and leaves out NICs that have no ipconfig
 			}
-		} else if mode == spec.SeedNative {
+		case spec.SeedNative:
 			nativeSeed(t, d)
 		}
 	}

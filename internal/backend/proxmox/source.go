@@ -100,7 +100,7 @@ func (c *cluster) missing(n *spec.Node) (faults spec.Faults) {
 func (c *cluster) unfit(n *spec.Node, t *template) (faults spec.Faults) {
 	boot := t.config.BootDisk()
 	if boot == "" {
-		faults.Add(n.Path("template"), t.VM.String()+" has no disk", "name a template with a cloud image")
+		faults.Add(n.Path("template"), t.String()+" has no disk", "name a template with a cloud image")
 		return faults
 	}
 	if size := sizeOf(t.config, boot); n.Disk != 0 && shrinks(size, int64(n.Disk)) {
