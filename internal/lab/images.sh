@@ -105,7 +105,7 @@ debian() {
 	# Building a service's sandbox takes seconds, and so does replaying every device to udev.
 	sed -Ei '/^(SystemCall|Restrict|Protect|Private|MemoryDeny|LockPersonality|IPAddressDeny|DeviceAllow|ImportCredential|WatchdogSec)/d' \
 		"$units"/systemd-journald.service "$units"/systemd-udevd.service "$units"/systemd-networkd.service "$units"/systemd-logind.service
-	sed -i 's/^ExecStart=.*/ExecStart=udevadm trigger -c add -s block -s net -s pci -s virtio -s scsi/' "$units/systemd-udev-trigger.service"
+	sed -i 's/^ExecStart=.*/ExecStart=udevadm trigger -c add -s block -s net -s pci -s virtio -s virtio-ports -s scsi -s input/' "$units/systemd-udev-trigger.service"
 	(cd "$units" && rm -f sysinit.target.wants/systemd-pcr* sysinit.target.wants/systemd-tpm2* sysinit.target.wants/systemd-hibernate* \
 		sysinit.target.wants/systemd-random-seed* sysinit.target.wants/systemd-sysctl* ./*.wants/systemd-ask-password* \
 		sockets.target.wants/systemd-pcr* sockets.target.wants/systemd-sysext* sockets.target.wants/systemd-creds* \
