@@ -57,7 +57,7 @@ func (p *planner) sortOut() *ownership {
 			doubt(m, m.Mark.Name, why)
 			o.doubts[nodeOfVM[m.Name]] = why
 		case m.Mark.ID != m.ID:
-			doubt(m, m.Mark.Name, fmt.Sprintf("%s is a copy or a restored backup of node %s (VM %s) and is left alone; adopt it, or clear the mark from its notes",
+			doubt(m, m.Mark.Name, fmt.Sprintf("%s is a copy or a restored backup of node %s (VM %s) and is left alone; adopt it, or clear its mark",
 				label(m), m.Mark.Name, m.Mark.ID))
 		default:
 			twins[m.Mark.Name] = append(twins[m.Mark.Name], m)
