@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/klog/v2"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
@@ -23,6 +24,9 @@ import (
 
 // callTimeout bounds one call, other than an upload.
 const callTimeout = time.Minute
+
+// client-go logs to standard error, which carries progress. What matters comes back as an error too.
+func init() { klog.SetLogger(klog.Logger{}) }
 
 // Client talks to one cluster. It is safe for concurrent use.
 type Client struct {
