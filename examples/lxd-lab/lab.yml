@@ -46,6 +46,7 @@
         dest: "{{ playbook_dir }}/known_hosts"
         mode: "0644"
         content: |
+          # Written by lab.yml.
           {% for node, key in lab.nodes | subelements('ssh_host_keys') %}
           {{ node.addresses[0] }} {{ key }}
           {% endfor %}

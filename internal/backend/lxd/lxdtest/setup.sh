@@ -47,10 +47,10 @@ debian() {
 		  network: {renderers: [networkd], activators: [networkd]}
 		  default_user: {name: debian, lock_passwd: true, shell: /bin/bash, sudo: ["ALL=(ALL) NOPASSWD:ALL"]}
 	END
-	ln -s /usr/lib/systemd/system/systemd-networkd.service "$root/etc/systemd/system/multi-user.target.wants"
+	chroot "$root" systemctl --quiet enable systemd-networkd 2>/dev/null # it warns that /proc is not mounted
 	for unit in apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service \
-		systemd-networkd-wait-online.service systemd-journal-catalog-update.service systemd-hwdb-update.service \
-		systemd-udevd.service systemd-udev-trigger.service systemd-firstboot.service ldconfig.service modprobe@.service \
+		systemd-journal-catalog-update.service systemd-hwdb-update.service \
+		systemd-firstboot.service ldconfig.service modprobe@.service \
 		console-getty.service getty-static.service sshd-keygen.service; do
 		ln -sf /dev/null "$root/etc/systemd/system/$unit"
 	done
