@@ -27,7 +27,7 @@ wait`
 func BenchmarkTenContainers(b *testing.B) {
 	s, u := lxdtest.Start(b), e2e.Installed(b)
 	u.Env = append(u.Env, s.Env...)
-	u.Write("ten.yml", fmt.Sprintf("name: ten\nsets: {node: {count: 10, cloud_init: {user: ops, ssh_keys: [%q]}}}%s", u.NewKey("key"), base("socket: "+s.Socket, 200)))
+	u.Write("ten.yml", fmt.Sprintf("name: ten\nsets: {node: {count: 10, cloud_init: {user: ops, ssh_keys: [%q]}}}%s", u.NewKey("key"), base("socket: "+s.Socket, lxdtest.Image, 200)))
 	u.Run("drover", "render", "ten.yml", "--out", "seeds")
 	ways := []struct {
 		name    string

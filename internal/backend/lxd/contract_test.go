@@ -16,13 +16,13 @@ import (
 func TestMain(m *testing.M) { os.Exit(lxdtest.Main(m)) }
 
 // base is a deployment's connection, and defaults with addresses from an offset that no other test uses.
-func base(connection string, offset int) string {
+func base(connection, image string, offset int) string {
 	return fmt.Sprintf(`
 lxd: {%s}
 timeout: 5m
 defaults:
   template: %s
-  networks: [{subnet: 192.0.2.0/24, offset: %d, gateway: %s}]`, connection, lxdtest.Image, offset, lxdtest.Gateway)
+  networks: [{subnet: 192.0.2.0/24, offset: %d, gateway: %s}]`, connection, image, offset, lxdtest.Gateway)
 }
 
 func runContract(t *testing.T, s *lxdtest.Server, base string) {
@@ -38,12 +38,12 @@ func runContract(t *testing.T, s *lxdtest.Server, base string) {
 func TestContractOverTheSocket(t *testing.T) {
 	t.Parallel()
 	s := lxdtest.Start(t).Project("socket")
-	runContract(t, s, base("project: socket, socket: "+s.Socket, 10))
+	runContract(t, s, base("project: socket, socket: "+s.Socket, lxdtest.Image, 10))
 }
 
 func TestContractOverTLS(t *testing.T) {
 	t.Parallel()
 	s := lxdtest.Start(t).Project("tls")
 	runContract(t, s, base(fmt.Sprintf("project: tls, url: '%s', ca_file: %s, client_cert_file: %[3]s/client.crt, client_key_file: %[3]s/client.key",
-		lxdtest.URL, s.ServerCert, s.ConfigDir), 20))
+		lxdtest.URL, s.ServerCert, s.ConfigDir), lxdtest.Seeded, 20))
 }

@@ -204,7 +204,7 @@ func TestBuildsAreVersionedPrunedAndClearedAway(t *testing.T) {
 	site.Apply(absent)
 	e2e.Expect(t, u.Run("packer", "build", file), "Pruning app@")
 	equal(t, images(), 3)
-	s.LXC("init", "app@", "newest")
+	s.LXC("init", "app", "by-alias")
 	u.Write("site.yml", "{name: x, lxd: {project: versions, socket: "+s.Socket+"}}")
 	e2e.Expect(t, u.Run("drover", "templates", "site.yml"), "app@", "newest")
 }

@@ -82,7 +82,8 @@ func (c *userConfig) remotes(incus bool) map[string]remote {
 		all[name] = remote{Addr: addr, Protocol: simplestreams}
 	}
 	if incus {
-		all["images"] = remote{Addr: "https://images.linuxcontainers.org", Protocol: simplestreams}
+		// It cannot read Ubuntu's streams.
+		all = map[string]remote{"local": all["local"], "images": {Addr: "https://images.linuxcontainers.org", Protocol: simplestreams}}
 	}
 	maps.Copy(all, c.Remotes)
 	return all

@@ -45,6 +45,8 @@ func (c *Client) Remote(ref string) (local string, source *ImageSource, err erro
 	switch {
 	case name == c.remote || strings.HasPrefix(r.Addr, "unix:") && c.transport.TLSClientConfig == nil:
 		return alias, nil, nil
+	case !found && name == "ubuntu":
+		return "", nil, spec.Fault{Problem: "Incus has no remote ubuntu", Remedy: "name the image images:ubuntu/" + alias + "/cloud"}
 	case !found:
 		return "", nil, spec.Fault{Problem: fmt.Sprintf("there is no remote %q", name), Remedy: spec.Suggest(name, slices.Collect(maps.Keys(known)))}
 	case !strings.HasPrefix(r.Addr, "http") || r.Protocol == "oci":
@@ -75,7 +77,7 @@ func (c *Client) Look(ctx context.Context, source *ImageSource, kind string) err
 	defer cancel()
 	var offered []string
 	if source.Protocol == simplestreams {
-		offered, err = there.streamed(ctx, kind)
+		offered, err = there.streamed(ctx, c.Server.Environment.Product, kind)
 	} else {
 		var images []Image
 		images, err = List[Image](ctx, there, Path("images"))
@@ -99,7 +101,7 @@ func (c *Client) Look(ctx context.Context, source *ImageSource, kind string) err
 }
 
 // streamed lists the aliases and fingerprints that a simplestreams server has for a type of instance.
-func (c *Client) streamed(ctx context.Context, kind string) (offered []string, err error) {
+func (c *Client) streamed(ctx context.Context, server, kind string) (offered []string, err error) {
 	fetch := func(path string, out any) error {
 		response, err := c.send(ctx, http.MethodGet, "/"+path, nil, nil)
 		if err != nil {
@@ -131,7 +133,7 @@ func (c *Client) streamed(ctx context.Context, kind string) (offered []string, e
 			before := len(offered)
 			for _, version := range product.Versions {
 				for _, item := range version.Items {
-					offered = append(offered, fingerprints(item, kind)...)
+					offered = append(offered, fingerprints(item, server, kind)...)
 				}
 			}
 			for alias := range strings.SplitSeq(product.Aliases, ",") {
@@ -144,9 +146,12 @@ func (c *Client) streamed(ctx context.Context, kind string) (offered []string, e
 	return offered, nil
 }
 
-// fingerprints gives those of the images that a file in a stream is part of.
-func fingerprints(item map[string]any, kind string) (all []string) {
-	whole := strings.HasSuffix(fmt.Sprint(item["ftype"]), "_combined.tar.gz")
+// fingerprints gives those of the images that a file in a stream is part of. LXD and Incus each read only their own files.
+func fingerprints(item map[string]any, server, kind string) (all []string) {
+	whole := item["ftype"] == server+"_combined.tar.gz"
+	if !whole && item["ftype"] != server+".tar.xz" {
+		return nil
+	}
 	for key, value := range item {
 		machine := strings.Contains(key, "img")
 		if whole && key == "sha256" || strings.HasPrefix(key, "combined_") && machine == (kind == spec.LXDMachine) {

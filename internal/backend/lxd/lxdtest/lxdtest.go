@@ -22,10 +22,11 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
 )
 
-// What the daemon has from the start. Image has cloud-init, and Tiny only a shell.
+// What the daemon has from the start. Image and Seeded have cloud-init, and Tiny only a shell.
 // br0 is a plain bridge, with no DHCP, on 192.0.2.0/24.
 const (
 	Image   = "base"
+	Seeded  = "seeded"
 	Tiny    = "tiny"
 	Pool    = "default"
 	Gateway = "192.0.2.1"
@@ -82,7 +83,7 @@ func isolate() error {
 
 // Server is the daemon that a package's tests share.
 type Server struct {
-	// Files holds debian.tar, tiny.tar and the apt repository serve/apt.
+	// Files holds the images of setup.sh, and the apt repository serve/apt.
 	Files  string
 	Socket string
 	// ConfigDir is an lxc configuration, with a trusted client.crt and the remote "station" at URL.
@@ -141,6 +142,7 @@ var start = sync.OnceValues(func() (*Server, error) {
 		{"lxc", "profile", "device", "add", "default", "root", "disk", "path=/", "pool=" + Pool},
 		{"lxc", "profile", "device", "add", "default", "eth0", "nic", "nictype=bridged", "parent=br0", "name=eth0"},
 		{"lxc", "image", "import", filepath.Join(s.Files, "debian.tar"), "--alias", Image},
+		{"lxc", "image", "import", filepath.Join(s.Files, "seeded.tar"), "--alias", Seeded},
 		{"lxc", "image", "import", filepath.Join(s.Files, "tiny.tar"), "--alias", Tiny},
 	} {
 		if out, err := s.run(command[0], command[1:]...); err != nil {

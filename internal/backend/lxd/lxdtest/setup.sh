@@ -3,6 +3,7 @@
 #
 #   bin/lxd     Debian's daemon. Its package is only unpacked, as installing it would start it.
 #   debian.tar  a small Debian 13 container image, cut from the root tree of the lab's guests
+#   seeded.tar  the same, with templates from which the server writes a NoCloud seed
 #   tiny.tar    an image of BusyBox alone, which starts at once
 #   serve/      the lab's apt repository
 set -eu
@@ -12,6 +13,21 @@ put() { cat >"$root$1"; }
 pack() {
 	printf 'architecture: x86_64\ncreation_date: 1767225600\nproperties: {os: %s}\n' "$1" >"$work/image/metadata.yaml"
 	tar -cf "$work/$1.tar" -C "$work/image" --numeric-owner metadata.yaml rootfs
+	rm -rf "$work/image"
+}
+
+# Public images get their seed in one of two ways: from /dev/lxd, as debian.tar does, or like this.
+seeded() {
+	mkdir -p "$work/image/templates"
+	tar -xf "$work/debian.tar" -C "$work/image" metadata.yaml
+	echo 'templates:' >>"$work/image/metadata.yaml"
+	for key in user.meta-data cloud-init.user-data cloud-init.vendor-data cloud-init.network-config; do
+		echo "{{ config_get(\"$key\", \"\") }}" >"$work/image/templates/$key"
+		echo "  /var/lib/cloud/seed/nocloud-net/${key#*.}: {when: [create, copy], template: $key}" >>"$work/image/metadata.yaml"
+	done
+	cp "$work/debian.tar" "$work/seeded.tar"
+	tar --delete -f "$work/seeded.tar" metadata.yaml
+	tar -rf "$work/seeded.tar" -C "$work/image" metadata.yaml templates
 	rm -rf "$work/image"
 }
 
@@ -86,6 +102,7 @@ if [ ! -d "$out" ]; then
 	mkdir "$work"
 	daemon >&2
 	debian >&2
+	seeded >&2
 	tiny >&2
 	cp -R "$guests/serve" "$work/serve"
 	mv "$work" "$out"
