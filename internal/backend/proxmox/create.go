@@ -42,6 +42,7 @@ func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
 			return err
 		}
 	}
+	earlier := b.seedFiles(stateOf(t.Machine).config) // of an attempt that was cut off
 	err := b.withSeed(ctx, t, func(seed edit) error {
 		return b.write(ctx, t, func(d *draft) {
 			b.furnish(t, d, seed)
@@ -49,6 +50,9 @@ func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
 			delete(d.config, "protection")
 		})
 	})
+	if err == nil {
+		err = b.deleteFiles(ctx, t.Host, b.unattached(t.Machine, earlier))
+	}
 	if err != nil {
 		return err
 	}

@@ -123,3 +123,9 @@ func (d *draft) removed() []string {
 		return kept
 	})
 }
+
+// removesOnlyCloudInit reports whether a cloud-init drive leaves the VM, and no disk with it.
+func (d *draft) removesOnlyCloudInit() bool {
+	drives := slices.DeleteFunc(d.removed(), func(key string) bool { return !slices.Contains(volumeKeys(d.base), key) })
+	return len(drives) == 1 && isCloudInit(d.base, drives[0])
+}

@@ -131,7 +131,7 @@ func (b *Backend) destroy(ctx context.Context, t *backend.Target) error {
 	}
 	// A disk that could not be freed only gives a warning. Others are not touched: their names may be in use again.
 	for _, warning := range result.Warnings {
-		keys := slices.Concat(config.Drives(), unusedKeys(config), []string{"efidisk0", "tpmstate0"})
+		keys := slices.Concat(volumeKeys(config), unusedKeys(config))
 		i := slices.IndexFunc(keys, func(key string) bool {
 			return config[key] != "" && strings.Contains(warning, "'"+config.Volume(key)+"'")
 		})

@@ -135,6 +135,11 @@ func isCloudInit(config api.Config, slot string) bool {
 	return name == "cloudinit" || strings.HasPrefix(name, "vm-") && strings.HasSuffix(name, "-cloudinit")
 }
 
+// volumeKeys lists the options that may hold an attached volume.
+func volumeKeys(config api.Config) []string {
+	return append(config.Drives(), "efidisk0", "tpmstate0")
+}
+
 func unusedKeys(config api.Config) []string {
 	var keys []string
 	for key := range config {

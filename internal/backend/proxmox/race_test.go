@@ -70,6 +70,21 @@ func TestCloneIsRetriedAfterALockTimeOut(t *testing.T) {
 	s.noOrphans()
 }
 
+func TestATemplatesCloudInitDriveIsFreedAfterALockTimeOut(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, lab.Options{})
+	var first sync.Once
+	s.lab.SetHook(func(r labtest.Request, _ bool) *labtest.Reply {
+		if r.Params["scsi13"] != nil {
+			first.Do(func() { s.lab.TimeOutLocks(1) })
+		}
+		return nil
+	})
+	s.Expect("create web-0", s.useSeed("iso"), oneNode)
+	s.has("web-0", map[string]string{"ide2": ""})
+	s.noOrphans()
+}
+
 func TestWriteThatEndedHalfWayIsSentAgain(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, lab.Options{})

@@ -31,8 +31,7 @@ func (b *Backend) withSeed(ctx context.Context, t *backend.Target, use func(atta
 		return err
 	}
 	if err != nil {
-		inUse := b.seedFiles(stateOf(t.Machine).config)
-		files = slices.DeleteFunc(files, func(file string) bool { return slices.Contains(inUse, file) })
+		files = b.unattached(t.Machine, files)
 	}
 	// An interrupted run still takes its upload away: it may hold secrets.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime(ctx))

@@ -98,7 +98,7 @@ func (c *cluster) resolve(ref string) ([]*template, *spec.Fault) {
 // storages names the storages that a template's volumes are on.
 func (t *template) storages() []string {
 	var names []string
-	for _, slot := range append(t.config.Drives(), "efidisk0", "tpmstate0") {
+	for _, slot := range volumeKeys(t.config) {
 		if name, _, ok := strings.Cut(t.config.Volume(slot), ":"); ok && !slices.Contains(names, name) {
 			names = append(names, name)
 		}

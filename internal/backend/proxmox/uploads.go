@@ -46,6 +46,12 @@ func (b *Backend) seedFiles(config api.Config) []string {
 	return slices.DeleteFunc(volumes, func(volume string) bool { return b.uploadOf(volume) == "" })
 }
 
+// unattached narrows seed files down to those that a VM does not refer to.
+func (b *Backend) unattached(m *backend.Machine, files []string) []string {
+	inUse := b.seedFiles(stateOf(m).config)
+	return slices.DeleteFunc(files, func(file string) bool { return slices.Contains(inUse, file) })
+}
+
 func (b *Backend) deleteFiles(ctx context.Context, host string, volumes []string) error {
 	for _, volume := range volumes {
 		if err := b.api.DeleteVolume(ctx, host, volume); err != nil {

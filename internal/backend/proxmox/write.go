@@ -125,7 +125,10 @@ func (b *Backend) send(ctx context.Context, d *draft) error {
 	if len(params) == 0 {
 		return nil
 	}
-	params["digest"] = d.base["digest"]
+	if params["digest"] = d.base["digest"]; d.removesOnlyCloudInit() {
+		// Without force, Proxmox passes over a failure to free that drive, and the volume blocks the next VM of this id.
+		params["force"] = true
+	}
 	// Work on volumes may outlast a synchronous call, and takes the storage's lock.
 	storages := slices.Sorted(maps.Keys(d.allocates))
 	for _, key := range d.removed() {
