@@ -26,7 +26,6 @@ func (r *run) seed(vm backend.Instance, hostname, user, key, script string) (spe
 		network.DNS = append(network.DNS, netip.MustParseAddr(server))
 	}
 	node := &spec.Node{Name: hostname, Deployment: &spec.Deployment{Name: r.Name}}
-	node.FQDN = hostname // this puts it in /etc/hosts, or each sudo would ask the name servers
 	node.Networks = []spec.Network{network}
 	node.CloudInit = spec.CloudInit{User: user, SSHKeys: []string{key}}
 	if script != "" {

@@ -154,6 +154,14 @@ func TestDNSIsOnTheInterfaceAndGlobalSoThatNoRendererDropsIt(t *testing.T) {
 	}
 }
 
+func TestTheNodesOwnNameResolvesUnlessTheirFilesDecide(t *testing.T) {
+	const ours = "manage_etc_hosts: localhost"
+	has(t, render(t, Options{}, "cloud_init: {user: ops}").UserData, ours)
+	for _, file := range []string{"user_data", "vendor_data"} {
+		has(t, render(t, Options{}, `cloud_init: {user: ops, `+file+`: "#cloud-config\nmanage_etc_hosts: true"}`).UserData, "!"+ours)
+	}
+}
+
 func TestHostsFileListsEveryPeer(t *testing.T) {
 	seed := render(t, Options{}, static+"fqdn: '{node}.example.com'\ncloud_init: {hosts_file: true}")
 	has(t, seed.UserData, "/etc/hosts", "192.0.2.10 web-0.example.com web-0", "192.0.2.11 web-1.example.com web-1")

@@ -54,6 +54,10 @@ func (r *rendering) cloudConfig(user, vendor *payload) *yaml.Node {
 	for _, command := range c.Commands {
 		add("runcmd", list(clean(command)))
 	}
+	// The node's own name must resolve, or each sudo asks the name servers. User-data that stands alone stays as it is.
+	if len(ours.Content) > 0 && !spec.On(c.HostsFile) && vendor.get("manage_etc_hosts") == nil {
+		add("manage_etc_hosts", "localhost")
+	}
 	keepVendorLists(ours, user, vendor)
 	return ours
 }
@@ -161,9 +165,6 @@ fi
 // etcHosts writes the peers between markers, so that Ansible's blockinfile can refresh them.
 func (r *rendering) etcHosts(user *payload) *yaml.Node {
 	if !spec.On(r.m.CloudInit.HostsFile) {
-		if r.m.FQDN != "" {
-			return mapping("manage_etc_hosts", "localhost") // so that `hostname -f` knows the name
-		}
 		return mapping()
 	}
 	if theirs := user.get("manage_etc_hosts"); theirs != nil && (isTrue(theirs.Value) || theirs.Value == "template") {

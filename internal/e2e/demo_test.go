@@ -150,6 +150,7 @@ func checkGuests(t *testing.T, u *User, printed string) {
 		if users := ssh(`awk -F: '$3 >= 1000 && $3 < 65000 { print $1 }' /etc/passwd; ls /home`); users != "ops\nops\n" {
 			t.Errorf("%s has the users and homes %q, want only ops", name, users)
 		}
+		Expect(t, ssh(`getent hosts "$(hostname)"`), name)
 		keys := ssh(`sudo find /root /home /etc/ssh -name 'authorized_keys*' -type f -exec cat {} +`)
 		Expect(t, keys, ownKey)
 		for key := range strings.Lines(keys) {
