@@ -64,7 +64,7 @@ func (b *Harvester) Prepare(raws ...any) (generated, warnings []string, err erro
 		return nil, nil, err
 	}
 	if c.Harvester.KubeconfigData != "" {
-		packersdk.LogSecretFilter.Set(c.Harvester.KubeconfigData)
+		hide(c.Harvester.KubeconfigData)
 	}
 	network := strings.TrimSpace(c.Bridge)
 	c.Bridge = "" // the common check knows no namespaces

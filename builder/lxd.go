@@ -46,7 +46,7 @@ func (b *LXD) Prepare(raws ...any) (generated, warnings []string, err error) {
 		return nil, nil, err
 	}
 	if c.LXD.ClientKey != "" {
-		packersdk.LogSecretFilter.Set(c.LXD.ClientKey)
+		hide(c.LXD.ClientKey)
 	}
 	faults := c.unhonoured()
 	c.Comm.SSHUsername = "root"

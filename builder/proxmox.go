@@ -80,7 +80,7 @@ func (c Connection) spec() spec.Proxmox {
 func (c Connection) hideSecrets() {
 	for _, secret := range []string{c.Token, c.Password} {
 		if secret != "" {
-			packersdk.LogSecretFilter.Set(secret)
+			hide(secret)
 		}
 	}
 }

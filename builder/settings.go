@@ -122,7 +122,7 @@ func newSettings(c *Config) *settings {
 
 func hideLogin(location string) {
 	if u, err := url.Parse(location); err == nil && strings.Contains(u.User.String(), ":") {
-		packersdk.LogSecretFilter.Set(u.User.String())
+		hide(u.User.String())
 	}
 }
 
@@ -281,3 +281,6 @@ func (s *settings) checkNetwork() {
 		s.faults.Add("build_gateway", fmt.Sprintf("%q is not an address in the subnet of build_address", s.BuildGateway), "correct one of the two")
 	}
 }
+
+// hide keeps secrets out of Packer's output.
+var hide = packersdk.LogSecretFilter.Set

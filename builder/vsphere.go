@@ -109,7 +109,7 @@ func (b *VSphere) Prepare(raws ...any) (generated, warnings []string, err error)
 	c.Triggers = triggers
 	hideLogin(c.VSphere.URL)
 	if c.VSphere.Password != "" {
-		packersdk.LogSecretFilter.Set(c.VSphere.Password)
+		hide(c.VSphere.Password)
 	}
 	b.settings = s
 	return slices.Sorted(maps.Keys(generatedData(backend.Build{}, ""))), nil, s.faults.Err()

@@ -65,8 +65,9 @@ func (c *Client) Exec(ctx context.Context, instance, command string, stdin io.Re
 		defer context.AfterFunc(ctx, func() { conn.Close() })()
 		streams[fd] = conn
 	}
-	go receive(streams["control"], nil) // reading answers the server's pings
-	go receive(streams["0"], nil)
+	for _, fd := range []string{"control", "0"} {
+		go func() { _ = receive(streams[fd], nil) }() // reading answers the server's pings
+	}
 	var output sync.WaitGroup
 	var outErr, errErr error
 	output.Go(func() { outErr = receive(streams["1"], stdout) })
