@@ -270,7 +270,11 @@ func TestDigestCoversOwnInputsOnly(t *testing.T) {
 
 func TestImageReadsBack(t *testing.T) {
 	seed := spec.Seed{UserData: bytes.Repeat([]byte("u"), 5000), MetaData: []byte("m")}
-	data, err := Image(seed)
+	reader, err := Image(seed)
+	if err != nil {
+		t.Fatal(err)
+	}
+	data, err := io.ReadAll(reader)
 	if err != nil || len(data) != 1<<20 {
 		t.Fatal(len(data), err)
 	}

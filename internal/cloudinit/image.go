@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/kdomanski/iso9660"
@@ -40,7 +41,7 @@ const (
 // Image gives the seed as an ISO 9660 image labelled cidata. It is padded to whole MiB, so that it
 // serves as a raw disk too. The library's own writer stages files on disk, and a seed holds
 // secrets, so its records are laid out here.
-func Image(seed spec.Seed) ([]byte, error) {
+func Image(seed spec.Seed) (*io.SectionReader, error) {
 	// A fixed date keeps the image the same for the same seed.
 	date := time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
 	root := iso9660.DirectoryEntry{
@@ -59,10 +60,11 @@ func Image(seed spec.Seed) ([]byte, error) {
 			entry := root
 			entry.FileFlags, entry.Identifier = 0, f.Name+";1"
 			entry.ExtentLocation, entry.ExtentLength = int32(len(image)/sector), uint32(len(f.Text))
-			entries, image = append(entries, entry), pad(append(image, f.Text...), sector)
+			entries = append(entries, entry)
+			image = append(append(image, f.Text...), make([]byte, roundUp(len(f.Text), sector)-len(f.Text))...)
 		}
 	}
-	image = pad(image, 1<<20)
+	size := roundUp(len(image), 1<<20)
 
 	var errs error
 	at := rootSector * sector
@@ -75,7 +77,7 @@ func Image(seed spec.Seed) ([]byte, error) {
 
 	stamp := iso9660.VolumeDescriptorTimestampFromTime(date)
 	volume, err := iso9660.PrimaryVolumeDescriptorBody{
-		VolumeIdentifier: "cidata", VolumeSpaceSize: int32(len(image) / sector), VolumeSetSize: 1, VolumeSequenceNumber: 1,
+		VolumeIdentifier: "cidata", VolumeSpaceSize: int32(size / sector), VolumeSetSize: 1, VolumeSequenceNumber: 1,
 		LogicalBlockSize: sector, PathTableSize: 10, TypeLPathTableLoc: littlePathSector, TypeMPathTableLoc: bigPathSector,
 		RootDirectoryEntry: &root, FileStructureVersion: 1,
 		VolumeCreationDateAndTime: stamp, VolumeModificationDateAndTime: stamp, VolumeEffectiveDateAndTime: stamp,
@@ -83,9 +85,15 @@ func Image(seed spec.Seed) ([]byte, error) {
 	copy(image[volumeSector*sector:], volume)
 	copy(image[volumeSector*sector:], "\x01CD001\x01")
 	copy(image[terminatorSector*sector:], "\xffCD001\x01")
-	return image, errors.Join(errs, err)
+	return io.NewSectionReader(padded(image), 0, int64(size)), errors.Join(errs, err)
 }
 
-func pad(data []byte, unit int) []byte {
-	return append(data, make([]byte, (unit-len(data)%unit)%unit)...)
+func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
+
+// padded reads as zeros past its end. Hundreds of seeds wait for their upload at once, and each is mostly padding.
+type padded []byte
+
+func (p padded) ReadAt(into []byte, at int64) (int, error) {
+	clear(into[copy(into, p[min(at, int64(len(p))):]):])
+	return len(into), nil
 }

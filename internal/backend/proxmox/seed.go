@@ -1,12 +1,12 @@
 package proxmox
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
@@ -62,10 +62,13 @@ func (b *Backend) sendSeed(ctx context.Context, t *backend.Target, o origin) ([]
 	if err != nil {
 		return nil, err
 	}
-	sum := sha256.Sum256(image)
+	sum := sha256.New()
+	if _, err := io.Copy(sum, image); err != nil {
+		return nil, err
+	}
 	u := api.Upload{
 		Host: t.Host, Storage: o.seedStorage, Content: seedContent[o.seed], Name: uploadName(t.Mark, map[string]string{spec.SeedDisk: "raw", spec.SeedISO: "iso"}[o.seed]),
-		Data: bytes.NewReader(image), Size: int64(len(image)), SHA256: hex.EncodeToString(sum[:]),
+		Data: image, Size: image.Size(), SHA256: hex.EncodeToString(sum.Sum(nil)),
 	}
 	sends := 0
 	err = b.api.Ensure(ctx, func() error { sends++; return b.api.Upload(ctx, u) }, func() (bool, error) { return false, nil })

@@ -103,7 +103,7 @@ func measure(b *testing.B, l *labtest.Lab, work func() (megabytes float64)) (r r
 		r.reads = len(l.Requests()) - r.writes
 		b.Log(byRoute(l.Requests()))
 	}
-	b.Logf("%+v", r)
+	b.Logf("%s, %.0f MB", r, r.megabytes)
 	return r
 }
 

@@ -1,7 +1,6 @@
 package factory
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -35,7 +34,7 @@ func (f *Factory) Boot(ctx context.Context, in backend.Instance, files spec.Seed
 		return fmt.Errorf("%s has a disk at %s, where the build's seed goes", vm, seedSlot)
 	}
 	u := api.Upload{Host: vm.Host, Storage: f.imports[vm.Host].Name, Content: "import", Name: fileName(in.Mark, "seed"+in.ID, "raw"),
-		Data: bytes.NewReader(seed), Size: int64(len(seed))}
+		Data: seed, Size: seed.Size()}
 	params := api.Params{}
 	if params[seedSlot], err = f.newDisk(0, api.Prop{Key: "import-from", Value: u.Volume()}); err != nil {
 		return err

@@ -1,7 +1,6 @@
 package factory
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -167,8 +166,8 @@ func (f *Factory) uploadSeed(ctx context.Context, vm vcenter.VM, seed spec.Seed)
 	store := object.NewDatastore(f.vc.Client, f.place.Datastore.Ref)
 	store.InventoryPath, store.DatacenterPath = f.place.Datastore.Path(), strings.TrimPrefix(f.place.Datacenter.Path(), "/")
 	upload := soap.DefaultUpload
-	upload.ContentLength = int64(len(image))
-	if err := store.Upload(ctx, bytes.NewReader(image), file.Path, &upload); err != nil {
+	upload.ContentLength = image.Size()
+	if err := store.Upload(ctx, image, file.Path, &upload); err != nil {
 		return fmt.Errorf("sending the seed to %s: %w", &file, err)
 	}
 	return nil
