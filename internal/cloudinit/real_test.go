@@ -170,7 +170,7 @@ func (g guestRoot) readsBothSides(t *testing.T) {
 	const (
 		config = "#cloud-config\nssh_pwauth: no\npackages: [theirs]\nwrite_files: [{path: /t, permissions: 0644, content: café}]\n"
 		ours   = `cloud_init: {packages: ["no", "1.10"], files: [{path: /o, content: "yes"}]}`
-		merged = `{"packages":["theirs","no","1.10"],"scripts":[%s],"ssh_pwauth":false,"write_files":[{"content":"café","path":"/t","permissions":420},{"content":"yes","path":"/o"}]}`
+		merged = `{"manage_etc_hosts":"localhost","packages":["theirs","no","1.10"],"scripts":[%s],"ssh_pwauth":false,"write_files":[{"content":"café","path":"/t","permissions":420},{"content":"yes","path":"/o"}]}`
 	)
 	multipart := "Content-Type: multipart/mixed; boundary=b\n\n--b\nContent-Type: text/cloud-config\n\n" + config + "--b\nContent-Type: text/x-shellscript\n\n#!/bin/sh\necho é\n--b--\n"
 	for theirs, scripts := range map[string]string{config: "", multipart: `"#!/bin/sh\necho é"`} {
