@@ -175,7 +175,9 @@ func (g *guest) execute(ctx context.Context, stage templates.Stage, timeout time
 			return "", cmp.Or(context.Cause(ctx), err)
 		}
 	}
-	if status := cmd.ExitStatus(); status != 0 {
+	if status := cmd.ExitStatus(); status == packersdk.CmdDisconnect {
+		return "", fmt.Errorf("the connection was lost in the guest's %s stage: %s", stage, cmp.Or(stderr.tail(8), stdout.tail(8), "it had printed nothing"))
+	} else if status != 0 {
 		return "", fmt.Errorf("the guest's %s stage ended with status %d: %s", stage, status, cmp.Or(stderr.tail(8), stdout.tail(8)))
 	}
 	return stdout.tail(5000), nil
