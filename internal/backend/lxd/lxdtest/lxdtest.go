@@ -3,6 +3,7 @@
 package lxdtest
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -130,9 +131,15 @@ var start = sync.OnceValues(func() (*Server, error) {
 	program := filepath.Join(s.Files, "bin", "lxd")
 	daemon := exec.Command(program, "--logfile", "/run/lxd.log")
 	daemon.Env = append(os.Environ(), s.Env...)
+	var said bytes.Buffer
+	daemon.Stderr, daemon.WaitDelay = &said, time.Second
 	if err := daemon.Start(); err != nil {
 		return nil, err
 	}
+	go func() { // without this, a crash shows only as refused connections
+		err := daemon.Wait()
+		fmt.Fprintf(os.Stderr, "The LXD daemon ended: %v\n%s\n", err, &said)
+	}()
 	for _, command := range [][]string{
 		{program, "waitready", "--timeout", "120"},
 		{"lxc", "config", "set", "images.auto_update_interval=0", "images.compression_algorithm=none", "core.https_address=127.0.0.1:8443", "core.trust_password=first"},
