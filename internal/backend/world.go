@@ -19,6 +19,8 @@ type World struct {
 	Blind []string
 	// UniqueNames is set where two VMs cannot share a name.
 	UniqueNames bool
+	// Scope tells apart deployments of one name that may share a network, such as those of two LXD projects.
+	Scope string
 	// Faults name the options that the platform cannot honour.
 	Faults   spec.Faults
 	Warnings []string

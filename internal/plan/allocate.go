@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"path"
 	"slices"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
@@ -15,7 +16,8 @@ import (
 // allocator gives out indexes, MACs and addresses. A node keeps what it has; a new one takes the
 // lowest value that nobody holds.
 type allocator struct {
-	plan       *Plan
+	plan *Plan
+	// deployment is its name, after its scope if it has one.
 	deployment string
 	// addresses and macs map what is held on the platform to its holder.
 	addresses map[netip.Addr]string
@@ -27,12 +29,12 @@ type allocator struct {
 	cursors map[string]netip.Addr
 }
 
-func newAllocator(d *spec.Deployment, machines []*backend.Machine, plan *Plan) *allocator {
+func newAllocator(d *spec.Deployment, world *backend.World, plan *Plan) *allocator {
 	a := &allocator{
-		plan: plan, deployment: d.Name, addresses: map[netip.Addr]string{}, macs: map[string]string{},
+		plan: plan, deployment: path.Join(world.Scope, d.Name), addresses: map[netip.Addr]string{}, macs: map[string]string{},
 		reserved: map[netip.Addr]bool{}, reservedMACs: map[string]bool{}, cursors: map[string]netip.Addr{},
 	}
-	for _, m := range machines {
+	for _, m := range world.Machines {
 		holder, addresses := label(m), m.Addresses
 		if m.Mark != nil {
 			addresses = slices.Concat(addresses, m.Mark.Addresses())

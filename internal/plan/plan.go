@@ -68,7 +68,7 @@ func Make(d *spec.Deployment, world *backend.World, tools Tools) *Plan {
 	p.Faults.Join(world.Faults...)
 	p.Warnings = slices.Clone(world.Warnings)
 	p.owned = p.sortOut()
-	p.pool = newAllocator(d, world.Machines, &p.Plan)
+	p.pool = newAllocator(d, world, &p.Plan)
 	p.hosts = newPlacer(d, world, p.owned)
 	if d.State != spec.Absent {
 		p.claim()
@@ -87,7 +87,7 @@ func Make(d *spec.Deployment, world *backend.World, tools Tools) *Plan {
 // Members allocates for every node as if nothing existed yet.
 func Members(d *spec.Deployment) ([]spec.Member, error) {
 	var p Plan
-	pool := newAllocator(d, nil, &p)
+	pool := newAllocator(d, &backend.World{}, &p)
 	var members []spec.Member
 	for _, g := range d.Groups {
 		for i, a := range pool.set(g, make([]*spec.Allocation, len(g.Nodes))) {

@@ -190,6 +190,15 @@ func TestANodeWithoutNetworksKeepsItsProfilesNICAndItsMAC(t *testing.T) {
 	equal(t, s.LXC("config", "device", "list", "web-0"), "")
 }
 
+func TestOneDeploymentInTwoProjectsSharesNoMAC(t *testing.T) {
+	site, s := site(t, "staging", 13)
+	s.Project("production")
+	staging, production := site.Plan(one).Nodes[0].MACs, site.Plan(one, "lxd: {project: production}").Nodes[0].MACs
+	if len(staging) != 1 || len(production) != 1 || staging[0] == production[0] {
+		t.Errorf("planned %v and %v", staging, production)
+	}
+}
+
 func TestRunsAtOnceShareNoAddress(t *testing.T) {
 	site, s := site(t, "rivals", 9)
 	var wg sync.WaitGroup

@@ -19,7 +19,7 @@ const parallelReads = 8
 
 // Observe reads the project, once the server has finished what a killed run left it doing.
 func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
-	world := &backend.World{UniqueNames: true, Sources: map[string]*backend.Source{}}
+	world := &backend.World{UniqueNames: true, Scope: b.api.Project, Sources: map[string]*backend.Source{}}
 	var reads errgroup.Group
 	reads.Go(func() (err error) { b.catalog, err = b.api.Catalog(ctx); return err })
 	reads.Go(func() (err error) { world.Machines, err = b.settled(ctx); return err })
