@@ -37,6 +37,9 @@ const (
 // filesVariable is set only inside the namespaces, to the folder that setup.sh has filled.
 const filesVariable = "DROVER_LXD_FILES"
 
+// daemonDied is the exit code of tests that lost their daemon.
+const daemonDied = 75
+
 var unavailable string
 
 // Main runs a package's tests inside the namespaces.
@@ -77,9 +80,18 @@ func isolate() error {
 	if err != nil {
 		return err
 	}
-	inside := run([]string{filesVariable + "=" + strings.TrimSpace(string(files))}, slices.Concat([]string{"sh", filepath.Join(scripts, "isolate.sh")}, os.Args)...)
-	inside.Stdout = os.Stdout
-	return inside.Run()
+	tests := func() error {
+		inside := run([]string{filesVariable + "=" + strings.TrimSpace(string(files))}, slices.Concat([]string{"sh", filepath.Join(scripts, "isolate.sh")}, os.Args)...)
+		inside.Stdout = os.Stdout
+		return inside.Run()
+	}
+	// Under load the daemon can crash, as in canonical/lxd#14706. Only that earns a second try.
+	err = tests()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == daemonDied {
+		fmt.Fprintln(os.Stderr, "LXD tests: starting over with a new daemon")
+		return tests()
+	}
+	return err
 }
 
 // Server is the daemon that a package's tests share.
@@ -139,6 +151,7 @@ var start = sync.OnceValues(func() (*Server, error) {
 	go func() { // without this, a crash shows only as refused connections
 		err := daemon.Wait()
 		fmt.Fprintf(os.Stderr, "The LXD daemon ended: %v\n%s\n", err, &said)
+		os.Exit(daemonDied)
 	}()
 	for _, command := range [][]string{
 		{program, "waitready", "--timeout", "120"},
