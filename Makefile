@@ -40,10 +40,11 @@ install: bin/drover
 		echo "Packer and Ansible now find Drover. For the drover command, add $(PREFIX)/bin to your PATH." ;; esac
 
 # `env` makes an older make search the PATH that is set above.
+# golangci-lint gets a cache of its own: a shared one replays findings under another checkout's paths.
 lint:
 	@.ci/tools lint
 	go vet -tags e2e,acceptance ./...
-	env golangci-lint run --allow-parallel-runners
+	GOLANGCI_LINT_CACHE="$(CURDIR)/.cache/golangci-lint" env golangci-lint run --allow-parallel-runners
 	env shellcheck $(SCRIPTS)
 	env ruff check
 	env ruff format --check
