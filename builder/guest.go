@@ -175,12 +175,15 @@ func (g *guest) execute(ctx context.Context, stage templates.Stage, timeout time
 			return "", cmp.Or(context.Cause(ctx), err)
 		}
 	}
-	if status := cmd.ExitStatus(); status == packersdk.CmdDisconnect {
-		return "", fmt.Errorf("the connection was lost in the guest's %s stage: %s", stage, cmp.Or(stderr.tail(8), stdout.tail(8), "it had printed nothing"))
-	} else if status != 0 {
-		return "", fmt.Errorf("the guest's %s stage ended with status %d: %s", stage, status, cmp.Or(stderr.tail(8), stdout.tail(8)))
+	status := cmd.ExitStatus()
+	if status == 0 {
+		return stdout.tail(5000), nil
 	}
-	return stdout.tail(5000), nil
+	said := cmp.Or(stderr.tail(8), stdout.tail(8))
+	if status == packersdk.CmdDisconnect {
+		return "", fmt.Errorf("the connection was lost in the guest's %s stage: %s", stage, cmp.Or(said, "it had printed nothing"))
+	}
+	return "", fmt.Errorf("the guest's %s stage ended with status %d: %s", stage, status, said)
 }
 
 // transcript is a command's output, which may still be arriving when it is read.

@@ -63,9 +63,7 @@ func (b *Harvester) Prepare(raws ...any) (generated, warnings []string, err erro
 	if err := config.Decode(c, &config.DecodeOpts{PluginType: BuilderID, Interpolate: true}, raws...); err != nil {
 		return nil, nil, err
 	}
-	if c.Harvester.KubeconfigData != "" {
-		hide(c.Harvester.KubeconfigData)
-	}
+	hide(c.Harvester.KubeconfigData)
 	network := strings.TrimSpace(c.Bridge)
 	c.Bridge = "" // the common check knows no namespaces
 	s := newSettings(&c.Config)

@@ -45,9 +45,7 @@ func (b *LXD) Prepare(raws ...any) (generated, warnings []string, err error) {
 	if err := config.Decode(c, &config.DecodeOpts{PluginType: BuilderID, Interpolate: true}, raws...); err != nil {
 		return nil, nil, err
 	}
-	if c.LXD.ClientKey != "" {
-		hide(c.LXD.ClientKey)
-	}
+	hide(c.LXD.ClientKey)
 	faults := c.unhonoured()
 	c.Comm.SSHUsername = "root"
 	s := c.settings()

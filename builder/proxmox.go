@@ -77,10 +77,4 @@ func (c Connection) spec() spec.Proxmox {
 	}
 }
 
-func (c Connection) hideSecrets() {
-	for _, secret := range []string{c.Token, c.Password} {
-		if secret != "" {
-			hide(secret)
-		}
-	}
-}
+func (c Connection) hideSecrets() { hide(c.Token, c.Password) }

@@ -282,5 +282,5 @@ func (s *settings) checkNetwork() {
 	}
 }
 
-// hide keeps secrets out of Packer's output.
+// hide keeps secrets out of Packer's output. It passes over empty ones.
 var hide = packersdk.LogSecretFilter.Set

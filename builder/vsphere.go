@@ -108,9 +108,7 @@ func (b *VSphere) Prepare(raws ...any) (generated, warnings []string, err error)
 	maps.Copy(triggers, c.Triggers)
 	c.Triggers = triggers
 	hideLogin(c.VSphere.URL)
-	if c.VSphere.Password != "" {
-		hide(c.VSphere.Password)
-	}
+	hide(c.VSphere.Password)
 	b.settings = s
 	return slices.Sorted(maps.Keys(generatedData(backend.Build{}, ""))), nil, s.faults.Err()
 }

@@ -125,7 +125,8 @@ func (b *Backend) send(ctx context.Context, d *draft) error {
 	if len(params) == 0 {
 		return nil
 	}
-	if params["digest"] = d.base["digest"]; d.removesOnlyCloudInit() {
+	params["digest"] = d.base["digest"]
+	if d.removesOnlyCloudInit() {
 		// Without force, Proxmox passes over a failure to free that drive, and the volume blocks the next VM of this id.
 		params["force"] = true
 	}
