@@ -25,6 +25,7 @@ var everywhere = []string{
 	"networks[].interface", "networks[].dhcp", "networks[].subnet", "networks[].address", "networks[].gateway",
 	"networks[].subnet6", "networks[].address6", "networks[].gateway6", "networks[].ipv6",
 	"networks[].offset", "networks[].limit", "networks[].exclude", "networks[].dns", "networks[].search",
+	"networks[].routes", "networks[].metric",
 }
 
 // Unhonoured refuses by name each declared field that the platform has no use for. honoured lists
@@ -36,7 +37,9 @@ func Unhonoured(n *spec.Node, platform string, honoured ...string) (faults spec.
 		if list, rest, indexed := strings.Cut(field, "["); indexed {
 			general = list + "[" + strings.TrimLeftFunc(rest, unicode.IsDigit)
 		}
-		if !slices.ContainsFunc(honoured, func(h string) bool { return general == h || strings.HasPrefix(general, h+".") }) {
+		if !slices.ContainsFunc(honoured, func(h string) bool {
+			return general == h || strings.HasPrefix(general, h+".") || strings.HasPrefix(general, h+"[")
+		}) {
 			faults.Add(n.Path(field), platform+" cannot honour this option", "drop it")
 		}
 	}

@@ -27,12 +27,14 @@ type CloudInit struct {
 	// Name servers, for NICs that name none.
 	DNS []netip.Addr `json:"dns,omitempty" words:"true"`
 	// DNS search domains, for NICs that name none.
-	Search []string `json:"search,omitempty" words:"true" format:"dns-name"`
+	Search []string `json:"search,omitempty" words:"true" format:"domain"`
 	// Write every node with a static address into `/etc/hosts`. It never counts as drift.
 	HostsFile *bool `json:"hosts_file,omitempty" default:"false"`
 
 	// Your own user-data: cloud-config, a script or multipart. It is combined with the values above.
 	UserData string `json:"user_data,omitempty"`
+	// With `raw`, your user-data reaches the guest untouched, for guests such as Talos and Flatcar.
+	UserDataFormat string `json:"user_data_format,omitempty" enum:"cloud-init,raw" default:"cloud-init"`
 	// Your own vendor-data.
 	VendorData string `json:"vendor_data,omitempty"`
 	// Your own meta-data.
@@ -50,6 +52,9 @@ type CloudInit struct {
 	// Your own variables for the templates.
 	Vars map[string]any `json:"vars,omitempty"`
 }
+
+// Raw reports whether the user-data is for a program other than cloud-init.
+func (c CloudInit) Raw() bool { return c.UserDataFormat == "raw" }
 
 // User is an account in the guest.
 type User struct {

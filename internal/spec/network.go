@@ -23,6 +23,14 @@ type Network struct {
 	MTU int `json:"mtu" min:"1" max:"65520"`
 	// Put the NIC behind the platform's firewall.
 	Firewall *bool `json:"firewall"`
+	// The number of packet queues of a `virtio` NIC; 0 is one queue.
+	Queues *int `json:"queues" min:"0" max:"64"`
+	// The most that the NIC may carry, in MB/s; 0 is no limit.
+	Rate *Rate `json:"rate"`
+	// The VLANs that pass through the NIC with their tags, as ids or as ranges such as `100-199`.
+	Trunks []string `json:"trunks" words:"true" format:"vlans"`
+	// Any other option of the NIC, by Proxmox's own name, such as `link_down`.
+	Options Properties `json:"options"`
 	// A fixed MAC address. By default one is given and kept.
 	MAC string `json:"mac" format:"mac"`
 	// The interface's name in the guest.
@@ -34,7 +42,7 @@ type Network struct {
 	Subnet netip.Prefix `json:"subnet"`
 	// A fixed address. It needs a prefix length, or `subnet`.
 	Address Address `json:"address"`
-	// The default gateway.
+	// The default gateway. One outside the subnet is reached directly on the link.
 	Gateway netip.Addr `json:"gateway"`
 	// An IPv6 subnet beside an IPv4 one.
 	Subnet6 netip.Prefix `json:"subnet6"`
@@ -53,8 +61,77 @@ type Network struct {
 	// Name servers.
 	DNS []netip.Addr `json:"dns" words:"true"`
 	// DNS search domains.
-	Search []string `json:"search" words:"true" format:"dns-name"`
+	Search []string `json:"search" words:"true" format:"domain"`
+	// The metric of the NIC's default routes; the lowest wins. By default an earlier NIC wins over a later one.
+	Metric *int `json:"metric" min:"0" max:"65535"`
+	// Further routes through this NIC.
+	Routes []Route `json:"routes"`
 }
+
+// Route is a static route.
+type Route struct {
+	// The subnet or address that the route leads to, or `default`.
+	To Destination `json:"to" required:"true"`
+	// The next hop. Left out, the destination is directly on the link.
+	Via netip.Addr `json:"via"`
+	// The route's metric; the lowest wins.
+	Metric *int `json:"metric" min:"0" max:"65535"`
+}
+
+// Prefix is the route's destination. That of a default route has the family of its next hop.
+func (r Route) Prefix() netip.Prefix {
+	switch {
+	case !r.To.Default:
+		return r.To.Subnet
+	case r.Via.Is6():
+		return netip.PrefixFrom(netip.IPv6Unspecified(), 0)
+	}
+	return netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+}
+
+// Destination is where a route leads.
+type Destination struct {
+	Subnet  netip.Prefix
+	Default bool
+}
+
+// UnmarshalText reads "198.51.100.0/24", "198.51.100.7" or "default".
+func (d *Destination) UnmarshalText(text []byte) error {
+	if strings.EqualFold(string(text), "default") {
+		*d = Destination{Default: true}
+		return nil
+	}
+	if addr, err := netip.ParseAddr(string(text)); err == nil && addr.Zone() == "" {
+		*d = Destination{Subnet: netip.PrefixFrom(addr, addr.BitLen())}
+		return nil
+	}
+	subnet, err := netip.ParsePrefix(string(text))
+	if err != nil {
+		return errors.New("write a subnet such as 198.51.100.0/24, an address, or default")
+	}
+	if subnet != subnet.Masked() {
+		return fmt.Errorf("write the subnet %s, or the address %s alone", subnet.Masked(), subnet.Addr())
+	}
+	*d = Destination{Subnet: subnet}
+	return nil
+}
+
+// Rate is a speed in MB/s.
+type Rate float64
+
+// UnmarshalText reads "125" or "12.5".
+func (r *Rate) UnmarshalText(text []byte) error {
+	speed, err := strconv.ParseFloat(string(text), 64)
+	inRange := speed >= 0 && speed <= 1e6
+	if err != nil || !inRange {
+		return errors.New("write a number of MB/s, such as 12.5")
+	}
+	*r = Rate(speed)
+	return nil
+}
+
+// String writes the rate as Proxmox does.
+func (r Rate) String() string { return strconv.FormatFloat(float64(r), 'f', -1, 64) }
 
 // Pool is a NIC's static addressing in one address family.
 type Pool struct {
@@ -87,6 +164,12 @@ func (n Network) UsesDHCP() bool {
 		return *n.DHCP
 	}
 	return !n.Subnet.IsValid() && !n.Address.Addr.IsValid()
+}
+
+// OffSubnet reports whether a next hop needs an on-link route, as the subnet does not lead to it.
+func (p Pool) OffSubnet(hop netip.Addr) bool {
+	linkLocal := hop.Is6() && hop.IsLinkLocalUnicast()
+	return hop.IsValid() && !linkLocal && !p.Subnet.Contains(hop)
 }
 
 // Usable is the part of the subnet that a node may hold: all but its network and broadcast addresses.

@@ -71,32 +71,6 @@ type Settings struct {
 	Harvester HarvesterNode `json:"harvester" platform:"true"`
 }
 
-// Drive says how a disk is attached.
-type Drive struct {
-	// The bus. By default `scsi`, or for the boot disk the template's.
-	Bus string `json:"bus" enum:"scsi,virtio,sata,ide"`
-	// Give the disk an I/O thread.
-	IOThread *bool `json:"iothread"`
-	// Pass the guest's discards on to the storage.
-	Discard *bool `json:"discard"`
-	// Present the disk as an SSD.
-	SSD *bool `json:"ssd"`
-}
-
-// Disk is a disk besides the boot disk. It survives a replacement.
-type Disk struct {
-	// The disk's name within the node, and its serial number in the guest.
-	Name string `json:"name" required:"true" format:"name" max:"20"`
-	// Its size. A bare number is GiB.
-	Size GiB `json:"size" required:"true" min:"1"`
-	// Its storage. By default, the boot disk's.
-	Storage string `json:"storage" format:"object"`
-	// Keep the disk when the node is removed, for a later node of that name.
-	Keep bool `json:"keep" default:"false"`
-
-	Drive
-}
-
 // RebootWindow lists the times at which windows may start.
 type RebootWindow struct {
 	// The hours of the day.

@@ -52,7 +52,7 @@ func (r *record) follow(vm kube.Object, n *spec.Node, volumes []string) {
 	disks := map[string]bool{}
 	maps.Copy(disks, r.Disks)
 	for _, disk := range n.Disks {
-		disks[disk.Name] = disk.Keep
+		disks[disk.Name] = spec.On(disk.Keep)
 	}
 	maps.DeleteFunc(disks, func(name string, _ bool) bool { return claimOf(vm, name) == "" })
 	r.Disks = disks
@@ -165,7 +165,7 @@ func (b *Backend) disks(d *draft, t *backend.Target, w *want) {
 		if class := claim.Text("spec.storageClassName"); disk.Storage != "" {
 			d.refuse(field+".storage", class, disk.Storage, "a volume cannot change its storage class; add a new disk")
 		}
-		d.differs(field+".keep", backend.Live, strconv.FormatBool(r.Disks[disk.Name]), strconv.FormatBool(disk.Keep), func(kube.Object) {})
+		d.differs(field+".keep", backend.Live, strconv.FormatBool(r.Disks[disk.Name]), strconv.FormatBool(spec.On(disk.Keep)), func(kube.Object) {})
 	}
 	for _, name := range w.volumes {
 		d.differs("harvester.volumes", backend.Restart, claimOf(d.Object, name), name, func(vm kube.Object) {

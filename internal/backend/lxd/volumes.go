@@ -79,7 +79,7 @@ func (c *comparison) volumes() {
 func (c *comparison) volume(field string, disk spec.Disk) {
 	device, devices := c.Devices[deviceOf(disk.Name)], c.expanded()
 	had, recorded := c.record.Volumes[disk.Name]
-	v := volume{volumeKey: had.volumeKey, Keep: disk.Keep}
+	v := volume{volumeKey: had.volumeKey, Keep: spec.On(disk.Keep)}
 	switch {
 	case recorded:
 	case device["pool"] != "": // of a node that was released, and is now adopted
@@ -103,7 +103,7 @@ func (c *comparison) volume(field string, disk spec.Disk) {
 	default:
 		c.add(field+".size", api.Size(size), api.Size(disk.Size), c.hot(), resize)
 		c.add("lxd.mounts."+disk.Name, device["path"], want["path"], backend.Restart, attach)
-		c.add(field+".keep", strconv.FormatBool(had.Keep), strconv.FormatBool(disk.Keep), backend.Live, func(d *draft) { d.record.Volumes[disk.Name] = v })
+		c.add(field+".keep", strconv.FormatBool(had.Keep), strconv.FormatBool(spec.On(disk.Keep)), backend.Live, func(d *draft) { d.record.Volumes[disk.Name] = v })
 	}
 }
 

@@ -46,7 +46,7 @@ func recordFor(t *backend.Target, s *state) record {
 				continue
 			}
 			if slot := take(func(slot string) bool { return !bySerial || serial(disk.Name)(slot) }); slot != "" {
-				r.Disks[disk.Name] = diskRecord{Slot: slot, Keep: disk.Keep}
+				r.Disks[disk.Name] = diskRecord{Slot: slot, Keep: spec.On(disk.Keep)}
 			}
 		}
 	}
@@ -90,12 +90,12 @@ func (c *comparison) disk(field string, want spec.Disk) {
 	had := c.record.Disks[want.Name]
 	at := place{
 		func(d *draft) string { return d.record.Disks[want.Name].Slot },
-		func(d *draft, slot string) { d.record.Disks[want.Name] = diskRecord{Slot: slot, Keep: want.Keep} },
+		func(d *draft, slot string) { d.record.Disks[want.Name] = diskRecord{Slot: slot, Keep: spec.On(want.Keep)} },
 	}
 	if c.config[had.Slot] != "" {
 		c.volume(field+".size", field+".storage", had.Slot, int64(want.Size), want.Storage)
 		c.drive(field, had.Slot, at, want.Drive)
-		c.flag(field+".keep", had.Keep, &want.Keep, backend.Live, func(d *draft) { at.set(d, at.get(d)) })
+		c.flag(field+".keep", had.Keep, new(spec.On(want.Keep)), backend.Live, func(d *draft) { at.set(d, at.get(d)) })
 		return
 	}
 	bus, class := cmp.Or(want.Bus, "scsi"), plugged(c.config, "disk")

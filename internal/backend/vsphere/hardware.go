@@ -158,8 +158,8 @@ func (c *comparison) disks() {
 		field := fmt.Sprintf("disks[%d]", i)
 		if had, listed := c.record.Disks[want.Name]; listed && c.vm.Disk(had.Slot) != nil {
 			c.size(field+".size", had.Slot, int64(want.Size))
-			c.differ(field+".keep", strconv.FormatBool(had.Keep), strconv.FormatBool(want.Keep), backend.Live,
-				func(d *draft) { d.record.Disks[want.Name] = dataDisk{Slot: had.Slot, Keep: want.Keep} })
+			c.differ(field+".keep", strconv.FormatBool(had.Keep), strconv.FormatBool(spec.On(want.Keep)), backend.Live,
+				func(d *draft) { d.record.Disks[want.Name] = dataDisk{Slot: had.Slot, Keep: spec.On(want.Keep)} })
 			continue
 		}
 		file := ""
@@ -168,7 +168,7 @@ func (c *comparison) disks() {
 		}
 		c.differ(field, "", want.Name+" of "+spec.Size(want.Size), backend.Live, func(d *draft) {
 			disk := vcenter.NewDisk(file, int64(want.Size))
-			d.record.Disks[want.Name] = dataDisk{Slot: d.SeatOnSCSI(disk, d.record.slots()...), Keep: want.Keep}
+			d.record.Disks[want.Name] = dataDisk{Slot: d.SeatOnSCSI(disk, d.record.slots()...), Keep: spec.On(want.Keep)}
 			d.Add(disk, true)
 		})
 	}

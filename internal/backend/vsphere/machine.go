@@ -55,7 +55,7 @@ func recordOf(vm vcenter.VM, n *spec.Node) record {
 	}
 	for i, slot := range r.strays(vm) {
 		if n != nil && i < len(n.Disks) {
-			r.Disks[n.Disks[i].Name] = dataDisk{Slot: slot, Keep: n.Disks[i].Keep}
+			r.Disks[n.Disks[i].Name] = dataDisk{Slot: slot, Keep: spec.On(n.Disks[i].Keep)}
 		}
 	}
 	return r

@@ -1,0 +1,41 @@
+package spec
+
+// Drive says how a disk is attached.
+type Drive struct {
+	// The bus. By default `scsi`, or for the boot disk the template's.
+	Bus string `json:"bus" enum:"scsi,virtio,sata,ide"`
+	// Give the disk an I/O thread.
+	IOThread *bool `json:"iothread"`
+	// Pass the guest's discards on to the storage.
+	Discard *bool `json:"discard"`
+	// Present the disk as an SSD.
+	SSD *bool `json:"ssd"`
+	// How the host caches the disk.
+	Cache string `json:"cache" enum:"none,writethrough,writeback,unsafe,directsync"`
+	// How the host submits the disk's I/O.
+	AIO string `json:"aio" enum:"io_uring,native,threads"`
+	// Include the disk in the platform's backups.
+	Backup *bool `json:"backup"`
+	// Include the disk in storage replication.
+	Replicate *bool `json:"replicate"`
+	// Any other option of the drive, by Proxmox's own name, such as `mbps_rd`.
+	Options Properties `json:"options"`
+}
+
+// Disk is a disk besides the boot disk. It survives a replacement.
+type Disk struct {
+	// The disk's name within the node, and its serial number in the guest.
+	Name string `json:"name" required:"true" format:"name" max:"20"`
+	// Its size. A bare number is GiB.
+	Size GiB `json:"size" required:"true" min:"1"`
+	// Its storage. By default, the boot disk's.
+	Storage string `json:"storage" format:"object"`
+	// Keep the disk when the node is removed, for a later node of that name.
+	Keep *bool `json:"keep" default:"false"`
+	// Where the guest mounts the disk. It is formatted first, but only if it is blank.
+	Mount string `json:"mount" format:"mount-point"`
+	// The file system that a blank disk gets. With `mount` alone, it is `ext4`.
+	Filesystem string `json:"filesystem" enum:"ext4,xfs,btrfs"`
+
+	Drive
+}
