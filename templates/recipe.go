@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -90,7 +89,7 @@ func Generic() (*Recipe, error) { return builtIn("linux") }
 
 // Load reads a user's recipe file.
 func Load(file string) (*Recipe, error) {
-	text, err := os.ReadFile(file)
+	text, err := spec.ReadFile(file)
 	if err != nil {
 		return nil, err
 	}

@@ -100,6 +100,7 @@ func (a Allocation) Addresses() []netip.Addr {
 type Member struct {
 	*Node
 	Allocation
+	ID, Host string
 }
 
 // expand fills Groups.

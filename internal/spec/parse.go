@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
+	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"gopkg.in/yaml.v3"
 )
 
@@ -24,15 +24,6 @@ const (
 	MaxDevices = 30
 )
 
-// Read reads one input as text. A byte order mark picks the encoding and is dropped.
-func Read(r io.Reader) ([]byte, error) {
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(r, MaxInput+1), unicode.BOMOverride(transform.Nop)))
-	if err == nil && len(text) > MaxInput {
-		return nil, fmt.Errorf("the input is over the limit of %s", Size(int64(MaxInput)))
-	}
-	return text, err
-}
-
 // ParseJSON reads one JSON object into a tree for Decode.
 func ParseJSON(text []byte) (map[string]any, error) {
 	dec := json.NewDecoder(bytes.NewReader(text))
@@ -45,9 +36,36 @@ func ParseJSON(text []byte) (map[string]any, error) {
 	}
 	if err != nil {
 		line := 1 + bytes.Count(text[:dec.InputOffset()], []byte("\n"))
-		return nil, Faults{{Line: line, Problem: "the input is not a JSON object that can be read: " + err.Error()}}
+		cause := quotedLetter.ReplaceAllLiteralString(err.Error(), "")
+		return nil, Faults{{Line: line, Problem: "the input is not a JSON object that can be read: " + cause}}
 	}
 	return asTree(value)
+}
+
+// What the parsers' errors quote of the input may be a secret that lacks its quotes.
+var (
+	quotedLetter  = regexp.MustCompile(` '[\pL\d]'| in literal .*`)
+	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+	plainKey      = regexp.MustCompile(`^[\w./-]{1,60}$`)
+)
+
+const quoteIt = "if it is text, such as a password, put it in quotes"
+
+func yamlSyntaxFault(text []byte, err error) Fault {
+	anchor := unknownAnchor.FindStringSubmatch(err.Error())
+	if anchor == nil {
+		return Fault{Problem: err.Error(), Remedy: "indent with spaces, and quote text that has ': ' or starts with a sign"}
+	}
+	before, _, _ := bytes.Cut(text, []byte("*"+anchor[1]))
+	return Fault{Line: 1 + bytes.Count(before, []byte("\n")), Problem: "a value starts with *, and no anchor has its name", Remedy: quoteIt}
+}
+
+// duplicateKey names the key only if it looks like one: "token:SECRET" is a key too.
+func duplicateKey(key string) string {
+	if !plainKey.MatchString(key) {
+		return "duplicate key"
+	}
+	return fmt.Sprintf("duplicate key %q", key)
 }
 
 // ParseYAML reads one YAML document into a tree for Decode.
@@ -62,13 +80,15 @@ func ParseYAML(text []byte) (map[string]any, error) {
 		if errors.Is(err, io.EOF) {
 			return asTree(nil)
 		}
-		return nil, Faults{{Problem: err.Error(), Remedy: "indent with spaces, and quote text that has ': ' or starts with a sign"}}
+		return nil, Faults{yamlSyntaxFault(text, err)}
 	}
-	if err := dec.Decode(&next); !errors.Is(err, io.EOF) && (err != nil || next.Content[0].Tag != "!!null") {
+	err := dec.Decode(&next)
+	emptyDocument := err == nil && next.Content[0].Tag == "!!null"
+	if !errors.Is(err, io.EOF) && !emptyDocument {
 		return nil, Faults{{Line: next.Line, Problem: "the file has a second YAML document", Remedy: "keep one deployment in each file"}}
 	}
 	value, err := new(budget).fromYAML(doc.Content[0], 0)
-	if fault := (Fault{}); errors.As(err, &fault) {
+	if fault, ok := errors.AsType[Fault](err); ok {
 		return nil, Faults{fault}
 	}
 	return asTree(value)
@@ -132,7 +152,7 @@ func (b *budget) fromJSON(dec *json.Decoder, depth int) (any, error) {
 		}
 		name, _ := key.(string)
 		if _, twice := object[name]; twice {
-			return nil, fmt.Errorf("duplicate key %.60q", name)
+			return nil, errors.New(duplicateKey(name))
 		}
 		if isObject {
 			object[name] = value
@@ -140,7 +160,8 @@ func (b *budget) fromJSON(dec *json.Decoder, depth int) (any, error) {
 			list = append(list, value)
 		}
 	}
-	if _, err = dec.Token(); isObject {
+	_, err = dec.Token() // the closing bracket
+	if isObject {
 		return object, err
 	}
 	return list, err
@@ -165,18 +186,29 @@ func (b *budget) fromYAML(n *yaml.Node, depth int) (any, error) {
 		}
 		return list, nil
 	}
-	// A number keeps its spelling, so that 3.20 stays a release and 0644 a mode.
-	switch tag := n.ShortTag(); {
+	return fromScalar(n)
+}
+
+var textTags = []string{"!!str", "!!int", "!!float", "!!timestamp", "!!binary", "!!merge", "!unsafe"}
+
+func fromScalar(n *yaml.Node) (any, error) {
+	tag := n.ShortTag()
+	switch {
+	case tag == "!!null" && n.Anchor != "" && n.Value == "":
+		return nil, Fault{Line: n.Line, Problem: "a value starts with &, so it is an anchor on nothing", Remedy: quoteIt}
 	case tag == "!!null":
 		return nil, nil
 	case tag == "!!bool":
 		return strings.EqualFold(n.Value, "true"), nil
 	case (tag == "!!int" || tag == "!!float") && json.Valid([]byte(n.Value)):
+		// A number keeps its spelling, so that 3.20 stays a release and 0644 a mode.
 		return json.Number(n.Value), nil
-	case !strings.HasPrefix(tag, "!!") && tag != "!unsafe":
-		return nil, Fault{Line: n.Line, Problem: "the tag " + tag + " is not known here", Remedy: "give the plain value, or run the file through Ansible"}
+	case slices.Contains(textTags, tag):
+		return n.Value, nil
+	case tag == "!vault":
+		return nil, Fault{Line: n.Line, Problem: "the tag !vault is not known here", Remedy: "give the plain value, or run the file through Ansible"}
 	}
-	return n.Value, nil
+	return nil, Fault{Line: n.Line, Problem: "a value starts with !, and is no tag that is known here", Remedy: quoteIt}
 }
 
 func (b *budget) fromMapping(n *yaml.Node, depth int) (any, error) {
@@ -193,7 +225,7 @@ func (b *budget) fromMapping(n *yaml.Node, depth int) (any, error) {
 		case key.Kind != yaml.ScalarNode:
 			return nil, Fault{Line: key.Line, Problem: "a key must be plain text", Remedy: "quote a value that starts with {{"}
 		case twice:
-			return nil, Fault{Line: key.Line, Problem: fmt.Sprintf("duplicate key %.60q", key.Value), Remedy: "keep one of them"}
+			return nil, Fault{Line: key.Line, Problem: duplicateKey(key.Value), Remedy: "keep one of them"}
 		case key.ShortTag() == "!!merge":
 			inherited = append(inherited, asList(value, false)...)
 		default:

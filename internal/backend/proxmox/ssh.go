@@ -111,7 +111,7 @@ func (c impatient) Read(p []byte) (int, error) {
 func (p *sshPool) signers(ctx context.Context, login *spec.SSH) (signers []ssh.Signer, err error) {
 	key := []byte(login.PrivateKey)
 	if len(key) == 0 && login.PrivateKeyFile != "" {
-		if key, err = os.ReadFile(inHome(login.PrivateKeyFile)); err != nil {
+		if key, err = spec.ReadFile(inHome(login.PrivateKeyFile)); err != nil {
 			return nil, err
 		}
 	}

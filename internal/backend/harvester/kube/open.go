@@ -87,8 +87,29 @@ func load(c spec.Harvester) (field string, file *clientcmdapi.Config, err error)
 		home, _ := os.UserHomeDir()
 		rules.ExplicitPath = filepath.Join(home, below)
 	}
-	file, err = rules.Load()
+	if rules.ExplicitPath == "" {
+		file, err = rules.Load() // merges the files of KUBECONFIG, as kubectl does
+	} else {
+		file, err = loadFile(rules.ExplicitPath)
+	}
 	return "kubeconfig", file, err
+}
+
+// loadFile reads one kubeconfig. The paths in it start from its folder.
+func loadFile(name string) (*clientcmdapi.Config, error) {
+	text, err := spec.ReadFile(name)
+	if err != nil {
+		return nil, err
+	}
+	file, err := clientcmd.Load(text)
+	if err != nil {
+		return nil, err
+	}
+	folder, err := filepath.Abs(filepath.Dir(name))
+	if err != nil {
+		return nil, err
+	}
+	return file, clientcmd.ResolvePaths(clientcmd.GetConfigFileReferences(file), folder)
 }
 
 // Close ends the connection.

@@ -46,7 +46,7 @@ func readConfig(dir, wanted string) (*userConfig, error) {
 	var first *userConfig
 	for _, dir := range dirs {
 		c, file := &userConfig{dir: dir}, filepath.Join(dir, "config.yml")
-		text, err := os.ReadFile(file)
+		text, err := spec.ReadFile(file)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}

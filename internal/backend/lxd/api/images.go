@@ -10,7 +10,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -55,7 +54,7 @@ func (c *Client) Remote(ref string) (local string, source *ImageSource, err erro
 	address, _, _ := strings.Cut(r.Addr, ",")
 	source = &ImageSource{Type: "image", Mode: "pull", Alias: cmp.Or(alias, "default"), Server: strings.TrimSuffix(address, "/"), Protocol: cmp.Or(r.Protocol, "lxd")}
 	if file := c.config.file("servercerts/" + name + ".crt"); file != "" {
-		text, err := os.ReadFile(file)
+		text, err := spec.ReadFile(file)
 		if source.Certificate = string(text); err != nil {
 			return "", nil, err
 		}

@@ -16,7 +16,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -112,7 +111,7 @@ func (c *Client) overTLS(o spec.LXD) error {
 	c.where = c.base
 	read := func(field, text, file string, usual ...string) []byte {
 		if file = cmp.Or(file, c.config.file(usual...)); text == "" && file != "" {
-			content, err := os.ReadFile(file)
+			content, err := spec.ReadFile(file)
 			if text = string(content); err != nil {
 				faults.Add("lxd."+field, strings.ReplaceAll(err.Error(), file, shownPath(file)), "give the path of a PEM file")
 			}

@@ -202,7 +202,7 @@ func tlsConfig(p spec.Proxmox, faults *spec.Faults) *tls.Config {
 		trust("proxmox.ca_cert", p.CACert)
 	}
 	if p.CAFile != "" {
-		if pem, err := os.ReadFile(p.CAFile); err != nil {
+		if pem, err := spec.ReadFile(p.CAFile); err != nil {
 			faults.Add("proxmox.ca_file", err.Error(), "give the path of a copy of /etc/pve/pve-root-ca.pem")
 		} else {
 			trust("proxmox.ca_file", string(pem))

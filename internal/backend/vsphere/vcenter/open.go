@@ -110,7 +110,7 @@ func loopback(host string) bool {
 func trust(c *soap.Client, v spec.VSphere, faults *spec.Faults) {
 	pems, field := []string{v.CACert}, "vsphere.ca_cert"
 	for _, file := range filepath.SplitList(v.CAFile) {
-		text, err := os.ReadFile(file)
+		text, err := spec.ReadFile(file)
 		if field = "vsphere.ca_file"; err != nil {
 			faults.Add(field, err.Error(), "give the path of a PEM file")
 			return
