@@ -24,6 +24,12 @@ type object struct {
 	tree map[string]any
 	kind reflect.Type
 	path string
+	// unknown holds the options that have a block whose for_each could not be computed.
+	unknown map[string]bool
+}
+
+func newObject(tree map[string]any, kind reflect.Type, path string) object {
+	return object{tree, kind, path, map[string]bool{}}
 }
 
 // blockOf is the struct that an option's blocks describe, or nil if it cannot be written as a block.
@@ -61,7 +67,7 @@ func (c *Config) body(body *hclsyntax.Body, into object, scope *hcl.EvalContext,
 			c.twice(path, attr.NameRange, c.places[path])
 		}
 		v := c.eval(attr.Expr, scope)
-		into.tree[attr.Name] = funcs.Tree(v)
+		into.tree[attr.Name] = funcs.TreeWith(v, c.unknown())
 		c.locate(path, attr.SrcRange, attr.Expr)
 		c.noteSensitive(path, v, false)
 	}
@@ -77,15 +83,31 @@ func (c *Config) body(body *hclsyntax.Body, into object, scope *hcl.EvalContext,
 		case loop == nil:
 			c.block(b, o, b.Labels, into, scope)
 		default:
-			c.forEach(loop.Expr, scope, "each", func(name string, scope *hcl.EvalContext) {
+			known := c.forEach(loop.Expr, scope, "each", func(name string, scope *hcl.EvalContext) {
 				var labels []string
 				if o.Field.Type.Kind() == reflect.Map {
 					labels = []string{name}
 				}
 				c.block(b, o, labels, into, scope)
 			})
+			if !known {
+				into.unknown[o.Name] = true
+			}
 		}
 	}
+	if c.tracesBlanks {
+		for name := range into.unknown {
+			into.tree[name] = ""
+		}
+	}
+}
+
+// unknown is what stands in the tree for a value that could not be computed.
+func (c *Config) unknown() any {
+	if c.tracesBlanks {
+		return ""
+	}
+	return nil
 }
 
 // option finds the option that a block fills.
@@ -124,7 +146,8 @@ func (c *Config) block(b *hclsyntax.Block, o spec.Option, labels []string, into 
 	list, isList := into.tree[o.Name].([]any)
 	switch {
 	case kind == reflect.Map && isMap:
-		if path = join(path, labels[0]); entries[labels[0]] != nil {
+		path = join(path, labels[0])
+		if entries[labels[0]] != nil {
 			c.twice(path, b.DefRange(), c.places[path])
 		}
 		entries[labels[0]] = own
@@ -136,7 +159,7 @@ func (c *Config) block(b *hclsyntax.Block, o spec.Option, labels []string, into 
 		into.tree[o.Name] = own
 	}
 	c.places[path] = b.DefRange()
-	c.body(b.Body, object{own, blockOf(o), path}, scope, "for_each")
+	c.body(b.Body, newObject(own, blockOf(o), path), scope, "for_each")
 }
 
 // expect starts an option's list or map.
@@ -163,7 +186,7 @@ func (c *Config) dynamic(b *hclsyntax.Block, into object, scope *hcl.EvalContext
 	if attrs["iterator"] != nil {
 		iterator = hcl.ExprAsKeyword(attrs["iterator"].Expr)
 	}
-	c.forEach(attrs["for_each"].Expr, scope, iterator, func(name string, scope *hcl.EvalContext) {
+	known := c.forEach(attrs["for_each"].Expr, scope, iterator, func(name string, scope *hcl.EvalContext) {
 		var labels []string
 		if attrs["labels"] != nil {
 			given, _ := funcs.Tree(c.eval(attrs["labels"].Expr, scope)).([]any)
@@ -177,22 +200,26 @@ func (c *Config) dynamic(b *hclsyntax.Block, into object, scope *hcl.EvalContext
 		content.Body = b.Body.Blocks[0].Body
 		c.block(&content, o, labels, into, scope)
 	})
+	if !known {
+		into.unknown[o.Name] = true
+	}
 }
 
 // forEach binds the iterator to each item in turn. An item's name is its key, or its text in a list of names.
-func (c *Config) forEach(expr hcl.Expression, scope *hcl.EvalContext, iterator string, do func(name string, scope *hcl.EvalContext)) {
+// It reports whether the items are known.
+func (c *Config) forEach(expr hcl.Expression, scope *hcl.EvalContext, iterator string, do func(name string, scope *hcl.EvalContext)) bool {
 	all, marks := c.eval(expr, scope).Unmark()
 	switch {
 	case !all.IsWhollyKnown():
-		return
+		return false
 	case all.IsNull() || !all.CanIterateElements():
 		c.refuse(expr.Range(), "for_each is not a map, a set or a list", "give one; `[]` makes no block")
-		return
+		return false
 	case all.LengthInt() > spec.MaxNodes:
 		c.refuse(expr.Range(), fmt.Sprintf("for_each has %d items", all.LengthInt()), fmt.Sprintf("the limit is %d", spec.MaxNodes))
-		return
+		return false
 	}
-	for items := all.ElementIterator(); items.Next() && len(c.faults) < spec.MaxFaults; {
+	for items := all.ElementIterator(); items.Next() && len(c.faults) < spec.MaxFaults && !c.pastLimit(); {
 		key, value := items.Element()
 		name := key
 		if key.Type() == cty.Number && value.Type() == cty.String {
@@ -201,6 +228,7 @@ func (c *Config) forEach(expr hcl.Expression, scope *hcl.EvalContext, iterator s
 		each := cty.ObjectVal(map[string]cty.Value{"key": key.WithMarks(marks), "value": value.WithMarks(marks)})
 		do(fmt.Sprint(funcs.Tree(name)), with(scope, iterator, each))
 	}
+	return true
 }
 
 // only refuses what a block of the language itself does not have.

@@ -1,10 +1,12 @@
 package hcl
 
 import (
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"path/filepath"
-	"unicode/utf8"
 
 	"github.com/hashicorp/go-cty-funcs/filesystem"
 	"github.com/hashicorp/hcl/v2"
@@ -17,6 +19,8 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
+const maxIncludes = 16
+
 // functions are the shared ones, and those that read files or handle marks.
 func (c *Config) functions() map[string]function.Function {
 	table := funcs.Table()
@@ -24,7 +28,7 @@ func (c *Config) functions() map[string]function.Function {
 	table["pathexpand"] = filesystem.PathExpandFunc
 	table["fileexists"] = filesystem.MakeFileExistsFunc(c.Dir)
 	table["fileset"] = filesystem.MakeFileSetFunc(c.Dir)
-	table["filebase64"] = filesystem.MakeFileFunc(c.Dir, true)
+	table["filebase64"] = funcs.New(c.fileBase64, cty.String)
 	table["file"] = funcs.New(func(args []cty.Value) (cty.Value, error) {
 		name, err := c.readText(args[0].AsString())
 		text := cty.StringVal(c.files[name])
@@ -36,10 +40,10 @@ func (c *Config) functions() map[string]function.Function {
 
 	depth := 0
 	table["templatefile"] = funcs.New(func(args []cty.Value) (cty.Value, error) {
-		if depth++; depth > 16 {
-			depth--
-			return cty.NilVal, errors.New("templates include each other more than 16 deep")
+		if depth == maxIncludes {
+			return cty.NilVal, fmt.Errorf("templates include each other more than %d deep", maxIncludes)
 		}
+		depth++
 		defer func() { depth-- }()
 		return c.templateFile(args[0].AsString(), args[1], table)
 	}, cty.String, cty.DynamicPseudoType)
@@ -54,26 +58,49 @@ func remark(change func(cty.Value) cty.Value) function.Function {
 	})
 }
 
+// resolve gives the path of a file that an expression names.
+func (c *Config) resolve(name string) (string, error) {
+	name, err := homedir.Expand(name)
+	if err != nil || filepath.IsAbs(name) {
+		return name, err
+	}
+	return filepath.Join(c.Dir, name), nil
+}
+
 // readText puts a file's text into c.files, under the name that it returns.
 func (c *Config) readText(name string) (string, error) {
-	name, err := homedir.Expand(name)
+	name, err := c.resolve(name)
 	if err != nil {
 		return "", err
 	}
-	if !filepath.IsAbs(name) {
-		name = filepath.Join(c.Dir, name)
+	return name, c.read(name)
+}
+
+// read puts a file's text into c.files, unless it is there.
+func (c *Config) read(name string) error {
+	if _, known := c.files[name]; known {
+		return nil
 	}
-	if _, read := c.files[name]; read {
-		return name, nil
-	}
-	text, err := readFile(name)
-	if err == nil && !utf8.Valid(text) {
-		err = fmt.Errorf("%s is not UTF-8 text; save it as UTF-8, or use filebase64", name)
-	}
+	text, err := spec.ReadFile(name)
 	if err == nil {
 		c.files[name] = string(text)
 	}
-	return name, err
+	return err
+}
+
+// fileBase64 reads no more than the limit of a text, which its result is then held to.
+func (c *Config) fileBase64(args []cty.Value) (cty.Value, error) {
+	name, err := c.resolve(args[0].AsString())
+	if err != nil {
+		return cty.NilVal, err
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return cty.NilVal, err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, spec.MaxInput))
+	return cty.StringVal(base64.StdEncoding.EncodeToString(content)), err
 }
 
 // templateFile is Terraform's. It renders at once, and so knows nothing of any node.
@@ -85,19 +112,18 @@ func (c *Config) templateFile(name string, vars cty.Value, table map[string]func
 	if err != nil {
 		return cty.NilVal, err
 	}
-	text := []byte(c.files[name])
-	if fault, deep := errors.AsType[spec.Fault](funcs.CheckDepth(text, true)); deep {
-		return cty.NilVal, fmt.Errorf("%s: %w", name, fault)
-	}
-	expr, diags := hclsyntax.ParseTemplate(text, name, hcl.InitialPos)
-	if diags.HasErrors() {
-		return cty.NilVal, diags[:1]
+	if c.templates[name] == nil {
+		expr, diags := funcs.ParseTemplate([]byte(c.files[name]), name)
+		if diags.HasErrors() {
+			return cty.NilVal, diags[:1]
+		}
+		c.templates[name] = c.budget.Metered(expr)
 	}
 	scope := &hcl.EvalContext{Variables: map[string]cty.Value{}, Functions: table}
 	for key, v := range vars.AsValueMap() {
 		scope.Variables[key] = v
 	}
-	result, diags := expr.Value(scope)
+	result, diags := c.templates[name].Value(scope)
 	if diags.HasErrors() {
 		return cty.NilVal, diags
 	}
@@ -111,10 +137,5 @@ func templateFaults(d *hcl.Diagnostic) hcl.Diagnostics {
 		return nil
 	}
 	inner, _ := errors.AsType[hcl.Diagnostics](call.FunctionCallError())
-	if readsSensitive(d) {
-		for _, fault := range inner {
-			fault.Detail = "" // it may quote a value, whose mark the call took off
-		}
-	}
 	return inner
 }

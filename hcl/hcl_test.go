@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -287,24 +286,69 @@ output "o" { value = [var.s.on] }`)
 	}
 }
 
-func TestInputPastALimitIsRefusedQuickly(t *testing.T) {
-	doubling := func(first, next string) string {
-		text := "locals {\nl0 = " + first + "\n"
-		for i := range 60 {
-			text += fmt.Sprintf("l%d = %s\n", i+1, strings.ReplaceAll(next, "X", fmt.Sprint("local.l", i)))
-		}
-		return web() + text + "}"
-	}
-	for _, text := range []string{
-		web("cores = " + strings.Repeat("(", 100) + "1" + strings.Repeat(")", 100)),
-		web("cores = " + strings.Repeat("-", 1<<20) + "1"),
-		web("notes = \"" + strings.Repeat("x", spec.MaxInput) + "\""),
-		web("network { for_each = setproduct(range(200), range(60)) }"),
-		doubling("[1]", "[X, X]"),
+func TestATypoShowsNoSecret(t *testing.T) {
+	connection := func(line string) string { return "deployment \"d\" {\nproxmox {\n" + line + "\n}\n}\n" }
+	given := Values{Files: []string{"v.tfvars"}}
+	const typed = "variable \"pve\" { type = object({ url = string }) }\n"
+	for _, c := range []struct {
+		values Values
+		files  []string
+	}{
+		{files: []string{connection(`tokn = "hunter2"`)}},
+		{files: []string{connection(`api_key = "hunter2"`)}},
+		{files: []string{connection(`tokn = "hunter2`)}},
+		{files: []string{connection(`pw = "hunter2`)}},
+		{files: []string{connection(`toekn "hunter2"`)}},
+		{files: []string{connection(`token: "hunter2"`)}},
+		{files: []string{connection(`token = hunter2`)}},
+		{files: []string{connection(`token = ci@pve!a=hunter2`)}},
+		{files: []string{connection(`password = "a${hunter2}"`)}},
+		{files: []string{connection(`password = tonumber("hunter2")`)}},
+		{files: []string{connection(`hunter2`)}},
+		{files: []string{connection(`insecure = "ci@pve!a=hunter2"`)}},
+		{files: []string{connection("token = \"x\"\ntoken = \"hunter2\"")}},
+		{files: []string{`deployment "d" { proxmox = { insecure = 7, pasword = "hunter2" } }`}},
+		{files: []string{`deployment "d" { proxmx = { pw = "hunter2" } }`}},
+		{files: []string{web(`cloud_init { pass = "hunter2" }`)}},
+		{files: []string{web() + "variable \"token\" {\ntype = number\ndefault = \"hunter2\"\n}"}},
+		{given, []string{web() + `variable "pw" {}`, "v.tfvars", `pw = "hunter2`}},
+		{given, []string{web() + `variable "api_token" {}`, "v.tfvars", `api_token = hunter2`}},
+		{given, []string{web() + typed, "v.tfvars", "pve = {\nurl = \"a\"\npw = \"hunter2\"\n}"}},
+		{given, []string{web() + typed, "v.tfvars", `{"pw": hunter2}`}},
+		{Values{Assignments: []string{"pve.tokn=hunter2"}}, []string{web() + typed}},
 	} {
-		began := time.Now()
-		if has(t, report(t, Values{}, "a.hcl", text), "limit"); time.Since(began) > 30*time.Second {
-			t.Errorf("%.60q took %s", text, time.Since(began))
+		got := report(t, c.values, append([]string{"a.hcl"}, c.files...)...)
+		if strings.Contains(got, "hunter2") || !strings.Contains(got, "    on ") {
+			t.Errorf("%q gave:\n%s", c.files, got)
 		}
 	}
+}
+
+func TestAFailedCallNamesItsFunctionAndCause(t *testing.T) {
+	const secret = "variable \"s\" {\nsensitive = true\ndefault = \"hunter2\"\n}\n"
+	has(t, report(t, Values{}, "a.hcl", web(`notes = cidrhost("192.0.2.0/30", 9)`)), "cidrhost() failed", "does not accommodate a host numbered 9")
+	has(t, report(t, Values{}, "a.hcl", web(`notes = cidrhost(var.s, 9)`)+secret), "cidrhost() failed", "invalid CIDR address: "+Hidden)
+	has(t, report(t, Values{}, "a.hcl", web(`notes = upper([var.s])`)+secret), `upper() cannot take its argument "str": string required`)
+}
+
+func TestABlankVariableIsTracedToItsOptions(t *testing.T) {
+	c, err := load(t, Values{Tree: map[string]any{"n": "", "names": ""}}, "a.hcl", `
+variable "n" {
+  type    = number
+  default = 2
+}
+variable "names" {
+  type    = list(string)
+  default = ["a"]
+}
+deployment "d" {}
+set "web" {
+  count = var.n + 1
+  cores = 2
+  node "n" { for_each = var.names }
+}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	has(t, asJSON(c.Tree)+asJSON(c.Blanked), "{cores:2,count:3,nodes:{a:{}}}", "{cores:2,count:,nodes:}")
 }

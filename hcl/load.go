@@ -3,9 +3,8 @@
 package hcl
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"github.com/hashicorp/hcl/v2/json"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/funcs"
@@ -36,6 +34,10 @@ type Values struct {
 type Config struct {
 	// Tree is the deployment in the module's shape.
 	Tree map[string]any
+	// Blanked is nil, unless a variable kept its earlier value because it was given "", as an unset
+	// variable of a shell or of Ansible renders. It is then Tree with "" in each option that depends on
+	// that variable, so that the caller can refuse it where a blank must not be passed over.
+	Blanked map[string]any
 	// Dir is the folder that relative paths start from.
 	Dir      string
 	Warnings []string
@@ -44,21 +46,54 @@ type Config struct {
 	scope   *hcl.EvalContext
 	outputs []*hclsyntax.Block
 	faults  spec.Faults
+	budget  *funcs.Budget
 	// spent counts the values built so far, as locals and for_each can multiply a small file.
 	spent int
+	// templates holds what templatefile has parsed, by file name.
+	templates map[string]hcl.Expression
+
+	// sawBlank is set when a variable was given "" that its type cannot hold.
+	sawBlank bool
+	// tracesBlanks makes such a variable unknown, and each option that depends on it "".
+	tracesBlanks bool
 }
 
 // Load evaluates a file, or the HCL files of a folder. The error is spec.Faults.
 func Load(path string, values Values) (*Config, error) {
-	c := &Config{Tree: map[string]any{}, sources: newSources()}
+	c, err := evaluate(path, values, nil)
+	if err != nil {
+		return nil, err
+	}
+	if c.sawBlank {
+		traced, err := evaluate(path, values, c)
+		if err != nil {
+			return nil, err
+		}
+		c.Blanked = traced.Tree
+	}
+	return c, nil
+}
+
+// evaluate goes through the files once. Given the result of a first pass, it traces the blanks.
+func evaluate(path string, values Values, first *Config) (*Config, error) {
+	c := &Config{Tree: map[string]any{}, sources: newSources(), templates: map[string]hcl.Expression{}}
+	if first != nil {
+		c.tracesBlanks = true
+		c.files = maps.Clone(first.files) // a pipe can be read only once
+	}
 	blocks := map[string][]*hclsyntax.Block{}
-	for _, step := range []func(){
+	steps := []func(){
 		func() { values.Files = append(c.readAll(path, blocks), values.Files...) },
 		func() { c.variables(blocks["variable"], values) },
 		func() { c.locals(blocks["locals"]) },
-		func() { c.deployment(path, blocks["deployment"], blocks["set"]); c.checkOutputs(blocks["output"]) },
-	} {
-		if step(); len(c.faults) > 0 {
+		func() {
+			c.deployment(path, blocks["deployment"], blocks["set"])
+			c.checkOutputs(blocks["output"])
+		},
+	}
+	for _, step := range steps {
+		step()
+		if len(c.faults) > 0 {
 			for i := range c.faults {
 				c.faults[i] = c.hideFault(c.faults[i])
 			}
@@ -97,6 +132,7 @@ func (c *Config) readAll(path string, blocks map[string][]*hclsyntax.Block) (aut
 		}
 	}
 	c.scope = &hcl.EvalContext{Variables: map[string]cty.Value{"path": c.pathValue()}, Functions: c.functions()}
+	c.budget = funcs.NewBudget(c.scope.Functions)
 	for _, file := range files {
 		if body, ok := c.parse(file, false).(*hclsyntax.Body); ok {
 			c.sortBlocks(body, blocks)
@@ -125,47 +161,27 @@ func (c *Config) sortBlocks(body *hclsyntax.Body, blocks map[string][]*hclsyntax
 	}
 }
 
-func readFile(name string) ([]byte, error) {
-	file, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := spec.Read(file)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	return text, nil
-}
-
 // lineEnd is what HCL would misread: a heredoc keeps CRLF, a comment runs on past a lone CR, and
 // spaces after a heredoc's name are a syntax error that shows nothing.
 var lineEnd = regexp.MustCompile(`(<<-?\w+)[ \t]+\r?\n|\r\n?`)
 
 // parse gives nil for a file with faults. With secrets, it may hold the values of sensitive variables.
 func (c *Config) parse(name string, secrets bool) hcl.Body {
-	text, err := readFile(name)
-	if err != nil {
+	if err := c.read(name); err != nil {
 		c.faults.Add("", err.Error(), "")
 		return nil
 	}
-	text = lineEnd.ReplaceAll(text, []byte("$1\n"))
+	text := lineEnd.ReplaceAll([]byte(c.files[name]), []byte("$1\n"))
 	c.files[name] = string(text)
-	var file *hcl.File
-	var diags hcl.Diagnostics
-	if fault, deep := errors.AsType[spec.Fault](funcs.CheckDepth(text, false)); deep {
-		diags = hcl.Diagnostics{{Severity: hcl.DiagError, Summary: fault.Problem, Subject: &hcl.Range{Filename: name, Start: hcl.Pos{Line: max(fault.Line, 1)}}}}
-	} else if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
-		file, diags = json.Parse(text, name)
-	} else {
-		file, diags = hclsyntax.ParseConfig(text, name, hcl.InitialPos)
-	}
+	file, diags := funcs.ParseFile(text, name)
 	if !diags.HasErrors() {
 		return file.Body
 	}
 	// Where the syntax is broken, nothing tells which lines are the sensitive ones.
 	if secrets || declaresSensitive.Match(text) {
 		c.conceal(hcl.Range{Filename: name, End: hcl.Pos{Line: len(text) + 1}})
+	} else if at := diags[0].Subject; at != nil && !plainlyHarmless(c.lineAt(*at)) {
+		c.conceal(*at)
 	}
 	c.report(diags[:1]) // the others follow from the first
 	return nil
@@ -191,7 +207,7 @@ func (c *Config) deployment(path string, deployments, sets []*hclsyntax.Block) {
 		c.Tree["name"], c.places["name"] = b.Labels[0], b.LabelRanges[0]
 	}
 	body := &hclsyntax.Body{Attributes: b.Body.Attributes, Blocks: slices.Concat(b.Body.Blocks, sets)}
-	c.body(body, object{c.Tree, reflect.TypeFor[spec.Deployment](), ""}, c.scope, "")
+	c.body(body, newObject(c.Tree, reflect.TypeFor[spec.Deployment](), ""), c.scope, "")
 }
 
 // locals evaluates each local after those that it reads.
@@ -254,30 +270,22 @@ func with(parent *hcl.EvalContext, name string, v cty.Value) *hcl.EvalContext {
 	return scope
 }
 
-var errTooBig = fmt.Errorf("the values grow past the limit of %d values or %s", spec.MaxValues, spec.Size(int64(spec.MaxInput)))
-
 // eval gives an unknown value after a fault, so that what depends on it reports nothing more.
 func (c *Config) eval(expr hcl.Expression, scope *hcl.EvalContext) cty.Value {
-	if c.spent > spec.MaxValues {
+	if c.pastLimit() {
 		return cty.DynamicVal
 	}
-	v, diags := expr.Value(scope)
+	v, diags := c.budget.Eval(expr, scope)
 	if c.report(diags) {
 		return cty.DynamicVal
 	}
-	size := 0
-	err := cty.Walk(v, func(_ cty.Path, part cty.Value) (bool, error) {
-		if part, _ = part.Unmark(); part.Type() == cty.String && part.IsKnown() && !part.IsNull() {
-			size += len(part.AsString())
-		}
-		if c.spent++; c.spent > spec.MaxValues || size > spec.MaxInput {
-			return false, errTooBig
-		}
-		return true, nil
-	})
+	count, err := funcs.Count(v, spec.MaxValues-c.spent)
+	c.spent += count
 	if err != nil {
 		c.refuse(expr.Range(), err.Error(), "")
 		return cty.DynamicVal
 	}
 	return v
 }
+
+func (c *Config) pastLimit() bool { return c.spent > spec.MaxValues || c.budget.Err() != nil }

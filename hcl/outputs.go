@@ -35,6 +35,7 @@ func (c *Config) Outputs(nodes []map[string]any) (map[string]any, error) {
 		byName[name], bySet[set] = n, append(members, n)
 	}
 	c.faults, c.spent = nil, 0
+	c.budget.ResetTime()
 	outputs := c.evalOutputs(funcs.Value(byName), funcs.Value(bySet))
 	return outputs, c.Explain(c.faults).Err()
 }
@@ -43,7 +44,8 @@ func (c *Config) evalOutputs(nodes, sets cty.Value) map[string]any {
 	scope, outputs := with(with(c.scope, "nodes", nodes), "sets", sets), map[string]any{}
 	for _, b := range c.outputs {
 		v := c.eval(b.Body.Attributes["value"].Expr, scope)
-		if outputs[b.Labels[0]] = funcs.Tree(v); v.ContainsMarked() || c.flag(b.Body.Attributes["sensitive"], false) {
+		outputs[b.Labels[0]] = funcs.Tree(v)
+		if v.ContainsMarked() || c.flag(b.Body.Attributes["sensitive"], false) {
 			outputs[b.Labels[0]] = Hidden
 		}
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 // Hidden stands in for a sensitive value.
-const Hidden = "(sensitive)"
+const Hidden = funcs.Hidden
 
 // sensitive is the mark that cty carries through every expression.
 const sensitive = "sensitive"
@@ -36,8 +36,6 @@ type secrets struct {
 
 var (
 	declaresSensitive = regexp.MustCompile(`\bsensitive\s*=`)
-	namesSecret       = regexp.MustCompile(`(?i)(token|passw(or)?d|secret|private_key|client_key)$`)
-	setsSecret        = regexp.MustCompile(`(?i)(token|passw(or)?d|secret|private_key|client_key)"?\s*(:|=\s*["\d])`)
 	leadingKey        = regexp.MustCompile(`^\s*(- )?"?[\w-]+"?\s*[=:]\s`)
 	quoted            = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 )
@@ -54,7 +52,8 @@ func (s *secrets) noteSensitive(path string, v cty.Value, all bool) {
 		}
 		leaves(path, funcs.Tree(v), func(_, text string) {
 			for _, part := range append(strings.Split(text, "\n"), text) {
-				if part = strings.TrimSpace(part); len(part) >= shortSecret && part != "false" {
+				part = strings.TrimSpace(part)
+				if len(part) >= shortSecret && part != "false" {
 					s.values[part] = true
 				}
 			}
@@ -90,7 +89,7 @@ func (s *secrets) Hide(text string) string {
 		}
 		s.replacer = strings.NewReplacer(pairs...)
 	}
-	return s.replacer.Replace(text)
+	return spec.HideTokens(s.replacer.Replace(text))
 }
 
 func (s *sources) hideFault(f spec.Fault) spec.Fault {
@@ -110,9 +109,12 @@ func (s *secrets) concealed(at hcl.Range) bool {
 	})
 }
 
+// hides reports whether the first line of a range may hold a secret.
+func (s *sources) hides(at hcl.Range) bool { return s.concealed(at) || setsSecret(s.lineAt(at)) }
+
 // hideLine keeps only the key of a line that may hold a secret.
-func (s *secrets) hideLine(at hcl.Range, line string) string {
-	if s.concealed(at) || setsSecret.MatchString(line) {
+func (s *sources) hideLine(at hcl.Range, line string) string {
+	if s.hides(at) {
 		return leadingKey.FindString(line) + Hidden
 	}
 	return s.Hide(line)

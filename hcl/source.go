@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/funcs"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -37,29 +38,30 @@ func newSources() sources {
 }
 
 // locate records where a value was written and, as far as it is written out there, each of its parts.
-func (s *sources) locate(path string, at hcl.Range, expr hcl.Expression) {
-	if _, again := s.places[path]; again && expr == nil {
-		for known := range s.places {
+func (c *Config) locate(path string, at hcl.Range, expr hcl.Expression) {
+	if _, again := c.places[path]; again && expr == nil {
+		for known := range c.places {
 			if within(known, path) {
-				delete(s.places, known)
+				delete(c.places, known)
 			}
 		}
 	}
-	if s.places[path] = at; expr == nil {
+	c.places[path] = at
+	if expr == nil {
 		return
 	}
-	if namesSecret.MatchString(path[strings.LastIndex(path, ".")+1:]) && len(expr.Variables()) == 0 {
-		s.conceal(at)
+	if namesSecret(lastKey(path)) && len(expr.Variables()) == 0 {
+		c.conceal(at)
 	}
 	pairs, _ := hcl.ExprMap(expr)
 	for _, pair := range pairs {
-		if key, diags := pair.Key.Value(nil); !diags.HasErrors() {
-			s.locate(join(path, fmt.Sprint(funcs.Tree(key))), hcl.RangeBetween(pair.Key.Range(), pair.Value.Range()), pair.Value)
+		if key, diags := c.budget.Eval(pair.Key, nil); !diags.HasErrors() {
+			c.locate(join(path, fmt.Sprint(funcs.Tree(key))), hcl.RangeBetween(pair.Key.Range(), pair.Value.Range()), pair.Value)
 		}
 	}
 	items, _ := hcl.ExprList(expr)
 	for i, item := range items {
-		s.locate(fmt.Sprintf("%s[%d]", path, i), item.Range(), item)
+		c.locate(fmt.Sprintf("%s[%d]", path, i), item.Range(), item)
 	}
 }
 
@@ -114,6 +116,9 @@ func (c *Config) Explain(faults spec.Faults) spec.Faults {
 	leaves("", c.Tree, func(path, text string) { c.texts[path] = text })
 	faults = slices.Clone(faults)
 	for i, f := range faults {
+		if strings.Contains(f.Problem, "unknown key") && !numberOrFlag.MatchString(c.texts[f.Path]) {
+			c.conceal(c.placeOf(f.Path)) // it may be any secret under a wrong name
+		}
 		if f.Source == "" && f.Path != "" {
 			f.Source = c.sourceOf(f)
 		}
@@ -153,13 +158,21 @@ func (s *sources) sourceOf(f spec.Fault) string {
 	return strings.Join(append([]string{s.snippet("on", at)}, named...), "\n")
 }
 
-// snippet shows the first line of a range, and points at the range where that is only a part of it.
-func (s *sources) snippet(lead string, at hcl.Range) string {
+// lineAt is the first line of a range.
+func (s *sources) lineAt(at hcl.Range) string {
 	lines := strings.SplitN(s.files[at.Filename], "\n", at.Start.Line+1)
 	if at.Start.Line < 1 || at.Start.Line > len(lines) {
+		return ""
+	}
+	return strings.ReplaceAll(strings.TrimRight(lines[at.Start.Line-1], "\r"), "\t", " ")
+}
+
+// snippet shows the first line of a range, and points at the range where that is only a part of it.
+func (s *sources) snippet(lead string, at hcl.Range) string {
+	raw := s.lineAt(at)
+	if raw == "" {
 		return fmt.Sprintf("    %s %s:%d", lead, at.Filename, at.Start.Line)
 	}
-	raw := strings.ReplaceAll(strings.TrimRight(lines[at.Start.Line-1], "\r"), "\t", " ")
 	line := s.hideLine(at, strings.ToValidUTF8(raw, "?"))
 	shown := strings.TrimSpace(line)
 	width, indent := utf8.RuneCountInString(shown), strings.Index(line, shown)
@@ -188,21 +201,27 @@ func (c *Config) twice(what string, again, first hcl.Range) {
 
 // report turns HCL's diagnostics into faults, and tells whether there were any.
 func (c *Config) report(diags hcl.Diagnostics) bool {
-	for _, d := range diags {
+	c.reportWithin(diags, false)
+	return diags.HasErrors()
+}
+
+// reportWithin is report for a template. A call takes the marks off its arguments, so secret says whether any had one.
+func (c *Config) reportWithin(diags hcl.Diagnostics, secret bool) {
+	for _, d := range diags[:min(len(diags), spec.MaxFaults)] {
+		readsSecret := secret || readsSensitive(d)
 		if inner := templateFaults(d); inner != nil {
-			c.report(inner)
+			c.reportWithin(inner, readsSecret)
 			continue
 		}
-		f := spec.Fault{Problem: d.Summary}
-		if detail := strings.TrimSuffix(strings.Join(strings.Fields(d.Detail), " "), "."); detail != "" && !readsSensitive(d) {
-			f.Problem += ": " + detail
+		hidesLine := d.Subject != nil && c.hides(*d.Subject)
+		_, isCall := d.Expression.(*hclsyntax.FunctionCallExpr)
+		f := spec.Fault{Problem: c.budget.Describe(d, readsSecret || (hidesLine && isCall))}
+		if hidesLine {
+			f.Problem = quoted.ReplaceAllString(f.Problem, Hidden)
 		}
 		if d.Subject != nil {
-			if f.Source = c.snippet("on", *d.Subject); c.concealed(*d.Subject) {
-				f.Problem = quoted.ReplaceAllString(f.Problem, Hidden)
-			}
+			f.Source = c.snippet("on", *d.Subject)
 		}
 		c.faults.Join(f)
 	}
-	return diags.HasErrors()
 }

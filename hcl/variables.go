@@ -31,6 +31,9 @@ type variable struct {
 	set   bool
 }
 
+// holdsSecret reports whether the lines that give the variable its value must not be shown.
+func (v *variable) holdsSecret() bool { return v.sensitive || namesSecret(v.block.Labels[0]) }
+
 func (c *Config) variables(blocks []*hclsyntax.Block, values Values) {
 	all := map[string]*variable{}
 	for _, b := range blocks {
@@ -87,13 +90,11 @@ func (c *Config) declare(b *hclsyntax.Block) *variable {
 	c.only(b.Body, []string{"type", "default", "description", "sensitive", "nullable"}, "validation")
 	c.places[v.path] = b.DefRange()
 	v.sensitive, v.nullable = c.flag(attrs["sensitive"], false), c.flag(attrs["nullable"], true)
-	if attr := attrs["default"]; attr != nil && v.sensitive {
+	if attr := attrs["default"]; attr != nil && v.holdsSecret() {
 		c.conceal(attr.SrcRange)
 	}
 	if attr := attrs["type"]; attr != nil {
-		var diags hcl.Diagnostics
-		v.kind, v.optional, diags = typeexpr.TypeConstraintWithDefaults(attr.Expr)
-		c.report(diags)
+		c.declareType(v, attr.Expr)
 	}
 	if attr := attrs["default"]; attr != nil {
 		c.locate(v.path, attr.SrcRange, attr.Expr)
@@ -101,6 +102,19 @@ func (c *Config) declare(b *hclsyntax.Block) *variable {
 		v.set = true
 	}
 	return v
+}
+
+// declareType runs within the limits, as the default of an optional field is an expression.
+func (c *Config) declareType(v *variable, expr hcl.Expression) {
+	var kind cty.Type
+	var optional *typeexpr.Defaults
+	var diags hcl.Diagnostics
+	if err := c.budget.Run(func() { kind, optional, diags = typeexpr.TypeConstraintWithDefaults(expr) }); err != nil {
+		c.refuse(expr.Range(), err.Error(), "")
+		return
+	}
+	v.kind, v.optional = kind, optional
+	c.report(diags)
 }
 
 func (c *Config) flag(attr *hclsyntax.Attribute, otherwise bool) bool {
@@ -124,7 +138,7 @@ func (c *Config) readValues(file string, all map[string]*variable) {
 	}
 	attrs, diags := body.JustAttributes()
 	for name, attr := range attrs {
-		if all[name] == nil || all[name].sensitive {
+		if all[name] == nil || all[name].holdsSecret() {
 			c.conceal(attr.Range)
 		}
 	}
@@ -152,12 +166,13 @@ func (c *Config) assign(v *variable, fields []string, text, from string) {
 	}
 	c.files[from] = text
 	whole := hcl.Range{Filename: from, Start: hcl.InitialPos, End: hcl.Pos{Line: strings.Count(text, "\n") + 1, Byte: len(text)}}
-	if c.locate(strings.Join(append([]string{v.path}, fields...), "."), whole, nil); v.sensitive {
+	c.locate(strings.Join(append([]string{v.path}, fields...), "."), whole, nil)
+	if v.holdsSecret() || slices.ContainsFunc(fields, namesSecret) {
 		c.conceal(whole)
 	}
 	var value any = text
 	if !kind.IsPrimitiveType() && kind != cty.DynamicPseudoType {
-		expr, diags := hclsyntax.ParseExpression([]byte(text), from, hcl.InitialPos)
+		expr, diags := funcs.ParseExpression([]byte(text), from)
 		if c.report(diags) {
 			return
 		}
@@ -200,6 +215,10 @@ func (c *Config) overlay(old, given any, t cty.Type, path string) any {
 	switch {
 	case given == nil:
 	case given == "" && t != cty.String && t != cty.DynamicPseudoType:
+		c.sawBlank = true
+		if c.tracesBlanks {
+			return cty.DynamicVal
+		}
 		return old // Ansible 2.14 sends a templated none as ""
 	case isMap && (t.IsObjectType() || t.IsMapType() || t == cty.DynamicPseudoType):
 		out := map[string]any{}
@@ -208,6 +227,7 @@ func (c *Config) overlay(old, given any, t cty.Type, path string) any {
 		}
 		for _, key := range names(fields) {
 			if t.IsObjectType() && !t.HasAttribute(key) {
+				c.conceal(c.placeOf(join(path, key))) // it may be any secret under a wrong name
 				c.refusePath(join(path, key), "unknown field", spec.Suggest(key, names(t.AttributeTypes())))
 			} else if _, had := out[key]; fields[key] != nil || !had {
 				out[key] = c.overlay(out[key], fields[key], memberType(t, key), join(path, key))
@@ -236,12 +256,19 @@ func (c *Config) settle(v *variable) cty.Value {
 		return cty.DynamicVal
 	}
 	value := funcs.Value(v.value)
-	if v.optional != nil && !value.IsNull() {
-		value = v.optional.Apply(value)
-	}
-	value, err := convert.Convert(value, v.kind)
+	var misfit error
+	err := c.budget.Run(func() {
+		if v.optional != nil && !value.IsNull() {
+			value = v.optional.Apply(value)
+		}
+		value, misfit = convert.Convert(value, v.kind)
+	})
 	if err != nil {
-		c.refusePath(v.path, "it does not fit its type", err.Error())
+		c.refusePath(v.path, err.Error(), "")
+		return cty.DynamicVal
+	}
+	if misfit != nil {
+		c.refusePath(v.path, "it does not fit its type", misfit.Error())
 		return cty.DynamicVal
 	}
 	if v.sensitive {

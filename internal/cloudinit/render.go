@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/zclconf/go-cty/cty"
 	"gopkg.in/yaml.v3"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -26,15 +25,15 @@ type Options struct {
 
 // Renderer renders the seeds of one deployment. It is safe for concurrent use.
 type Renderer struct {
-	peers func() cty.Value
-	hosts func() string
+	templates *templateCache
+	hosts     func() string
 }
 
 // NewRenderer takes every node of the deployment. What is derived from them is built on first use.
 func NewRenderer(peers []spec.Member) *Renderer {
 	return &Renderer{
-		peers: sync.OnceValue(func() cty.Value { return peersValue(peers) }),
-		hosts: sync.OnceValue(func() string { return HostsFile(peers) }),
+		templates: newTemplateCache(peers),
+		hosts:     sync.OnceValue(func() string { return HostsFile(peers) }),
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/hcl/v2"
@@ -23,7 +24,7 @@ var functions = funcs.Table()
 // builtins are the names that every template has. A variable of the user's hides one of these.
 var builtins = map[string]func(*rendering) cty.Value{
 	"node":        func(r *rendering) cty.Value { return nodeValue(r.m) },
-	"peers":       func(r *rendering) cty.Value { return r.peers() },
+	"peers":       func(r *rendering) cty.Value { return r.templates.peers() },
 	"vars":        func(r *rendering) cty.Value { return funcs.Value(cleanTree(r.m.CloudInit.Vars)) },
 	"deployment":  func(r *rendering) cty.Value { return cty.StringVal(r.m.Deployment.Name) },
 	"hostname":    func(r *rendering) cty.Value { return cty.StringVal(r.m.Name) },
@@ -37,9 +38,8 @@ var builtins = map[string]func(*rendering) cty.Value{
 	},
 }
 
-// template is a parsed text in Terraform's template syntax.
+// template is what a text in Terraform's template syntax reads, or why it cannot be parsed.
 type template struct {
-	expr hclsyntax.Expression
 	uses []use
 	err  error
 }
@@ -51,14 +51,11 @@ type use struct {
 }
 
 var parseTemplate = memo(func(text string) *template {
-	if err := funcs.CheckDepth([]byte(text), true); err != nil {
-		return &template{err: err}
-	}
-	expr, diags := hclsyntax.ParseTemplate([]byte(clean(text)), "", hcl.InitialPos)
+	expr, diags := funcs.ParseTemplate([]byte(clean(text)), "")
 	if diags.HasErrors() {
-		return &template{err: diagFault(diags)}
+		return &template{err: diagFault(funcs.NewBudget(nil), diags[0], false)}
 	}
-	t := &template{expr: expr}
+	t := &template{}
 	for _, path := range expr.Variables() {
 		u := use{name: path.RootName(), line: path.SourceRange().Start.Line}
 		if len(path) > 1 {
@@ -71,12 +68,8 @@ var parseTemplate = memo(func(text string) *template {
 	return t
 })
 
-func diagFault(diags hcl.Diagnostics) error {
-	d := diags[0]
-	fault := spec.Fault{Problem: d.Summary + ": " + strings.TrimSuffix(strings.Join(strings.Fields(d.Detail), " "), ".")}
-	if _, inCall := hcl.DiagnosticExtra[hclsyntax.FunctionCallDiagExtra](d); inCall || d.Summary == "Duplicate object key" {
-		fault.Problem = d.Summary // the detail may quote a value, which may be a secret
-	}
+func diagFault(budget *funcs.Budget, d *hcl.Diagnostic, secret bool) error {
+	fault := spec.Fault{Problem: budget.Describe(d, secret)}
 	if d.Subject != nil {
 		fault.Line = d.Subject.Start.Line
 	}
@@ -113,15 +106,81 @@ func (r *rendering) expand(text string) (string, error) {
 			scope[u.name] = builtins[u.name](r)
 		}
 	}
-	result, diags := t.expr.Value(&hcl.EvalContext{Variables: scope, Functions: functions})
+	return r.templates.evaluate(text, scope, r.m.CloudInit.Vars)
+}
+
+// templateCache keeps each template ready to evaluate, so that what it derives from the peers is
+// computed once and not for each node.
+type templateCache struct {
+	peers func() cty.Value
+
+	mu     sync.Mutex
+	budget *funcs.Budget
+	ready  map[templateKey]hclsyntax.Expression
+}
+
+type templateKey struct {
+	text string
+	// ownPeers is set where a variable of the user's hides `peers`, and so may differ by node.
+	ownPeers bool
+}
+
+func newTemplateCache(peers []spec.Member) *templateCache {
+	return &templateCache{
+		peers:  sync.OnceValue(func() cty.Value { return peersValue(peers) }),
+		budget: funcs.NewBudget(functions),
+		ready:  map[templateKey]hclsyntax.Expression{},
+	}
+}
+
+func (c *templateCache) evaluate(text string, scope map[string]cty.Value, vars map[string]any) (string, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, ownPeers := vars["peers"]
+	key := templateKey{text, ownPeers}
+	if c.ready[key] == nil {
+		expr, diags := funcs.ParseTemplate([]byte(clean(text)), "")
+		if diags.HasErrors() {
+			return "", diagFault(c.budget, diags[0], false)
+		}
+		if !ownPeers {
+			c.budget.Share(expr, "peers")
+		}
+		c.ready[key] = expr
+	}
+	c.budget.ResetTime() // each node's text has the whole limit, however many nodes there are
+	result, diags := c.budget.Eval(c.ready[key], &hcl.EvalContext{Variables: scope, Functions: functions})
 	if diags.HasErrors() {
-		return "", diagFault(diags)
+		return "", diagFault(c.budget, diags[0], mayQuoteVars(diags[0], vars))
+	}
+	if result.Type() == cty.Number {
+		if _, err := funcs.Count(result, 1); err != nil {
+			return "", spec.Fault{Line: 1, Problem: err.Error()}
+		}
 	}
 	result, err := convert.Convert(result, cty.String)
 	if err != nil || result.IsNull() {
 		return "", spec.Fault{Line: 1, Problem: "the template does not give text", Remedy: "use yamlencode, jsonencode or join"}
 	}
+	if len(result.AsString()) > spec.MaxInput {
+		return "", spec.Fault{Line: 1, Problem: "the template gives more than the limit of " + spec.Size(int64(spec.MaxInput))}
+	}
 	return result.AsString(), nil
+}
+
+// mayQuoteVars reports whether a diagnostic may hold a value made from the user's variables, any of
+// which may be a secret.
+func mayQuoteVars(d *hcl.Diagnostic, vars map[string]any) bool {
+	_, inCall := hcl.DiagnosticExtra[hclsyntax.FunctionCallDiagExtra](d)
+	quotesValues := inCall || d.Summary == "Duplicate object key"
+	if !quotesValues || d.Expression == nil {
+		return false
+	}
+	return slices.ContainsFunc(d.Expression.Variables(), func(ref hcl.Traversal) bool {
+		name := ref.RootName()
+		_, given := vars[name]
+		return given || name == "vars" || builtins[name] == nil // a loop's item may come from them
+	})
 }
 
 // templateLine is the line of a template that most likely gave a line of its output: of those whose
@@ -133,7 +192,11 @@ func templateLine(template, rendered string, line int) int {
 	distance := func(n int) int { return max(n-line, line-n) }
 	for i, source := range strings.Split(template, "\n") {
 		literal, _, _ := strings.Cut(strings.TrimSpace(source), "${")
-		if source != "" && strings.HasPrefix(given, literal) && (len(literal) > longest || len(literal) == longest && distance(i+1) < distance(best)) {
+		if source == "" || !strings.HasPrefix(given, literal) {
+			continue
+		}
+		nearer := distance(i+1) < distance(best)
+		if len(literal) > longest || (len(literal) == longest && nearer) {
 			best, longest = i+1, len(literal)
 		}
 	}
@@ -192,16 +255,18 @@ func nodeValue(m spec.Member) cty.Value {
 	nics := []any{}
 	first := nicTree(nic{})
 	for i := range m.Networks {
-		nics = append(nics, nicTree(nicOf(m, i)))
-		if next := nicTree(nicOf(m, i)); i == 0 || first["address"] == "" && next["address"] != "" {
-			first = next
+		next := nicTree(nicOf(m, i))
+		nics = append(nics, next)
+		firstAddress := first["address"] == "" && next["address"] != ""
+		if i == 0 || firstAddress {
+			first = maps.Clone(next)
 		}
 	}
 	servers, search := allDNS(m.Node)
 	maps.Copy(first, map[string]any{
 		"name": m.Name, "set": m.Set, "index": m.Index, "fqdn": cmp.Or(m.FQDN, m.Name), "networks": nics,
 		"addresses": anys(texts(m.Addresses())), "dns": anys(servers), "search": anys(search),
-		"reboot_window": m.Window, "reboot_duration": rebootDuration(m.Node),
+		"id": m.ID, "host": m.Host, "reboot_window": m.Window, "reboot_duration": rebootDuration(m.Node),
 	})
 	return funcs.Value(first)
 }
@@ -215,7 +280,8 @@ func nicTree(n nic) map[string]any {
 	for _, p := range slices.Backward(n.addresses) {
 		tree["address"], tree["cidr"], tree["prefix_length"] = p.Addr().String(), p.String(), p.Bits()
 		tree["netmask"] = net.IP(net.CIDRMask(p.Bits(), p.Addr().BitLen())).String()
-		if tree["gateway"] = n.gateway(p.Addr().Is6()); p.Addr().Is6() {
+		tree["gateway"] = n.gateway(p.Addr().Is6())
+		if p.Addr().Is6() {
 			tree["address6"], tree["cidr6"] = p.Addr().String(), p.String()
 		}
 	}

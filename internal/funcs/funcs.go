@@ -22,7 +22,7 @@ import (
 
 // Table returns the functions under Terraform's names. The caller may add to it.
 func Table() map[string]function.Function {
-	return map[string]function.Function{
+	table := map[string]function.Function{
 		"abs": stdlib.AbsoluteFunc, "ceil": stdlib.CeilFunc, "floor": stdlib.FloorFunc, "log": stdlib.LogFunc,
 		"max": stdlib.MaxFunc, "min": stdlib.MinFunc, "parseint": stdlib.ParseIntFunc, "pow": stdlib.PowFunc,
 		"signum": stdlib.SignumFunc, "sum": sum,
@@ -59,6 +59,10 @@ func Table() map[string]function.Function {
 		"tonumber": stdlib.MakeToFunc(cty.Number), "toset": stdlib.MakeToFunc(cty.Set(cty.DynamicPseudoType)),
 		"tostring": stdlib.MakeToFunc(cty.String),
 	}
+	for name, forecast := range forecasts {
+		table[name] = withForecast(table[name], forecast)
+	}
+	return table
 }
 
 // New makes a function with parameters of the given types.
@@ -110,8 +114,13 @@ var sum = New(func(args []cty.Value) (cty.Value, error) {
 	return total, nil
 }, cty.List(cty.Number))
 
+// isPattern reports whether replace takes a text as a regular expression.
+func isPattern(text string) bool {
+	return len(text) > 1 && strings.HasPrefix(text, "/") && strings.HasSuffix(text, "/")
+}
+
 var replace = New(func(args []cty.Value) (cty.Value, error) {
-	if old := args[1].AsString(); len(old) > 1 && old[0] == '/' && old[len(old)-1] == '/' {
+	if old := args[1].AsString(); isPattern(old) {
 		return stdlib.RegexReplace(args[0], cty.StringVal(old[1:len(old)-1]), args[2])
 	}
 	return stdlib.Replace(args[0], args[1], args[2])
