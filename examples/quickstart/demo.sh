@@ -2,6 +2,7 @@
 # What `make demo` runs: the two files of this folder against the lab, in a throwaway HOME.
 #   DISTRO  a recipe, to start from its vendor's image; it needs the internet
 #   ACCEL   QEMU's accelerator, such as kvm; by default guests are emulated
+#   STORAGE the lab's disk storage: lvmthin (the default), zfs, lvm, ceph or dir
 #   PAUSE   if set, wait for Enter between the stages, so that you can look around
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -12,7 +13,17 @@ run() { echo "\$ $*" && "$@" </dev/null; }
 pause() { [[ -z ${PAUSE:-} ]] || { echo "Paused in $work. Press Enter to go on." && read -r; }; }
 field() { sed -n "s/.*\"$1\": *\"\\([^\"]*\\)\".*/\\1/p" lab/lab.json; }
 
-lab_flags=(--accel "${ACCEL:-tcg}")
+layout=${STORAGE:-lvmthin}
+case $layout in
+lvmthin) export PKR_VAR_storage=local-lvm ;;
+zfs) export PKR_VAR_storage=local-zfs ;;
+lvm) export PKR_VAR_storage=san ;;
+ceph) export PKR_VAR_storage=ceph ;;
+dir) export PKR_VAR_storage=local ;;
+*) echo "STORAGE must be lvmthin, zfs, lvm, ceph or dir." >&2 && exit 1 ;;
+esac
+
+lab_flags=(--accel "${ACCEL:-tcg}" --storage "$layout")
 if [[ -n ${DISTRO:-} ]]; then
 	lab_flags+=(--internet)
 	export PKR_VAR_distro=$DISTRO PACKER_CACHE_DIR=${XDG_CACHE_HOME:-$HOME/.cache}/packer

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -32,6 +33,7 @@ type Options struct {
 	Hosts      int     // 1
 	HostMemory int64   // bytes; 256 GiB
 	PVE        int     // 9, or 8
+	Storage    string  // lvmthin, or zfs, lvm, ceph or dir
 	Guests     string  // instant, or qemu
 	Timing     string  // none, or measured
 	Faults     float64 // the share of requests that meet a fault
@@ -72,6 +74,7 @@ type Lab struct {
 func (o *Options) complete() (err error) {
 	o.Hosts, o.HostMemory, o.PVE = cmp.Or(o.Hosts, 1), cmp.Or(o.HostMemory, 256<<30), cmp.Or(o.PVE, 9)
 	o.Guests, o.Timing, o.Accel = cmp.Or(o.Guests, "instant"), cmp.Or(o.Timing, "none"), cmp.Or(o.Accel, "tcg")
+	o.Storage = cmp.Or(o.Storage, pve.Layouts[0])
 	check := func(ok bool, complaint string) {
 		if !ok {
 			err = errors.Join(err, errors.New(complaint))
@@ -83,6 +86,7 @@ func (o *Options) complete() (err error) {
 	check(o.PVE == 8 || o.PVE == 9, "--pve must be 8 or 9")
 	check(o.Guests == "instant" || o.Guests == "qemu", "--guests must be qemu or instant")
 	check(o.Timing == "none" || o.Timing == "measured", "--timing must be none or measured")
+	check(slices.Contains(pve.Layouts, o.Storage), "--storage must be one of "+strings.Join(pve.Layouts, ", "))
 	check(o.Faults >= 0 && o.Faults <= 1, "--faults must be from 0 to 1")
 	if o.Serve != "" {
 		info, missing := os.Stat(o.Serve)
@@ -119,7 +123,7 @@ func (l *Lab) start(o Options) error {
 	cfg := pve.Config{
 		Dir: o.Dir, Hosts: o.Hosts, HostMemory: o.HostMemory, Version: o.PVE, RealGuests: o.Guests == "qemu",
 		Measured: o.Timing == "measured", Faults: o.Faults, Seed: o.Seed, Internet: o.Internet, Fingerprint: l.Fingerprint,
-		ManualRefresh: o.ManualRefresh,
+		ManualRefresh: o.ManualRefresh, Layout: o.Storage,
 	}
 	if cfg.Log, err = l.openLog(o.Log); err != nil {
 		return err
@@ -206,7 +210,8 @@ func (l *Lab) openLog(also func(pve.Request)) (func(pve.Request), error) {
 	return func(r pve.Request) {
 		mu.Lock()
 		defer mu.Unlock()
-		if _ = encoder.Encode(r); also != nil {
+		_ = encoder.Encode(r)
+		if also != nil {
 			also(r)
 		}
 	}, nil

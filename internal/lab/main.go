@@ -36,6 +36,7 @@ func run(ctx context.Context, args []string) error {
 		return err
 	})
 	flags.IntVar(&o.PVE, "pve", 9, "Proxmox VE `version`: 8 or 9")
+	flags.StringVar(&o.Storage, "storage", "lvmthin", "`layout` of the disk storage: lvmthin, zfs, lvm, ceph or dir")
 	flags.StringVar(&o.Guests, "guests", "instant", "`kind` of guest: qemu boots real ones, instant boots nothing")
 	flags.StringVar(&o.Timing, "timing", "none", "`costs` of calls and tasks: none or measured")
 	flags.Float64Var(&o.Faults, "faults", 0, "`share` of requests that meet a fault, from 0 to 1")

@@ -31,8 +31,10 @@ type Spec struct {
 	SCSI      string // the controller, by its name in Proxmox
 	Serial    bool
 	Agent     bool
-	Drives    []Drive
-	NICs      []NIC
+	// ExitOnReboot ends the VM when its guest restarts.
+	ExitOnReboot bool
+	Drives       []Drive
+	NICs         []NIC
 }
 
 // Drive is a disk or a CD.
@@ -61,6 +63,8 @@ type Machine interface {
 	Stop()
 	Done() <-chan struct{}
 	ResizeDrive(slot string, size int64) error
+	// SendKey presses and releases keys, given as QEMU's names joined by "-".
+	SendKey(chord string) error
 }
 
 // Agent is the QEMU guest agent. An error other than those below is the agent's own text.
@@ -93,6 +97,9 @@ var (
 // DHCPRouter is the gateway and subnet that DHCP hands out. The range is
 // reserved for tests, and stays clear of the static addresses in examples.
 var DHCPRouter = netip.MustParsePrefix("198.18.0.1/16")
+
+// SLAACPrefix is the IPv6 network in which instant guests find an address. It too is reserved for tests.
+var SLAACPrefix = netip.MustParsePrefix("2001:2::/64")
 
 // Leases gives each MAC address one IPv4 address for good.
 type Leases struct {

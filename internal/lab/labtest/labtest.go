@@ -40,8 +40,12 @@ type Lab struct {
 	lab.Info
 	*pve.Cluster
 	Dir string
+	// DiskStorage is where the layout keeps disks: local-lvm, local-zfs, san, ceph or local.
+	DiskStorage string
 
 	t       testing.TB
+	version int
+	devices int // PCI devices made so far
 	instant *instant.Driver
 
 	mu       sync.Mutex
@@ -53,7 +57,7 @@ type Lab struct {
 // Start runs a lab until the test ends.
 func Start(t testing.TB, o lab.Options) *Lab {
 	t.Helper()
-	l := &Lab{t: t}
+	l := &Lab{t: t, DiskStorage: pve.DiskStorage(o.Storage), version: cmp.Or(o.PVE, 9)}
 	if o.Dir == "" {
 		o.Dir = t.TempDir()
 	}
@@ -61,7 +65,7 @@ func Start(t testing.TB, o lab.Options) *Lab {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.requests = append(l.requests, r)
-		l.checkRequest(r, cmp.Or(o.PVE, 9))
+		l.checkRequest(r, l.version)
 	}
 	running, err := lab.Start(o)
 	l.must(err)
@@ -133,7 +137,8 @@ type Template struct {
 	Name    string
 	ID      int    // the first free one from 9000
 	Host    string // pve1
-	Storage string // local-lvm
+	Storage string // DiskStorage
+	Size    string // of the boot disk, such as 50G; the image's
 	Image   string // a qcow2 file; TinyImage
 	Config  Params // more options; nil removes one, as in {"ide2": nil}
 }
@@ -142,7 +147,7 @@ type Template struct {
 // cloud-init drive on ide2, a NIC, the agent and a serial port. It returns the id.
 func (l *Lab) AddTemplate(t Template) int {
 	l.t.Helper()
-	host, storage := cmp.Or(t.Host, "pve1"), cmp.Or(t.Storage, "local-lvm")
+	host, storage := cmp.Or(t.Host, "pve1"), cmp.Or(t.Storage, l.DiskStorage)
 	if t.Image == "" {
 		t.Image = TinyImage(l.t)
 	}
@@ -167,6 +172,10 @@ func (l *Lab) AddTemplate(t Template) int {
 	}
 	maps.Copy(config, t.Config)
 	l.Do("POST", node+"/qemu", config)
+	if t.Size != "" {
+		l.Do("PUT", fmt.Sprintf("%s/qemu/%d/resize", node, t.ID), Params{"disk": "scsi0", "size": t.Size})
+		l.Do("POST", fmt.Sprintf("%s/qemu/%d/status/stop", node, t.ID), nil) // deactivates what the resize activated
+	}
 	l.Do("POST", fmt.Sprintf("%s/qemu/%d/template", node, t.ID), nil)
 	l.Do("DELETE", node+"/storage/local/content/local:import/"+file, nil)
 	l.Refresh()
@@ -212,40 +221,3 @@ func (l *Lab) Idle() {
 	defer cancel()
 	l.must(l.WaitIdle(ctx))
 }
-
-// NewToken returns a token with the given privileges by path, such as {"/vms": {"VM.Audit"}}.
-func (l *Lab) NewToken(privileges map[string][]string) string {
-	l.mu.Lock()
-	l.tokens++
-	id, secret := fmt.Sprint("test@pve!t", l.tokens), pve.NewUUID()
-	l.mu.Unlock()
-	l.AddAccount(id, secret, privileges)
-	return id + "=" + secret
-}
-
-// AddStorage adds a storage of kind dir, nfs, lvmthin, lvm, zfspool or rbd to all hosts.
-func (l *Lab) AddStorage(name, kind string, shared bool, content ...string) {
-	l.t.Helper()
-	l.must(l.Cluster.AddStorage(name, kind, shared, content...))
-}
-
-// SetContent sets what a storage accepts.
-func (l *Lab) SetContent(storage string, content ...string) {
-	l.t.Helper()
-	l.must(l.Cluster.SetContent(storage, content...))
-}
-
-// SetFull leaves a storage without free space, or gives it back.
-func (l *Lab) SetFull(storage string, full bool) {
-	l.t.Helper()
-	l.must(l.Cluster.SetFull(storage, full))
-}
-
-// SetOffline cuts a host off, or brings it back.
-func (l *Lab) SetOffline(host string, offline bool) {
-	l.t.Helper()
-	l.must(l.Cluster.SetOffline(host, offline))
-}
-
-// Behave sets, at once, how the instant guests with a VM name behave. The name "" stands for all others.
-func (l *Lab) Behave(name string, b Behaviour) { l.instant.Behave(name, b) }

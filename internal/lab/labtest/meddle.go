@@ -20,7 +20,8 @@ func (l *Lab) Cut(n int, after bool, kill func()) (restore func() (reached bool)
 		defer mu.Unlock()
 		if !cut && hasRun == after && isWrite(r) {
 			seen++
-			if cut = seen == n; cut && kill != nil {
+			cut = seen == n
+			if cut && kill != nil {
 				kill()
 			}
 		}
@@ -53,6 +54,7 @@ func (l *Lab) Seed(vm VM) map[string]string {
 func (l *Lab) Migrate(vm VM, host string) {
 	l.t.Helper()
 	l.Do("POST", Path(vm)+"/migrate", Params{"target": host, "online": vm.Running, "with-local-disks": true})
+	l.Idle() // under HA, the migration is only queued
 }
 
 // Copy makes a full clone, notes and tags included, and returns its id.

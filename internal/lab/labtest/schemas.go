@@ -82,10 +82,14 @@ func (l *Lab) CheckSchemas() *Lab {
 	return l
 }
 
+// outsideSchemas matches the routes that the copies of the schemas leave out.
+var outsideSchemas = regexp.MustCompile(`^/cluster/(firewall|mapping|sdn)\b|/qemu/\d+/(firewall/|snapshot/[^/]+/rollback$)`)
+
 func (l *Lab) checkRequest(r Request, played int) {
 	for version, schema := range l.schemas {
 		// A request that was cut off may have lost parameters.
-		if r.Status == 0 || version != played && strings.HasPrefix(r.Path, "/cluster/ha/") {
+		otherHA := version != played && strings.HasPrefix(r.Path, "/cluster/ha/")
+		if r.Status == 0 || otherHA || outsideSchemas.MatchString(r.Path) {
 			continue
 		}
 		if faults := schema.Check(r); len(faults) > 0 {
@@ -106,7 +110,8 @@ func (s Schema) Check(r Request) []string {
 
 // bind returns a request's parameters, with those in its path, if it is for the route.
 func bind(route string, r Request) (map[string]any, bool) {
-	if !strings.HasPrefix(route, r.Method) || !strings.HasSuffix(route, "}") && !strings.HasSuffix(route, path.Base(r.Path)) {
+	endsAlike := strings.HasSuffix(route, "}") || strings.HasSuffix(route, path.Base(r.Path))
+	if !strings.HasPrefix(route, r.Method) || !endsAlike {
 		return nil, false
 	}
 	want := strings.Split(route, "/")

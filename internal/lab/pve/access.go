@@ -1,6 +1,7 @@
 package pve
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
@@ -17,6 +18,15 @@ type account struct {
 	id     string
 	secret string
 	acl    map[string][]string // privileges by path
+
+	// A token without a user stands for a separated one whose user may do everything.
+	user      *account
+	separated bool
+}
+
+func (a *account) userID() string {
+	user, _, _ := strings.Cut(a.id, "!")
+	return user
 }
 
 func (a *account) root() bool { return a.id == "root@pam" }
@@ -46,7 +56,8 @@ func (k *call) authenticate(r *http.Request) error {
 		problem = "Authentication failed!"
 	} else if cookie, err := r.Cookie("PVEAuthCookie"); err == nil {
 		ticket, _ := url.PathUnescape(cookie.Value)
-		switch k.who = k.tickets[ticket]; {
+		k.who = k.tickets[ticket]
+		switch {
 		case k.who == nil:
 			problem = "Authentication failed!"
 		case r.Method != http.MethodGet && r.Header.Get("CSRFPreventionToken") != csrfToken(k.who):
@@ -70,7 +81,9 @@ func (k *call) login() (any, error) {
 		id += "@" + k.p["realm"]
 	}
 	a := k.accounts[id]
-	if a == nil || strings.Contains(id, "!") || a.secret != k.p["password"] && k.tickets[k.p["password"]] != a {
+	isUser := a != nil && !strings.Contains(id, "!")
+	proven := isUser && (a.secret == k.p["password"] || k.tickets[k.p["password"]] == a)
+	if !proven {
 		k.pause(refusalDelay)
 		return nil, &Error{Status: http.StatusUnauthorized, Message: "authentication failure"}
 	}
@@ -83,21 +96,35 @@ func (k *call) login() (any, error) {
 	return object{"username": id, "ticket": ticket, "CSRFPreventionToken": csrfToken(a), "cap": capabilities}, nil
 }
 
-// privileges are those of the deepest entry above a path, plus those of the VM's pool.
+// privileges are those that the caller holds on a path.
 func (k *call) privileges(at string) []string {
-	var held []string
-	for p := path.Clean("/" + at); ; p = path.Dir(p) {
-		var found bool
-		if held, found = k.who.acl[p]; found || p == "/" {
-			break
-		}
+	switch {
+	case k.who.user == nil:
+		return k.granted(k.who, at)
+	case !k.who.separated: // its own grants are ignored
+		return k.granted(k.who.user, at)
+	}
+	users := k.granted(k.who.user, at)
+	return slices.DeleteFunc(slices.Clone(k.granted(k.who, at)), func(privilege string) bool { return !slices.Contains(users, privilege) })
+}
+
+// granted is the deepest entry above a path, plus that of the VM's pool.
+func (c *Cluster) granted(a *account, at string) []string {
+	nearest := path.Clean("/" + at)
+	for nearest != "/" && !a.hasEntry(nearest) {
+		nearest = path.Dir(nearest)
 	}
 	if id, ok := strings.CutPrefix(at, "/vms/"); ok {
-		if v := k.vms[number(id, 0)]; v != nil && v.pool != "" {
-			return slices.Concat(held, k.privileges("/pool/"+v.pool))
+		if v := c.vms[number(id, 0)]; v != nil && v.pool != "" {
+			return slices.Concat(a.acl[nearest], c.granted(a, "/pool/"+v.pool))
 		}
 	}
-	return held
+	return a.acl[nearest]
+}
+
+func (a *account) hasEntry(path string) bool {
+	_, found := a.acl[path]
+	return found
 }
 
 func (k *call) may(path string, anyOf ...string) bool {
@@ -126,9 +153,19 @@ func (k *call) checkRoute() error {
 }
 
 func (k *call) permissions() (any, error) {
+	// Anyone may ask about themselves. A token that asks about its user needs Sys.Audit.
+	if id := cmp.Or(k.p["userid"], k.who.id); id != k.who.id {
+		if err := k.need("/access", "Sys.Audit"); err != nil {
+			return nil, err
+		}
+		k.who = cmp.Or(k.accounts[id], &account{id: id})
+	}
 	paths := []string{k.p["path"]}
 	if !k.has("path") {
 		paths = append(sortedKeys(k.who.acl), "/", "/access", "/access/groups", "/nodes", "/pool", "/sdn", "/storage", "/vms")
+		if k.who.user != nil {
+			paths = append(paths, sortedKeys(k.who.user.acl)...)
+		}
 		for _, v := range k.vms {
 			if v.pool != "" {
 				paths = append(paths, vmPath(v.id))

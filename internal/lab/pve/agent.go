@@ -24,11 +24,13 @@ func (k *call) agent(command string, run func(guest.Agent) error) error {
 		return fail("VM %d is not running", v.id)
 	}
 	machine, asked := v.machine, time.Now()
-	if k.unlocked(func() { _, err = machine.Query("ping") }); err != nil {
+	k.unlocked(func() { _, err = machine.Query("ping") })
+	if err != nil {
 		k.pause(agentTimeout - time.Since(asked))
 		return fail("QEMU guest agent is not running")
 	}
-	switch k.unlocked(func() { err = run(machine) }); {
+	k.unlocked(func() { err = run(machine) })
+	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, guest.ErrNoProgram):
@@ -70,7 +72,8 @@ func (k *call) agentFileRead() (any, error) {
 	if limit := k.number("count", maxFileRead); len(content) > limit {
 		content, o["truncated"] = content[:limit], 1
 	}
-	if o["bytes-read"], o["content"] = len(content), latin1(content); k.p["decode"] == "0" {
+	o["bytes-read"], o["content"] = len(content), latin1(content)
+	if k.p["decode"] == "0" {
 		o["content"] = base64.StdEncoding.EncodeToString(content)
 	}
 	return o, err

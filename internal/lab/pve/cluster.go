@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/guest"
@@ -24,7 +25,8 @@ type Config struct {
 	Dir           string
 	Hosts         int
 	HostMemory    int64
-	Version       int // 8 or 9
+	Version       int    // 8 or 9
+	Layout        string // one of Layouts
 	Driver        guest.Driver
 	RealGuests    bool // guests take time of their own, even without Measured
 	Measured      bool
@@ -59,17 +61,32 @@ type Cluster struct {
 	diskFiles int
 	random    *rand.Rand
 	hook      Hook
+	mappings  map[string]map[string]*mapping // by bus, then id
+	zones     map[string][]string            // the hosts of each SDN zone; none stands for all
+	vnets     map[string]*vnet
 
-	lockTimeouts int // how many of the next tasks are to meet one
+	firewall       *firewall
+	securityGroups map[string]*firewall
+
+	// Conditions that tests set, and what they count.
+	lockTimeouts              int // how many of the next tasks are to meet one
+	lockTimeout               time.Duration
+	cleanupDelay, cleanupHold time.Duration
+	earlyStarts               int
+	copyRate, copied          int64
+	haDelay                   time.Duration
+	haSince                   time.Time // when the first HA resource was made
+	bodyLimit                 atomic.Int64
 }
 
 type host struct {
-	name    string
-	index   int
-	offline bool
-	bridges []string
-	cores   [2]time.Time // when each is free again
-	workers chan struct{}
+	name        string
+	index       int
+	offline     bool
+	maintenance bool
+	bridges     []string
+	cores       [2]time.Time // when each is free again
+	workers     chan struct{}
 }
 
 // object is a JSON object in a reply.
@@ -83,16 +100,22 @@ func New(cfg Config) (*Cluster, error) {
 		cfg: cfg, started: time.Now(), vms: map[int]*vm{}, pools: map[string]string{},
 		ha:       map[string]map[string]object{"resources": {}, "rules": {}, "groups": {}},
 		accounts: map[string]*account{}, tickets: map[string]*account{}, tasks: map[string]*task{}, locks: map[string]*lock{},
-		random: rand.New(rand.NewPCG(cfg.Seed, 0)), // faults must repeat
+		random:   rand.New(rand.NewPCG(cfg.Seed, 0)), // faults must repeat
+		mappings: map[string]map[string]*mapping{"pci": {}, "usb": {}},
+		zones:    map[string][]string{}, vnets: map[string]*vnet{},
+		lockTimeout: defaultLockTimeout,
+		firewall:    newFirewall(), securityGroups: map[string]*firewall{},
+	}
+	if cfg.Measured {
+		c.cleanupDelay, c.cleanupHold = measuredCleanupDelay, measuredCleanupHold
+		c.copyRate, c.haDelay = measuredCopyRate, measuredHADelay
 	}
 	for i := range cfg.Hosts {
 		c.hosts = append(c.hosts, &host{name: fmt.Sprint("pve", i+1), index: i, bridges: []string{"vmbr0"}, workers: make(chan struct{}, 3)})
 	}
 	err := errors.Join(
 		os.MkdirAll(filepath.Join(cfg.Dir, "disks"), 0o750),
-		c.AddStorage("local", "dir", false, "iso", "import", "snippets"),
-		c.AddStorage("local-lvm", "lvmthin", false, "images", "rootdir"),
-		c.AddStorage("shared", "nfs", true, "images", "rootdir", "iso", "import", "snippets", "vztmpl", "backup"),
+		c.addLayout(cfg.Layout),
 	)
 	if err != nil {
 		return nil, err

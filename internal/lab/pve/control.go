@@ -56,20 +56,24 @@ func (c *Cluster) TimeOutLocks(n int) {
 	c.lockTimeouts = n
 }
 
-// AddStorage adds a storage of kind dir, nfs, lvmthin, lvm, zfspool or rbd to all hosts.
+// AddStorage adds a storage to all hosts. Its kind is dir, nfs, lvmthin, lvm, lvm-chains
+// (with snapshot-as-volume-chain), zfspool, zfspool-thick (without sparse) or rbd.
 func (c *Cluster) AddStorage(name, kind string, shared bool, content ...string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := &storage{name: name, kind: kind, shared: shared, content: content, volumes: map[volumeKey]*volume{}}
-	switch kind {
-	case "dir", "nfs":
+	behaviour, known := storageKinds[kind]
+	if !known {
+		return fmt.Errorf("the lab has no storage of kind %q", kind)
+	}
+	s := &storage{
+		storageKind: behaviour, name: name, shared: shared, content: content, size: defaultStorageSize,
+		down: map[*host]bool{}, volumes: map[volumeKey]*volume{},
+	}
+	if s.files {
 		s.path = filepath.Join(c.cfg.Dir, "storage", name)
 		if err := os.MkdirAll(filepath.Join(s.path, "snippets"), 0o755); err != nil { // SSH users write here
 			return err
 		}
-	case "lvmthin", "lvm", "zfspool", "rbd":
-	default:
-		return fmt.Errorf("the lab has no storage of kind %q", kind)
 	}
 	c.storages = append(c.storages, s)
 	return nil
@@ -121,7 +125,7 @@ func (c *Cluster) SetOffline(name string, offline bool) error {
 // Call makes an API call as root@pam and waits for its task. Hooks, faults and
 // the log do not see it. file is the content of an upload, and otherwise nil.
 func (c *Cluster) Call(method, path string, params map[string]any, file io.Reader) (any, error) {
-	k := &call{Cluster: c, host: c.hosts[0], who: &account{id: "root@pam", acl: map[string][]string{"/": Privileges(c.cfg.Version)}}}
+	k := c.rootCall(c.hosts[0])
 	decoded := map[string]any{}
 	body, err := json.Marshal(params)
 	if err := cmp.Or(err, decodeParams(body, decoded), k.resolve(method, path, decoded)); err != nil {
@@ -140,7 +144,8 @@ func (c *Cluster) Call(method, path string, params map[string]any, file io.Reade
 		return nil, err
 	}
 	if k.task != nil {
-		if <-k.task.done; k.task.failed() {
+		<-k.task.done
+		if k.task.failed() {
 			return nil, fail("%s", k.task.exit)
 		}
 	}
@@ -151,6 +156,10 @@ func (c *Cluster) Call(method, path string, params map[string]any, file io.Reade
 	var plain any
 	err = json.Unmarshal(body, &plain)
 	return plain, err
+}
+
+func (c *Cluster) rootCall(h *host) *call {
+	return &call{Cluster: c, host: h, who: &account{id: "root@pam", acl: map[string][]string{"/": Privileges(c.cfg.Version)}}}
 }
 
 // WaitIdle returns once no task is running.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,11 +32,39 @@ func (d drive) storage() string {
 	return name
 }
 
-func (d drive) attach(v *volume) string {
-	d["file"], d["size"] = v.id(), rules.Size(v.size)
+func (d drive) attach(v *volume) string { return d.attachSized(v, v.size) }
+
+// attachSized records the size that was asked for, which the storage may have rounded up.
+func (d drive) attachSized(v *volume, size int64) string {
+	d["file"], d["size"] = v.id(), rules.Size(size)
 	delete(d, "format")
 	delete(d, "import-from")
 	return d.String()
+}
+
+// setVolume puts another volume into a drive or an unused entry.
+func (v *vm) setVolume(slot string, vol *volume) {
+	if rules.IsDrive(slot) {
+		v.config[slot] = v.drive(slot).attach(vol)
+	} else {
+		v.config[slot] = vol.id()
+	}
+}
+
+// attaches tells whether a drive in a config, or in a section of one, holds a volume.
+func attaches(config map[string]string, volumeID string) bool {
+	return slices.ContainsFunc(slots(config, driveFamilies...), func(slot string) bool {
+		return parseDrive(slot, config[slot])["file"] == volumeID
+	})
+}
+
+// dropAttachedFromUnused does what each write of a config does. A pending drive counts too.
+func (v *vm) dropAttachedFromUnused() {
+	for _, slot := range slots(v.config, "unused") {
+		if id := v.config[slot]; attaches(v.config, id) || attaches(v.pending, id) {
+			delete(v.config, slot)
+		}
+	}
 }
 
 // checkDrive makes the checks that come before the reply.
@@ -60,9 +89,36 @@ func (k *call) checkDrive(slot string, d drive) error {
 	case content != "" && content != "iso":
 		return badParam(slot, "%s has wrong type '%s' - needs to be 'images' or 'iso'", d["file"], content)
 	case !isNew && !d.cloudInit():
-		return k.checkAccess(d["file"])
+		return k.checkAttach(d["file"])
 	}
 	return k.checkImageStorage(d.storage())
+}
+
+// checkAttach lets a VM attach its own volumes freely. Those of others need access to them.
+func (k *call) checkAttach(id string) error {
+	if vol := k.findVolume(k.host, id); vol != nil && vol.owner == k.number("vmid", 0) {
+		return nil
+	}
+	return k.checkAccess(id)
+}
+
+// checkUnused accepts only a volume that exists: unusedN can neither allocate nor import.
+func (k *call) checkUnused(slot, value string) error {
+	id := parseDrive(slot, value)["file"]
+	if k.findVolume(k.host, id) == nil {
+		return fail("unable to parse volume ID '%s'", id)
+	}
+	return k.checkAttach(id)
+}
+
+// checkReplicable refuses a local disk that a VM's replication job could not carry.
+func (k *call) checkReplicable(v *vm, d drive) error {
+	s, err := k.findStorage(d.storage())
+	exempt := v.replica == nil || d.cdrom() || d["replicate"] == "0"
+	if exempt || err != nil || s.shared || s.replicates() {
+		return nil
+	}
+	return fail("cannot add non-replicatable volume to a replicated VM")
 }
 
 func (k *call) checkImport(source string) error {
@@ -116,6 +172,7 @@ func (k *call) makeDrive(v *vm, slot string, d drive) (string, *volume, error) {
 		return "", nil, err
 	}
 	var made *volume
+	var asked int64
 	switch {
 	case d.cloudInit():
 		return k.makeCloudInitDrive(v, slot, s)
@@ -123,13 +180,22 @@ func (k *call) makeDrive(v *vm, slot string, d drive) (string, *volume, error) {
 		made, err = k.importVolume(d["import-from"], s, v.id, d["format"])
 	default:
 		gib, _ := strconv.ParseFloat(size[2], 64)
-		bytes := cmp.Or(map[string]int64{"efidisk0": 528 << 10, "tpmstate0": 4 << 20}[slot], int64(gib*(1<<30)))
-		made, err = k.allocate(newVolume{storage: s, owner: v.id, format: d["format"], size: bytes})
+		blank := newVolume{storage: s, owner: v.id, format: d["format"]}
+		switch slot {
+		case "efidisk0":
+			blank.size = 528 << 10
+		case "tpmstate0":
+			blank.size, blank.format = 4<<20, cmp.Or(blank.format, "raw")
+		default:
+			asked = int64(gib * (1 << 30))
+			blank.size = asked
+		}
+		made, err = k.allocate(blank)
 	}
 	if err != nil {
 		return "", nil, err
 	}
-	value := d.attach(made)
+	value := d.attachSized(made, cmp.Or(asked, made.size))
 	k.logf("%s: successfully created disk '%s'", slot, value)
 	return value, made, nil
 }
@@ -149,8 +215,14 @@ func (k *call) makeCloudInitDrive(v *vm, slot string, s *storage) (string, *volu
 
 func (k *call) importVolume(source string, s *storage, owner int, format string) (*volume, error) {
 	if from := k.findVolume(k.host, source); from != nil {
-		if holder := k.vms[from.owner]; holder != nil && holder.host != k.host {
+		holder := k.vms[from.owner]
+		if holder != nil && holder.host != k.host {
 			return nil, fail("owner VM %d not on local node", from.owner)
+		}
+		// The size of a qcow2 is read from its header, and nothing activates the volume first.
+		active := from.active || (holder != nil && holder.running())
+		if from.storage.chains && from.format == "qcow2" && !active {
+			return nil, fail("cannot import from '%s' - failed to stat '/dev/%s/%s'", source, from.storage.name, from.name)
 		}
 		return k.copyVolume(from, s, owner, format)
 	}
@@ -162,13 +234,15 @@ func (k *call) importVolume(source string, s *storage, owner int, format string)
 	if err != nil {
 		return nil, err
 	}
-	if format = cmp.Or(format, extension(path)); s.path == "" {
-		format = "raw"
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
 	}
 	k.spend(costImport)
-	return k.allocate(newVolume{storage: s, owner: owner, format: format, size: size, fill: func(file string) error {
-		return k.cfg.Driver.ImportDisk(file, path, extension(path))
-	}})
+	return k.allocate(newVolume{
+		storage: s, owner: owner, format: k.copyFormat(s, format, extension(path)), size: size, copied: info.Size(),
+		fill: func(file string) error { return k.cfg.Driver.ImportDisk(file, path, extension(path)) },
+	})
 }
 
 // release deals with the volume of a drive that has left the config: a disk of
@@ -202,7 +276,7 @@ func (v *vm) freeUnusedSlot() string {
 
 func (k *call) resize() (any, error) {
 	slot := k.p["disk"]
-	return k.vmTask("resize", func(v *vm) (err error) {
+	return k.vmTask("resize", func(v *vm) error {
 		d := v.drive(slot)
 		vol := k.findVolume(k.host, d["file"])
 		switch {
@@ -211,126 +285,52 @@ func (k *call) resize() (any, error) {
 		case vol == nil:
 			return fail("disk '%s' does not exist", slot)
 		}
-		if err := k.need(vol.storage.aclPath(), "Datastore.AllocateSpace"); err != nil {
+		if err := cmp.Or(k.need(vol.storage.aclPath(), "Datastore.AllocateSpace"), vol.storage.activate(k.host)); err != nil {
 			return err
 		}
+		vol.active = true
 		size := rules.Bytes(k.p["size"])
 		if strings.HasPrefix(k.p["size"], "+") {
 			size += vol.size
 		}
 		k.spend(costResize)
-		switch machine, running := v.machine, v.running(); {
-		case size < vol.size:
+		if size < vol.size {
 			return fail("shrinking disks is not supported")
-		case size == vol.size:
+		}
+		if size == vol.size {
 			return nil
-		case vol.storage.full:
-			return vol.storage.noSpace()
-		case running:
-			k.unlocked(func() { err = machine.ResizeDrive(slot, size) })
-		default:
-			k.unlocked(func() { err = k.cfg.Driver.ResizeDisk(vol.file, size) })
 		}
-		if err == nil {
-			vol.size = size
-			v.config[slot] = d.attach(vol)
-		}
-		return err
-	})
-}
-
-func (k *call) moveDisk() (any, error) {
-	v, err := k.findVM()
-	if err != nil {
-		return nil, err
-	}
-	switch {
-	case k.has("storage") && k.has("target-vmid"):
-		return nil, badParam("storage", "either set 'storage' or 'target-vmid', but not both")
-	case k.has("target-vmid"):
-		return k.reassignDisk(v)
-	case !k.has("storage"):
-		return nil, badParam("storage", "both 'storage' and 'target-vmid' missing, either needs to be set")
-	}
-	slot := k.p["disk"]
-	if err := cmp.Or(k.checkImageStorage(k.p["storage"]), k.checkWritable(v), k.checkMovable(v, slot)); err != nil {
-		return nil, err
-	}
-	target, _ := k.findStorage(k.p["storage"])
-	if old := k.findVolume(k.host, v.drive(slot)["file"]); old.storage == target && cmp.Or(k.p["format"], old.format) == old.format {
-		return nil, fail("you can't move to the same storage with same format")
-	}
-	return k.vmTask("qmmove", func(v *vm) error {
-		if err := k.checkMovable(v, slot); err != nil {
+		if err := k.grow(v, slot, vol, size); err != nil {
 			return err
 		}
-		old := k.findVolume(k.host, v.drive(slot)["file"])
-		moved, err := k.copyVolume(old, target, v.id, k.p["format"])
-		if err != nil {
-			return fail("storage migration failed: %v", err)
-		}
-		// The guest carries on with the file that it knows.
-		moved.file, old.file, moved.pinned, old.pinned = old.file, moved.file, old.pinned, false
-		before := v.drive(slot)
-		v.config[slot] = v.drive(slot).attach(moved)
-		if k.on("delete") {
-			return k.freeVolume(old)
-		}
-		k.release(v, before)
+		v.config[slot] = d.attachSized(vol, size)
 		return nil
 	})
 }
 
-func (k *call) checkMovable(v *vm, slot string) error {
-	switch d := v.drive(slot); {
-	case d.cdrom():
-		return fail("you can't move a cdrom")
-	case k.findVolume(k.host, d["file"]) == nil:
-		return fail("disk '%s' does not exist", slot)
-	case v.inSnapshot(d["file"]) && (k.on("delete") || k.has("target-vmid")):
-		return fail("you can't move a disk with snapshots (and delete the source)")
+func (k *call) grow(v *vm, slot string, vol *volume, size int64) error {
+	grown := *vol
+	grown.size = vol.storage.rounded(size, vol.format)
+	err := vol.storage.checkRoom(k.host, grown.taken()-vol.taken())
+	if err != nil {
+		return err
 	}
-	return nil
+	if machine := v.machine; v.running() {
+		k.unlocked(func() { err = machine.ResizeDrive(slot, grown.size) })
+	} else {
+		k.unlocked(func() { err = k.cfg.Driver.ResizeDisk(grown.file, grown.size) })
+	}
+	if err == nil {
+		vol.size = grown.size
+	}
+	return err
 }
 
-// reassignDisk hands a disk to another VM on the same host.
-func (k *call) reassignDisk(source *vm) (any, error) {
-	slot, targetID := k.p["disk"], k.number("target-vmid", 0)
-	targetSlot := cmp.Or(k.p["target-disk"], slot)
-	check := func() error {
-		switch target := k.vms[targetID]; {
-		case target == nil:
-			return fail("could not find VM %d", targetID)
-		case target == source:
-			return badParam("target-vmid", "must be different than source VMID to reassign disk")
-		case target.host != source.host:
-			return fail("Both VMs need to be on the same node (%s != %s)", source.host.name, target.host.name)
-		case target.config[targetSlot] != "":
-			return fail("Target disk key '%s' is already in use for VM '%d'", targetSlot, targetID)
-		case source.running() && rules.IsDrive(slot):
-			return fail("Cannot move disk to another VM while the source VM is running - detach first")
+// deactivate leaves a VM's logical volumes inactive, as a stop and a clone do.
+func (c *Cluster) deactivate(v *vm) {
+	for _, slot := range v.drives() {
+		if vol := c.findVolume(v.host, v.drive(slot)["file"]); vol != nil {
+			vol.active = false
 		}
-		return k.checkMovable(source, slot)
 	}
-	if err := cmp.Or(k.need(vmPath(targetID), "VM.Config.Disk"), k.checkWritable(source), check()); err != nil {
-		return nil, err
-	}
-	return k.vmTask("qmmove", func(source *vm) error {
-		return k.withVM(targetID, func(target *vm) error {
-			if err := check(); err != nil {
-				return err
-			}
-			d := source.drive(slot)
-			vol := k.findVolume(k.host, d["file"])
-			vol.unplace()
-			vol.owner = targetID
-			vol.place(vol.storage, k.host, false)
-			delete(source.config, slot)
-			source.dropFromBootOrder(slot)
-			if target.config[targetSlot] = d.attach(vol); !rules.IsDrive(targetSlot) {
-				target.config[targetSlot] = vol.id()
-			}
-			return k.applyPending(source)
-		})
-	})
 }

@@ -27,7 +27,8 @@ func (k *call) runWithFaults(params map[string]any) (any, error) {
 		drawn = faultLock
 		k.lockTimeouts--
 	}
-	switch k.fault = drawn; drawn {
+	k.fault = drawn
+	switch drawn {
 	case faultUnreached:
 		return nil, bare(595, "Connection refused")
 	case faultDropBefore:

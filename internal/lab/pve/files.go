@@ -76,7 +76,8 @@ func (k *call) spool(from io.Reader) (string, error) {
 	for err == nil {
 		block.Reset()
 		var n int64
-		if n, err = block.ReadFrom(io.LimitReader(from, int64(len(zeros)))); n == 0 {
+		n, err = block.ReadFrom(io.LimitReader(from, int64(len(zeros))))
+		if n == 0 {
 			break
 		}
 		if err == nil && !bytes.Equal(block.Bytes(), zeros[:n]) {
@@ -105,7 +106,7 @@ func (k *call) destination() (*storage, string, error) {
 	known := slices.Contains(extensions[content], extension(name))
 	switch {
 	case s.path == "":
-		return nil, "", fail("can't upload to storage type '%s', not a file based storage!", s.kind)
+		return nil, "", fail("can't upload to storage type '%s', not a file based storage!", s.plugin)
 	case !known && content == "import":
 		return nil, "", badParam("filename", "invalid filename or wrong extension")
 	case !known:
@@ -113,7 +114,7 @@ func (k *call) destination() (*storage, string, error) {
 	case !s.holds(content):
 		return nil, "", fail("storage '%s' does not support '%s' content", s.name, content)
 	}
-	return s, filepath.Join(s.folder(k.host, content), name), nil
+	return s, filepath.Join(s.folder(k.host, content), name), s.activate(k.host)
 }
 
 func (k *call) uploadFile() (any, error) {
@@ -212,7 +213,8 @@ func (k *call) downloadURL() (any, error) {
 			return fail("refusing to override existing file '%s'", path)
 		}
 		if missing == nil {
-			if k.unlocked(func() { err = k.verify(path) }); err != nil {
+			k.unlocked(func() { err = k.verify(path) })
+			if err != nil {
 				return fail("%v, aborting", err)
 			}
 			return nil

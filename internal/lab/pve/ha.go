@@ -11,8 +11,6 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/rules"
 )
 
-// The lab's HA manager starts and stops VMs as their resources ask. It never moves one.
-
 func (v *vm) sid() string { return fmt.Sprint("vm:", v.id) }
 
 // managed returns the HA resource that controls a VM, or nil.
@@ -92,7 +90,8 @@ func (k *call) writeHA() (any, error) {
 		return nil, noSuchEntry(noun, id)
 	}
 	for name, value := range k.p {
-		if entry[name] = value; k.route.Params[name].Type != "string" {
+		entry[name] = value
+		if k.route.Params[name].Type != "string" {
 			entry[name] = number(value, 0)
 		}
 	}
@@ -119,7 +118,8 @@ func (k *call) manage(sid string, resource object) error {
 	state, _ := resource["state"].(string)
 	state = strings.Replace(cmp.Or(state, "started"), "enabled", "started", 1)
 	resource["sid"], resource["type"], resource["state"] = sid, "vm", state
-	if k.ha["resources"][sid] = resource; state == "ignored" {
+	k.addHAResource(sid, resource)
+	if state == "ignored" {
 		return nil
 	}
 	return k.fork().powerTask(v, state == "started")
@@ -138,7 +138,7 @@ func (k *call) checkRule(rule object) error {
 		return badParam("nodes", "property is missing and it is not optional")
 	case byResource && len(sids) < 2:
 		return badParam("resources", "rule is ineffective as there are less than two resources")
-	case rule["affinity"] == "negative" && len(sids) > len(k.hosts):
+	case rule["affinity"] == "negative" && len(sids) > k.managerHosts():
 		return badParam("resources", "rule defines more resources than available nodes")
 	}
 	return nil
@@ -165,7 +165,8 @@ func (c *Cluster) unmanage(sid string) {
 	delete(c.ha["resources"], sid)
 	for id, rule := range c.ha["rules"] {
 		rest := slices.DeleteFunc(members(rule), func(member string) bool { return member == sid })
-		if rule["resources"] = strings.Join(rest, ","); len(rest) == 0 {
+		rule["resources"] = strings.Join(rest, ",")
+		if len(rest) == 0 {
 			delete(c.ha["rules"], id)
 		}
 	}

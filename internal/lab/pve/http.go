@@ -54,7 +54,7 @@ type call struct {
 	*Cluster
 	route  *route
 	who    *account
-	host   *host             // the host that serves it
+	host   *host             // the host that it is about
 	p      map[string]string // checked parameters, those in the path too
 	upload *spooled
 	fault  fault
@@ -118,7 +118,8 @@ func (k *call) serve(r *http.Request, request Request, params map[string]any) (d
 		data, err = k.runWithFaults(params)
 	}
 	k.mu.Unlock()
-	if request.Status = asError(err).Status; hook != nil {
+	request.Status = asError(err).Status
+	if hook != nil {
 		if reply := hook(request, true); reply != nil {
 			return reply.result()
 		}
@@ -174,6 +175,8 @@ func (k *call) read(r *http.Request, params map[string]any) error {
 	switch {
 	case !strings.HasPrefix(r.URL.Path, "/api2/json/"):
 		return bare(500, "no such file '"+r.URL.Path+"'")
+	case k.bodyLimit.Load() > 0 && r.ContentLength > k.bodyLimit.Load():
+		return bare(http.StatusRequestEntityTooLarge, "Request Entity Too Large")
 	case len(r.TransferEncoding) > 0:
 		return bare(501, "chunked transfer encoding not supported")
 	case r.ContentLength == 0:
@@ -245,7 +248,8 @@ func (k *call) run(params map[string]any) (data any, err error) {
 		return nil, err
 	}
 	if name, ok := k.p["node"]; ok {
-		switch k.host = k.findHost(name); {
+		k.host = k.findHost(name)
+		switch {
 		case k.host == nil:
 			return nil, fail("hostname lookup '%s' failed - failed to get address info for: %[1]s: Temporary failure in name resolution", name)
 		case k.host.offline:
@@ -261,7 +265,8 @@ func (k *call) run(params map[string]any) (data any, err error) {
 	release, late := k.takeWorker()
 	defer release()
 	k.spend(k.route.cost)
-	if data, err = k.route.handle(k); err != nil && k.task == nil {
+	data, err = k.route.handle(k)
+	if err != nil && k.task == nil {
 		k.rollBack()
 	}
 	if late() {
@@ -284,3 +289,15 @@ func (k *call) has(name string) bool {
 }
 
 func (k *call) number(name string, fallback int) int { return number(k.p[name], fallback) }
+
+// matches tells whether a value passes the filter in a parameter, if there is one.
+func (k *call) matches(name, value string) bool { return cmp.Or(k.p[name], value) == value }
+
+// server is the host whose workers serve the call. Uploads are not proxied, so
+// they stay on the host that the client reached.
+func (k *call) server() *host {
+	if k.upload != nil {
+		return k.hosts[0]
+	}
+	return k.host
+}

@@ -104,27 +104,6 @@ func (k *call) hostStatus() (any, error) {
 	}, nil
 }
 
-func bridgePath(name string) string { return "/sdn/zones/localnetwork/" + name }
-
-func (k *call) listBridges() (any, error) {
-	list := []object{}
-	for i, name := range k.host.bridges {
-		if !slices.Contains([]string{"", "bridge", "any_bridge", "any_local_bridge"}, k.p["type"]) ||
-			!k.may(bridgePath(name), "SDN.Audit", "SDN.Use", "SDN.Allocate") {
-			continue
-		}
-		o := object{
-			"iface": name, "type": "bridge", "active": 1, "autostart": 1, "priority": 3 + i, "families": []string{"inet"},
-			"method": "manual", "method6": "manual", "bridge_ports": "", "bridge_stp": "off", "bridge_fd": "0",
-		}
-		if i == 0 {
-			maps.Copy(o, object{"method": "static", "address": k.host.address(), "netmask": "8", "cidr": k.host.address() + "/8"})
-		}
-		list = append(list, o)
-	}
-	return list, nil
-}
-
 func (k *call) nextID() (any, error) {
 	id := k.number("vmid", 100)
 	for ; k.vms[id] != nil; id++ {
@@ -160,6 +139,8 @@ func (v *vm) figures() object {
 	}
 	if v.running() {
 		o["status"], o["uptime"], o["mem"] = "running", int(time.Since(v.since).Seconds()), v.memory()/2
+	} else if v.inBackup {
+		o["status"] = "running"
 	}
 	return o
 }
@@ -185,8 +166,8 @@ func (k *call) resources() (any, error) {
 		if v.pool != "" && k.may("/pool/"+v.pool, "Pool.Audit") {
 			o["pool"] = v.pool
 		}
-		if resource := k.managed(v); resource != nil {
-			o["hastate"] = resource["state"]
+		if k.managed(v) != nil {
+			o["hastate"] = k.haState(v)
 		}
 		list = append(list, o)
 	}
@@ -194,6 +175,9 @@ func (k *call) resources() (any, error) {
 		if wanted("node") {
 			o := k.describeHost(h)
 			o["cgroup-mode"] = 2
+			if h.maintenance {
+				o["hastate"] = "maintenance"
+			}
 			list = append(list, o)
 		}
 		for _, s := range k.storages {
@@ -255,8 +239,11 @@ func (k *call) currentStatus() (any, error) {
 	}
 	o := v.live()
 	o["qmpstatus"], o["clipboard"], o["ha"] = o["status"], nil, object{"managed": 0}
-	if resource := k.managed(v); resource != nil {
-		o["ha"] = object{"managed": 1, "state": resource["state"]}
+	if v.inBackup && !v.running() {
+		o["qmpstatus"] = "prelaunch"
+	}
+	if k.managed(v) != nil {
+		o["ha"] = object{"managed": 1, "state": k.haState(v)}
 	}
 	if v.hasAgent() {
 		o["agent"] = 1

@@ -2,6 +2,7 @@ package pve
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,17 +20,27 @@ func (k *call) localDisks(v *vm) []string {
 	return local
 }
 
+// migrationFacts looks at neither linked clones, snapshots and bridges, nor whether a host is up.
 func (k *call) migrationFacts() (any, error) {
 	v, err := k.findVM()
 	if err != nil {
 		return nil, err
 	}
-	others, disks := []string{}, []object{}
+	if err := v.checkUnlocked(); err != nil {
+		return nil, err
+	}
+	allowed, refused := []string{}, object{}
 	for _, h := range k.hosts {
-		if h != v.host {
-			others = append(others, h.name)
+		if h == v.host {
+			continue
+		}
+		reasons := k.obstacles(v, h)
+		refused[h.name] = reasons
+		if len(reasons) == 0 {
+			allowed = append(allowed, h.name)
 		}
 	}
+	disks := []object{}
 	for _, slot := range k.localDisks(v) {
 		d, attached := v.drive(slot), rules.IsDrive(slot)
 		disks = append(disks, object{
@@ -38,60 +49,83 @@ func (k *call) migrationFacts() (any, error) {
 			"is_tpmstate": flag(slot == "tpmstate0"), "is_vmstate": 0,
 		})
 	}
+	mapped, info := []string{}, object{}
+	for _, slot := range v.mappedDevices() {
+		mapped = append(mapped, slot)
+		info[slot] = object{"name": v.option(slot)["mapping"]}
+	}
 	return object{
-		"running": flag(v.running()), "allowed_nodes": others, "not_allowed_nodes": object{}, "local_disks": disks,
-		"local_resources": []string{}, "mapped-resources": []string{}, "mapped-resource-info": object{}, "has-dbus-vmstate": 1,
+		"running": flag(v.running()), "allowed_nodes": allowed, "not_allowed_nodes": refused, "local_disks": disks,
+		"local_resources": v.localDevices(), "mapped-resources": mapped, "mapped-resource-info": info, "has-dbus-vmstate": 1,
 	}, nil
+}
+
+// obstacles are the reasons that Proxmox lists against a target.
+func (k *call) obstacles(v *vm, target *host) object {
+	reasons := object{}
+	if missing := k.unmappedDevices(v, target); len(missing) > 0 {
+		reasons["unavailable-resources"] = missing
+	}
+	var blocking []object
+	for _, sid := range k.rivalsOn(v, target) {
+		blocking = append(blocking, object{"sid": sid, "cause": "resource-affinity"})
+	}
+	if len(blocking) > 0 {
+		reasons["blocking-ha-resources"] = blocking
+	}
+	return reasons
 }
 
 func (k *call) migrate() (any, error) {
 	target := k.findHost(k.p["target"])
-	check := func(v *vm) error {
-		switch {
-		case target == k.host:
-			return badParam("target", "target is local node.")
-		case target == nil:
-			return fail("no such cluster node '%s'", k.p["target"])
-		case target.offline:
-			return fail("target node is not online")
-		case v.running() && !k.on("online"):
-			return fail("can't migrate running VM without --online")
-		}
-		return k.checkWritable(v)
+	switch {
+	case target == k.host:
+		return nil, badParam("target", "target is local node.")
+	case target == nil:
+		return nil, fail("no such cluster node '%s'", k.p["target"])
+	case target.offline:
+		return nil, fail("target node is not online")
 	}
-	return k.checkedTask("qmigrate", check, func(v *vm) error {
-		moves, err := k.planMoves(v)
-		if err != nil {
-			k.logf("ERROR: %v", err)
-			return fail("migration aborted")
+	for _, name := range []string{"force", "migration_type", "migration_network"} {
+		if cmp.Or(k.p[name], "0") != "0" && !k.who.root() {
+			return nil, badParam(name, "Only root may use this option.")
 		}
-		v.config["lock"] = "migrate"
-		k.spend(costImport * time.Duration(1+len(moves)))
-		for slot, to := range moves {
-			d := v.drive(slot)
-			vol := k.findVolume(k.host, d["file"])
-			if vol == nil {
-				continue
-			}
-			if vol.unplace(); to.path == "" {
-				vol.format = "raw"
-			}
-			wasBase := vol.isBase()
-			if vol.place(to, target, d.cloudInit()); wasBase {
-				vol.markAsBase()
-			}
-			if v.config[slot] = d.attach(vol); !rules.IsDrive(slot) {
-				v.config[slot] = vol.id()
-			}
-		}
-		delete(v.config, "lock")
-		v.host = target
-		return nil
-	})
+	}
+	v, err := k.findVM()
+	if err != nil {
+		return nil, err
+	}
+	if err := k.checkMigration(v, target); err != nil {
+		return nil, err
+	}
+	if k.managed(v) != nil {
+		return k.requestHAMigration(v, target)
+	}
+	return k.migrationTask(v, target)
 }
 
-// planMoves returns the storage on the target for each local disk.
-func (k *call) planMoves(v *vm) (map[string]*storage, error) {
+// checkMigration makes the checks that come before the reply.
+func (k *call) checkMigration(v *vm, target *host) error {
+	if err := v.checkUnlocked(); err != nil {
+		return err
+	}
+	if v.running() && !k.on("online") {
+		return fail("can't migrate running VM without --online")
+	}
+	awayFromReplica := v.replica != nil && v.replica != target
+	if v.running() && awayFromReplica && !k.on("force") {
+		return fail("Cannot live-migrate replicated VM to node '%s' - not a replication target. Use 'force' to override.", target.name)
+	}
+	for _, name := range k.storageMap() {
+		if err := cmp.Or(k.need(vmPath(v.id), "VM.Config.Disk"), k.checkImageStorage(name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// storageMap reads targetstorage. The key "" stands for all other storages.
+func (k *call) storageMap() map[string]string {
 	mapping := map[string]string{}
 	for _, pair := range rules.List(k.p["targetstorage"]) {
 		if from, to, ok := strings.Cut(pair, ":"); ok {
@@ -100,29 +134,175 @@ func (k *call) planMoves(v *vm) (map[string]*storage, error) {
 			mapping[""] = pair
 		}
 	}
-	moves := map[string]*storage{}
-	for _, slot := range k.localDisks(v) {
-		d := v.drive(slot)
-		vol := k.findVolume(k.host, d["file"])
-		name := cmp.Or(mapping[d.storage()], mapping[""], d.storage())
-		switch {
-		case vol == nil:
-			return nil, fail("can't migrate local disk '%s': local cdrom image", d["file"])
-		case vol.base != nil:
-			return nil, fail("can't migrate '%s' as it's a clone of '%s'", d["file"], vol.base.name)
-		case vol.hasClones():
-			return nil, fail("base volume '%s' is still in use by linked clones", vol.name)
-		case v.running() && !d.cloudInit() && !k.on("with-local-disks"):
-			return nil, fail("can't live migrate attached local disks without with-local-disks option")
+	return mapping
+}
+
+// migrationTask fails with no more than "migration aborted". The reason is in its log.
+func (k *call) migrationTask(v *vm, target *host) (any, error) {
+	return k.startTask("qmigrate", v.id, func() error {
+		defer func() { v.migrating = false }()
+		return k.withVM(v.id, func(v *vm) error {
+			k.logMigration("starting migration of VM %d to node '%s' (%s)", v.id, target.name, target.address())
+			if err := k.moveVM(v, target); err != nil {
+				k.logMigration("ERROR: %v", err)
+				k.logMigration("ERROR: migration aborted (duration 00:00:01): %v", err)
+				return fail("migration aborted")
+			}
+			k.logMigration("migration finished successfully (duration 00:00:01)")
+			return nil
+		})
+	})
+}
+
+func (k *call) logMigration(format string, args ...any) {
+	k.logf(time.Now().Format(time.DateTime)+" "+format, args...)
+}
+
+// diskMove is a local disk and its place on the target.
+type diskMove struct {
+	slot   string
+	volume *volume
+	to     *storage
+}
+
+func (k *call) moveVM(v *vm, target *host) error {
+	if err := k.checkDevicesMigrate(v, target); err != nil {
+		return err
+	}
+	moves, err := k.scanLocalDisks(v)
+	if err != nil {
+		return fail("Problem found while scanning volumes - %v", err)
+	}
+	var total int64
+	for _, move := range moves {
+		if err := checkDiskMove(move, target, v.running()); err != nil {
+			return fail("storage migration for '%s' to storage '%s' failed - %v", move.volume.id(), move.to.name, err)
 		}
-		to, err := k.findStorage(name)
-		if err == nil && to.full {
-			err = to.noSpace()
+		total += move.volume.size
+	}
+	if v.running() {
+		if err := k.checkBridges(v, target); err != nil {
+			return fail("online migrate failure - remote command failed: %v", err)
 		}
-		if err := cmp.Or(err, k.checkImageStorage(name)); err != nil {
-			return nil, err
+	}
+	v.config["lock"] = "migrate"
+	defer delete(v.config, "lock")
+	k.spend(costImport * time.Duration(1+len(moves)))
+	if err := k.copyData(total); err != nil {
+		return err
+	}
+	for _, move := range moves {
+		v.relocate(move, target)
+	}
+	if v.replica == target {
+		v.replica = v.host
+	}
+	v.host = target
+	return nil
+}
+
+// relocate files a disk on the target. It keeps its name unless it changes storage.
+func (v *vm) relocate(move diskMove, target *host) {
+	vol := move.volume
+	vol.unplace()
+	key := move.to.key(target, vol.name)
+	if move.to == vol.storage && move.to.volumes[key] == nil {
+		vol.volumeKey = key
+		move.to.volumes[key] = vol
+		return
+	}
+	wasBase, before := vol.isBase(), vol.id()
+	vol.format = move.to.copyFormat("", vol.format)
+	vol.size = move.to.rounded(vol.size, vol.format)
+	vol.place(move.to, target, vol.isCloudInit())
+	if wasBase {
+		vol.markAsBase()
+	}
+	for _, config := range v.sections() {
+		section := &vm{config: config}
+		for _, slot := range section.disks() {
+			if section.drive(slot)["file"] == before {
+				section.setVolume(slot, vol)
+			}
 		}
-		moves[slot] = to
+	}
+}
+
+// scanLocalDisks returns the disks to copy. It logs each one that cannot go.
+func (k *call) scanLocalDisks(v *vm) ([]diskMove, error) {
+	var moves []diskMove
+	mapping, blocked := k.storageMap(), false
+	for _, config := range v.sections() {
+		section := &vm{config: config}
+		for _, slot := range k.localDisks(section) {
+			d := section.drive(slot)
+			vol := k.findVolume(k.host, d["file"])
+			if slices.ContainsFunc(moves, func(move diskMove) bool { return move.volume == vol }) {
+				continue
+			}
+			if blocker := k.migrationBlocker(v, slot, vol); blocker != "" {
+				k.logMigration("can't migrate local disk '%s': %s", d["file"], blocker)
+				blocked = true
+				continue
+			}
+			to, err := k.findStorage(cmp.Or(mapping[d.storage()], mapping[""], d.storage()))
+			if err != nil {
+				return nil, err
+			}
+			k.logMigration("found local disk '%s'", d["file"])
+			moves = append(moves, diskMove{slot, vol, to})
+		}
+	}
+	if blocked {
+		return nil, fail("can't migrate VM - check log")
+	}
+	for _, move := range moves {
+		if base := move.volume.base; base != nil {
+			return nil, fail("can't migrate '%s' as it's a clone of '%s'", move.volume.id(), base.name)
+		}
 	}
 	return moves, nil
+}
+
+// migrationBlocker says why a local disk cannot leave its host, or returns "".
+func (k *call) migrationBlocker(v *vm, slot string, vol *volume) string {
+	if vol == nil {
+		return "local cdrom image"
+	}
+	snapshotted := v.inSnapshot(vol.id())
+	carriesSnapshots := vol.storage.plugin == "zfspool" || (vol.format == "qcow2" && !vol.storage.chains)
+	switch {
+	case vol.isCloudInit():
+		return ""
+	case vol.owner != v.id:
+		return fail("owned by other VM (owner = VM %d)", vol.owner).Error()
+	case snapshotted && v.running() && v.replica == nil:
+		return "online storage migration not possible if non-replicated snapshot exists"
+	case snapshotted && !carriesSnapshots:
+		return "non-migratable snapshot exists"
+	case vol.hasClones():
+		return "referenced by linked clone(s)"
+	case v.running() && mirrored(slot) && !k.on("with-local-disks"):
+		return "can't live migrate attached local disks without with-local-disks option"
+	}
+	return ""
+}
+
+// mirrored tells whether QEMU itself copies a disk in a live migration. The others are streamed.
+func mirrored(slot string) bool { return rules.IsDrive(slot) && slot != "tpmstate0" }
+
+func checkDiskMove(move diskMove, target *host, live bool) error {
+	vol, from, to := move.volume, move.volume.storage, move.to
+	if err := cmp.Or(to.activate(target), to.checkRoom(target, vol.taken())); err != nil {
+		return err
+	}
+	if live && mirrored(move.slot) {
+		return checkMirror(move.slot, vol, to, to.copyFormat("", vol.format))
+	}
+	// A stream needs a form that both sides know.
+	bothOrNeitherZFS := (from.plugin == "zfspool") == (to.plugin == "zfspool")
+	if !bothOrNeitherZFS || (vol.format != "raw" && !to.files) {
+		return fail("cannot migrate from storage type '%s' to '%s'", from.plugin, to.plugin)
+	}
+	return nil
 }

@@ -82,7 +82,8 @@ func (k *call) updatePool() (any, error) {
 		members = append(members, v)
 	}
 	for _, v := range members {
-		if v.pool = id; k.on("delete") {
+		v.pool = id
+		if k.on("delete") {
 			v.pool = ""
 		}
 	}

@@ -28,15 +28,26 @@ func (k *call) boot(v *vm) error {
 		return fail("MAX %d vcpus allowed per VM on this node", hostCPUs)
 	}
 	_ = k.applyPending(v) // what fails stays pending
+	v.starting = true
+	defer func() { v.starting = false }()
+	if err := k.reserveDevices(v); err != nil {
+		return err
+	}
 	spec, err := k.hardware(v)
 	if err != nil {
 		return err
 	}
+	if vcpus := number(v.config["vcpus"], 0); vcpus > v.cpus() {
+		k.logf("kvm: Invalid CPU topology: maxcpus must be equal to or greater than smp: maxcpus (%d) < smp_cpus (%d)", v.cpus(), vcpus)
+		return fail("start failed: QEMU exited with code 1")
+	}
 	k.spend(costPower)
 	k.pause(waitStart)
 	var machine guest.Machine
-	if k.unlocked(func() { machine, err = k.cfg.Driver.Start(spec) }); err != nil {
-		return fail("start failed: %v", err)
+	k.unlocked(func() { machine, err = k.cfg.Driver.Start(spec) })
+	if err != nil {
+		k.logf("kvm: %v", err)
+		return fail("start failed: QEMU exited with code 1")
 	}
 	v.machine, v.since = machine, time.Now()
 	return nil
@@ -46,13 +57,16 @@ func (k *call) hardware(v *vm) (guest.Spec, error) {
 	spec := guest.Spec{
 		ID: v.id, Name: v.config["name"], UUID: v.option("smbios1")["uuid"], CPUs: v.cpus(), MemoryMiB: int(v.memory() >> 20),
 		Q35: strings.Contains(v.config["machine"], "q35"), UEFI: v.config["bios"] == "ovmf",
-		Serial: v.config["serial0"] != "", Agent: v.hasAgent(), SCSI: cmp.Or(v.config["scsihw"], "lsi"),
+		Serial: v.config["serial0"] != "", Agent: v.hasAgent(), ExitOnReboot: v.config["reboot"] == "0", SCSI: cmp.Or(v.config["scsihw"], "lsi"),
 	}
 	order := v.bootOrder()
 	for _, slot := range slots(v.config, driveFamilies[:4]...) {
 		d := v.drive(slot)
 		if d.empty() {
 			continue
+		}
+		if s, err := k.findStorage(d.storage()); err == nil && s.down[k.host] {
+			return spec, s.activate(k.host)
 		}
 		attached := guest.Drive{Slot: slot, Serial: d["serial"], CD: d.cdrom(), BootIndex: slices.Index(order, slot) + 1}
 		attached.Path, _ = k.findFile(k.host, d["file"])
@@ -72,14 +86,11 @@ func (k *call) hardware(v *vm) (guest.Spec, error) {
 	}
 	for _, slot := range slots(v.config, "net") {
 		nic := v.option(slot)
-		if nic["bridge"] != "" && !slices.Contains(k.host.bridges, nic["bridge"]) {
-			return spec, fail("bridge '%s' does not exist", nic["bridge"])
-		}
 		spec.NICs = append(spec.NICs, guest.NIC{
 			Model: nic["model"], MAC: nic["macaddr"], Segment: nic["bridge"] + "." + nic["tag"], Down: nic["link_down"] == "1",
 		})
 	}
-	return spec, nil
+	return spec, k.checkBridges(v, k.host)
 }
 
 func (k *call) stop() (any, error) {
@@ -108,8 +119,10 @@ func (k *call) pullPlug(v *vm) error {
 		k.spend(costPower)
 		k.pause(waitStop)
 		k.unlocked(v.machine.Stop)
+		k.scheduleCleanup(v)
 	}
-	_ = k.applyPending(v)
+	k.deactivate(v)
+	_ = k.applyPending(v) // what fails stays pending
 	return nil
 }
 
@@ -149,10 +162,13 @@ func (k *call) powerDown(v *vm) error {
 		return errKilled
 	case v.running() && !k.on("forceStop"):
 		return fail("VM quit/powerdown failed - got timeout")
+	case !v.running():
+		k.scheduleCleanup(v)
 	}
 	return k.pullPlug(v)
 }
 
+// reboot only shuts the VM down. Its task ends before the cleanup has started the VM again.
 func (k *call) reboot() (any, error) {
 	running := func(v *vm) error {
 		if !v.running() {
@@ -160,12 +176,7 @@ func (k *call) reboot() (any, error) {
 		}
 		return nil
 	}
-	return k.checkedTask("qmreboot", running, func(v *vm) error {
-		if err := k.powerDown(v); err != nil {
-			return err
-		}
-		return k.boot(v)
-	})
+	return k.checkedTask("qmreboot", running, k.powerDown)
 }
 
 // powerTask starts or stops a VM in a task of its own, as the HA manager does.

@@ -1,96 +1,11 @@
 package pve
 
 import (
+	"slices"
 	"strings"
-	"time"
 
 	r "github.com/drover-infra/packer-plugin-drover/internal/lab/rules"
 )
-
-// Route is a call that the lab serves, with its parameter rules.
-type Route struct {
-	Method, Path string
-	Params       r.Set
-}
-
-// Routes lists what the lab serves as the given version of Proxmox.
-func Routes(version int) []Route {
-	var all []Route
-	for _, route := range routes {
-		if route.only == 0 || route.only == version {
-			all = append(all, route.Route)
-		}
-	}
-	return all
-}
-
-type route struct {
-	Route
-	parts     []string
-	handle    func(*call) (any, error)
-	aclPath   string
-	anyOf     []string
-	protected bool // holds one of the host's workers
-	isTask    bool
-	only      int
-	cost      time.Duration
-}
-
-var pathRules = r.Set{
-	"node": r.Node, "vmid": r.VMID, "storage": r.Storage, "volume": r.Str, "upid": r.Str, "poolid": r.Pool,
-	"sid": r.HAID, "rule": r.ConfigID, "group": r.ConfigID, "snapname": r.ConfigID.Len(40),
-}
-
-func on(pattern string, handle func(*call) (any, error), params r.Set) route {
-	method, path, _ := strings.Cut(pattern, " ")
-	path = strings.NewReplacer("VM", "/nodes/{node}/qemu/{vmid}", "STORAGE", "/nodes/{node}/storage/{storage}").Replace(path)
-	rt := route{Route: Route{method, path, params.Plus(nil)}, parts: strings.Split(path[1:], "/"), handle: handle, cost: costRead}
-	for _, part := range rt.parts {
-		if name := strings.Trim(part, "{}"); name != part {
-			rt.Params[name] = pathRules[name].Must()
-		}
-	}
-	if method != "GET" {
-		rt.protected, rt.cost = true, costWrite
-	}
-	return rt
-}
-
-// needs asks for any one of some privileges on a path.
-func (rt route) needs(path string, anyOf ...string) route {
-	rt.aclPath, rt.anyOf = path, anyOf
-	return rt
-}
-func (rt route) vm(anyOf ...string) route      { return rt.needs("/vms/{vmid}", anyOf...) }
-func (rt route) storage(anyOf ...string) route { return rt.needs("/storage/{storage}", anyOf...) }
-func (rt route) agent(privilege string) route {
-	return rt.vm(privilege, "VM.GuestAgent.Unrestricted").worker().costs(costRead)
-}
-func (rt route) worker() route               { rt.protected = true; return rt }
-func (rt route) task() route                 { rt.isTask = true; return rt.costs(costTaskReply) }
-func (rt route) costs(d time.Duration) route { rt.cost = d; return rt }
-func (rt route) version(v int) route         { rt.only = v; return rt }
-
-func (rt *route) match(parts []string, params map[string]any) bool {
-	// A volume id may hold slashes.
-	if last := len(rt.parts) - 1; rt.parts[last] == "{volume}" && len(parts) > last {
-		parts = append(parts[:last:last], strings.Join(parts[last:], "/"))
-	}
-	if len(parts) != len(rt.parts) {
-		return false
-	}
-	for i, part := range rt.parts {
-		if part[0] != '{' && part != parts[i] {
-			return false
-		}
-	}
-	for i, part := range rt.parts {
-		if part[0] == '{' {
-			params[strings.Trim(part, "{}")] = parts[i]
-		}
-	}
-	return true
-}
 
 var (
 	digest   = r.Str.Len(40)
@@ -126,9 +41,14 @@ var (
 		"poolid": r.Pool.Must(), "allow-move": r.Bool, "comment": r.Str, "delete": r.Bool, "storage": r.ListOf(r.Storage), "vms": r.ListOf(r.VMID),
 	}
 	memberType = r.Enum("qemu lxc storage")
+	sdnID      = r.Match(`[a-zA-Z][a-zA-Z0-9]*[a-zA-Z0-9]`).Len(8)
+	pciMapping = r.Set{"map": r.ArrayOf(r.PCIMapEntry), "description": r.Str.Len(4096), "mdev": r.Bool, "live-migration-capable": r.Bool}
+	usbMapping = r.Set{"map": r.ArrayOf(r.USBMapEntry).Must(), "description": r.Str.Len(4096)}
 )
 
-var routes = []route{
+var routes = slices.Concat(coreRoutes, firewallRoutes)
+
+var coreRoutes = []route{
 	on("GET /version", (*call).version, nil),
 	on("POST /access/ticket", (*call).login, r.Set{
 		"username": r.Str.Len(64).Must(), "password": r.Str.Must(), "realm": r.Str.Len(32), "otp": r.Str, "new-format": r.Bool,
@@ -217,10 +137,12 @@ var routes = []route{
 		"timeout": count, "skiplock": r.Bool, "keepActive": r.Bool, "forceStop": r.Bool,
 	}).vm("VM.PowerMgmt").task(),
 	on("POST VM/status/reboot", (*call).reboot, r.Set{"timeout": count}).vm("VM.PowerMgmt").task(),
+	on("PUT VM/sendkey", (*call).sendKey, r.Set{"key": r.Str.Must(), "skiplock": r.Bool}).vm("VM.Console"),
 
 	on("GET VM/snapshot", (*call).listSnapshots, nil).vm("VM.Audit").worker(),
 	on("POST VM/snapshot", (*call).takeSnapshot, r.Set{"snapname": snapshot.Must(), "description": r.Str, "vmstate": r.Bool}).vm("VM.Snapshot").task(),
 	on("DELETE VM/snapshot/{snapname}", (*call).deleteSnapshot, r.Set{"force": r.Bool}).vm("VM.Snapshot").task(),
+	on("POST VM/snapshot/{snapname}/rollback", (*call).rollBackSnapshot, r.Set{"start": r.Bool}).vm("VM.Snapshot", "VM.Snapshot.Rollback").task(),
 
 	on("GET VM/cloudinit", (*call).cloudInitValues, nil).vm("VM.Audit"),
 	on("PUT VM/cloudinit", (*call).regenerateCloudInit, nil).vm("VM.Config.Cloudinit"),
@@ -238,6 +160,28 @@ var routes = []route{
 	}).agent("VM.GuestAgent.FileRead"),
 	on("POST VM/agent/exec", (*call).agentExec, r.Set{"command": r.Array.Must(), "input-data": r.Str.Len(65536)}).vm("VM.GuestAgent.Unrestricted"),
 	on("GET VM/agent/exec-status", (*call).agentExecStatus, r.Set{"pid": r.Int.Must()}).vm("VM.GuestAgent.Unrestricted").worker(),
+
+	on("GET /cluster/sdn/vnets", (*call).listVNets, nil),
+	on("POST /cluster/sdn/zones", (*call).createZone, r.Set{
+		"zone": sdnID.Must(), "type": r.Enum("simple vlan vxlan").Must(), "nodes": r.ListOf(r.Node), "bridge": r.Str,
+	}).needs("/sdn/zones", "SDN.Allocate"),
+	on("POST /cluster/sdn/vnets", (*call).createVNet, r.Set{
+		"vnet": sdnID.Must(), "zone": r.Str.Must(), "tag": r.Int.In(1, 16777215),
+	}).needs("/sdn/zones/{zone}", "SDN.Allocate"),
+	on("PUT /cluster/sdn", (*call).applySDN, nil).needs("/sdn", "SDN.Allocate").task(),
+
+	on("GET /cluster/mapping/pci", (*call).listMappings, r.Set{"check-node": r.Node}),
+	on("GET /cluster/mapping/pci/{id}", (*call).readMapping, nil),
+	on("POST /cluster/mapping/pci", (*call).writeMapping, pciMapping.Plus(r.Set{
+		"id": r.ConfigID.Must(), "map": r.ArrayOf(r.PCIMapEntry).Must(),
+	})).needs("/mapping/pci", "Mapping.Modify"),
+	on("PUT /cluster/mapping/pci/{id}", (*call).writeMapping, pciMapping).needs("/mapping/pci/{id}", "Mapping.Modify"),
+	on("DELETE /cluster/mapping/pci/{id}", (*call).deleteMapping, nil).needs("/mapping/pci", "Mapping.Modify"),
+	on("GET /cluster/mapping/usb", (*call).listMappings, r.Set{"check-node": r.Node}),
+	on("GET /cluster/mapping/usb/{id}", (*call).readMapping, nil),
+	on("POST /cluster/mapping/usb", (*call).writeMapping, usbMapping.Plus(r.Set{"id": r.ConfigID.Must()})).needs("/mapping/usb", "Mapping.Modify"),
+	on("PUT /cluster/mapping/usb/{id}", (*call).writeMapping, usbMapping).needs("/mapping/usb/{id}", "Mapping.Modify"),
+	on("DELETE /cluster/mapping/usb/{id}", (*call).deleteMapping, nil).needs("/mapping/usb", "Mapping.Modify"),
 
 	on("GET /pools", (*call).listPools, r.Set{"poolid": r.Pool, "type": memberType.With("poolid")}),
 	on("GET /pools/{poolid}", (*call).readPool, r.Set{"type": memberType}),

@@ -4,9 +4,12 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/lab/rules"
 )
 
 // savedState is a snapshot. It keeps the config and holds on to the disks, but saves no data.
+// Its config's "parent" names the snapshot that it descends from.
 type savedState struct {
 	name, description string
 	taken             int64
@@ -22,21 +25,19 @@ func (v *vm) findSnapshot(name string) (int, error) {
 }
 
 func (v *vm) inSnapshot(volumeID string) bool {
-	for _, saved := range v.snapshots {
-		for _, slot := range slots(saved.config, driveFamilies...) {
-			if parseDrive(slot, saved.config[slot])["file"] == volumeID {
-				return true
-			}
-		}
-	}
-	return false
+	return slices.ContainsFunc(v.snapshots, func(saved *savedState) bool { return attaches(saved.config, volumeID) })
 }
 
+// supports tells whether all of a VM's disks allow a snapshot, a linked clone or a copy.
 func (k *call) supports(v *vm, feature string) bool {
 	for _, slot := range v.drives() {
 		d := v.drive(slot)
-		if vol := k.findVolume(k.host, d["file"]); vol != nil && !d.cdrom() &&
-			(feature == "snapshot" && !vol.canSnapshot() || feature == "clone" && !vol.isBase()) {
+		vol := k.findVolume(k.host, d["file"])
+		switch {
+		case vol == nil || d.cdrom():
+		case feature == "snapshot" && !vol.canSnapshot():
+			return false
+		case feature == "clone" && !vol.isBase():
 			return false
 		}
 	}
@@ -63,15 +64,20 @@ func (k *call) listSnapshots() (any, error) {
 		return nil, err
 	}
 	var list []object
+	add := func(o object, config map[string]string) {
+		if parent := config["parent"]; parent != "" {
+			o["parent"] = parent
+		}
+		list = append(list, o)
+	}
 	for _, saved := range v.snapshots {
-		list = append(list, object{"name": saved.name, "description": saved.description, "snaptime": saved.taken, "vmstate": 0})
+		add(object{"name": saved.name, "description": saved.description, "snaptime": saved.taken, "vmstate": 0}, saved.config)
 	}
-	list = append(list, object{"name": "current", "description": "You are here!", "digest": v.digest(), "running": flag(v.running())})
-	for i, saved := range v.snapshots {
-		list[i+1]["parent"] = saved.name
-	}
+	add(object{"name": "current", "description": "You are here!", "digest": v.digest(), "running": flag(v.running())}, v.config)
 	return list, nil
 }
+
+func isUnused(name, _ string) bool { return rules.Family(name) == "unused" }
 
 func (k *call) takeSnapshot() (any, error) {
 	name := k.p["snapname"]
@@ -87,21 +93,67 @@ func (k *call) takeSnapshot() (any, error) {
 		case !k.supports(v, "snapshot"):
 			return fail("snapshot feature is not available")
 		}
-		v.snapshots = append(v.snapshots, &savedState{name, k.p["description"], time.Now().Unix(), maps.Clone(v.config)})
+		config := maps.Clone(v.config)
+		maps.DeleteFunc(config, isUnused)
+		delete(config, "description")
+		v.snapshots = append(v.snapshots, &savedState{name, k.p["description"], time.Now().Unix(), config})
 		v.config["parent"] = name
 		return nil
 	})
 }
 
+// deleteSnapshot hands the snapshot's children to its parent. If it has none, the VM's
+// config names no parent any more, though other snapshots may remain.
 func (k *call) deleteSnapshot() (any, error) {
 	return k.vmTask("qmdelsnapshot", func(v *vm) error {
 		i, err := v.findSnapshot(k.p["snapname"])
 		if err != nil {
 			return err
 		}
+		gone := v.snapshots[i]
 		v.snapshots = slices.Delete(v.snapshots, i, i+1)
-		if delete(v.config, "parent"); len(v.snapshots) > 0 {
-			v.config["parent"] = v.snapshots[len(v.snapshots)-1].name
+		for _, config := range v.sections() {
+			if config["parent"] == gone.name {
+				setOrDelete(config, "parent", gone.config["parent"])
+			}
+		}
+		return nil
+	})
+}
+
+// rollBackSnapshot stops the VM and restores the snapshot's config. The description and the
+// unused disks stay as they are, and disks that the snapshot lacks become unused.
+func (k *call) rollBackSnapshot() (any, error) {
+	return k.vmTask("qmrollback", func(v *vm) error {
+		i, err := v.findSnapshot(k.p["snapname"])
+		if err != nil {
+			return err
+		}
+		saved := v.snapshots[i]
+		for _, slot := range slots(saved.config, driveFamilies...) {
+			vol := k.findVolume(k.host, parseDrive(slot, saved.config[slot])["file"])
+			newestOnly := vol != nil && (vol.storage.plugin == "zfspool" || vol.storage.chains)
+			if newestOnly && i < len(v.snapshots)-1 {
+				return fail("can't rollback, '%s' is not most recent snapshot on '%s'", saved.name, vol.id())
+			}
+		}
+		if err := k.pullPlug(v); err != nil {
+			return err
+		}
+		before := v.config
+		v.config = maps.Clone(saved.config)
+		v.config["parent"] = saved.name
+		for name, value := range before {
+			if name == "description" || isUnused(name, value) {
+				v.config[name] = value
+			}
+		}
+		v.dropAttachedFromUnused()
+		for _, slot := range slots(before, driveFamilies...) {
+			k.release(v, parseDrive(slot, before[slot]))
+		}
+		if k.on("start") {
+			return k.fork().powerTask(v, true)
 		}
 		return nil
 	})

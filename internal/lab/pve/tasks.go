@@ -29,10 +29,7 @@ func (k *call) startTask(kind string, id any, work func() error) (any, error) {
 	if err := k.ctx.Err(); err != nil {
 		return nil, err
 	}
-	t := &task{kind: kind, id: fmt.Sprint(id), pid: 1000 + len(k.tasks), host: k.host, owner: k.who, start: time.Now(), done: make(chan struct{})}
-	if kind == "imgcopy" { // uploads are not proxied
-		t.host = k.hosts[0]
-	}
+	t := &task{kind: kind, id: fmt.Sprint(id), pid: 1000 + len(k.tasks), host: k.server(), owner: k.who, start: time.Now(), done: make(chan struct{})}
 	t.upid = fmt.Sprintf("UPID:%s:%08X:%08X:%08X:%s:%s:%s:", t.host.name, t.pid, t.pid*7, t.start.Unix(), kind, t.id, k.who.id)
 	t.ctx, t.interrupt = context.WithCancel(k.ctx)
 	k.task, k.tasks[t.upid] = t, t
@@ -103,7 +100,8 @@ func (k *call) logf(format string, args ...any) {
 }
 
 func (k *call) warnf(format string, args ...any) {
-	if k.logf("WARN: "+format, args...); k.task != nil {
+	k.logf("WARN: "+format, args...)
+	if k.task != nil {
 		k.task.warnings++
 	}
 }
@@ -143,7 +141,8 @@ func (k *call) taskStatus() (any, error) {
 		return nil, err
 	}
 	o := t.describe()
-	if o["status"] = "running"; t.exit != "" {
+	o["status"] = "running"
+	if t.exit != "" {
 		o["status"], o["exitstatus"] = "stopped", t.exit
 	}
 	return o, nil
@@ -183,26 +182,39 @@ func (k *call) stopTask() (any, error) {
 	return nil, err
 }
 
-// listTasks lists the newest first. A host leaves out running tasks unless asked.
+// listTasks lists the newest first.
 func (k *call) listTasks() (any, error) {
-	source := cmp.Or(k.p["source"], "archive")
-	if !k.has("node") {
-		source = "all"
-	}
 	list := []object{}
 	for _, t := range slices.SortedFunc(maps.Values(k.tasks), func(a, b *task) int { return b.pid - a.pid }) {
-		running, started := t.exit == "", int(t.start.Unix())
-		if k.has("node") && t.host != k.host || !k.owns(t) && !k.may("/nodes/"+t.host.name, "Sys.Audit") ||
-			source == "archive" && running || source == "active" && !running || k.on("errors") && !t.failed() ||
-			cmp.Or(k.p["vmid"], t.id) != t.id || cmp.Or(k.p["typefilter"], t.kind) != t.kind ||
-			!strings.Contains(t.owner.id, k.p["userfilter"]) || started < k.number("since", 0) || started > k.number("until", started) {
+		visible := k.owns(t) || k.may("/nodes/"+t.host.name, "Sys.Audit")
+		if !visible || !k.wantsTask(t) {
 			continue
 		}
 		o := t.describe()
-		if o["status"] = "RUNNING"; !running {
-			o["status"], o["endtime"] = t.exit, t.end.Unix()
+		o["status"] = cmp.Or(t.exit, "RUNNING")
+		if t.exit != "" {
+			o["endtime"] = t.end.Unix()
 		}
 		list = append(list, o)
 	}
 	return k.page(list), nil
+}
+
+// wantsTask applies the filters of a host's task list, which leaves out running tasks unless asked.
+func (k *call) wantsTask(t *task) bool {
+	if !k.has("node") {
+		return true
+	}
+	source, running, started := cmp.Or(k.p["source"], "archive"), t.exit == "", int(t.start.Unix())
+	switch {
+	case t.host != k.host:
+		return false
+	case source != "all" && running != (source == "active"):
+		return false
+	case k.on("errors") && !t.failed():
+		return false
+	case started < k.number("since", 0) || started > k.number("until", started):
+		return false
+	}
+	return k.matches("vmid", t.id) && k.matches("typefilter", t.kind) && strings.Contains(t.owner.id, k.p["userfilter"])
 }

@@ -27,10 +27,17 @@ type vm struct {
 	snapshots []*savedState
 	machine   guest.Machine
 	since     time.Time
+	starting  bool
+	devices   []string // the PCI devices that it holds while it runs
+	replica   *host    // the target of its replication job
+	home      *host    // the host that it left for maintenance
+	migrating bool     // the HA manager is moving it
+	inBackup  bool     // if it is stopped, a paused QEMU runs for that time
+	firewall  *firewall
 }
 
 func (c *Cluster) addVM(id int, h *host, config map[string]string) *vm {
-	c.vms[id] = &vm{id: id, host: h, config: config, pending: map[string]string{}, forced: map[string]bool{}}
+	c.vms[id] = &vm{id: id, host: h, config: config, pending: map[string]string{}, forced: map[string]bool{}, firewall: newFirewall()}
 	return c.vms[id]
 }
 
@@ -115,16 +122,39 @@ func formatBootOrder(order []string) string {
 func (v *vm) merged() map[string]string {
 	all := maps.Clone(v.config)
 	for name, value := range v.pending {
-		if all[name] = value; value == "" {
-			delete(all, name)
-		}
+		setOrDelete(all, name, value)
 	}
 	return all
 }
 
-func (v *vm) digest() string {
-	return fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil, v.config, v.pending))) // Proxmox's digest
+func setOrDelete(config map[string]string, name, value string) {
+	if value == "" {
+		delete(config, name)
+	} else {
+		config[name] = value
+	}
 }
+
+// sections returns the config in force, the pending one and that of each snapshot.
+func (v *vm) sections() []map[string]string {
+	all := []map[string]string{v.config, v.pending}
+	for _, saved := range v.snapshots {
+		all = append(all, saved.config)
+	}
+	return all
+}
+
+func (v *vm) checkUnlocked() error {
+	if lock := v.config["lock"]; lock != "" {
+		return fail("VM is locked (%s)", lock)
+	}
+	return nil
+}
+
+func (v *vm) digest() string { return digestOf(v.config, v.pending, len(v.snapshots)) }
+
+// digestOf has the form of Proxmox's digests.
+func digestOf(values ...any) string { return fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil, values...))) }
 
 func (k *call) findVM() (*vm, error) { return k.findVMByID(k.number("vmid", 0)) }
 
@@ -145,16 +175,16 @@ func (k *call) flock(id int, shared bool, timeout time.Duration) (func(), error)
 
 // withVM runs a change under the VM's flock, unless the VM is locked or the digest is stale.
 func (k *call) withVM(id int, change func(*vm) error) error {
-	release, err := k.flock(id, false, lockTimeout)
+	release, err := k.flock(id, false, k.lockTimeout)
 	if err != nil {
 		return err
 	}
 	defer release()
 	v, err := k.findVMByID(id)
-	if err == nil {
-		err = k.checkWritable(v)
-	}
 	if err != nil {
+		return err
+	}
+	if err := k.checkWritable(v); err != nil {
 		return err
 	}
 	return change(v)
@@ -164,10 +194,11 @@ func (k *call) checkWritable(v *vm) error {
 	if k.has("digest") && v.id == k.number("vmid", 0) && k.p["digest"] != v.digest() {
 		return fail("checksum mismatch (file change by other user?)")
 	}
-	if lock := v.config["lock"]; lock != "" && !k.on("skiplock") {
-		return fail("VM is locked (%s)", lock)
+	resumes := v.inBackup && k.task != nil && k.task.kind == "qmstart"
+	if resumes || k.on("skiplock") {
+		return nil
 	}
-	return nil
+	return v.checkUnlocked()
 }
 
 // vmTask starts a task that changes the VM in the path.

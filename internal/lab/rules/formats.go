@@ -32,6 +32,18 @@ func ListOf(item Rule) Rule {
 	}}
 }
 
+// ArrayOf applies a rule to each item of an array.
+func ArrayOf(item Rule) Rule {
+	return Rule{Type: "array", Format: func(value string) error {
+		for text := range strings.SplitSeq(value, "\x00") {
+			if err := item.check("item", text, 9); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
+}
+
 // ip accepts an address of one family, with or without a prefix length, or one of some words.
 func ip(family int, prefixed bool, what string, words ...string) Rule {
 	return Rule{Type: "string", Format: func(value string) error {
@@ -41,7 +53,8 @@ func ip(family int, prefixed bool, what string, words ...string) Rule {
 			prefix, err = netip.ParsePrefix(value)
 			addr = prefix.Addr()
 		}
-		if slices.Contains(words, value) || err == nil && addr.Is4() == (family == 4) {
+		ofTheFamily := err == nil && addr.Is4() == (family == 4)
+		if ofTheFamily || slices.Contains(words, value) {
 			return nil
 		}
 		return fmt.Errorf("value does not look like a valid %s", what)

@@ -34,6 +34,21 @@ var (
 	})
 )
 
+const pciAddress = `([0-9a-fA-F]{4,}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(\.[0-9a-fA-F])?`
+
+var (
+	hexID    = Match(`0x[0-9a-fA-F]{4}`)
+	deviceID = Match(`[0-9A-Fa-f]{4}:[0-9A-Fa-f]{4}`)
+
+	// PCIMapEntry is one device of a PCI mapping.
+	PCIMapEntry = props("", Set{
+		"node": Node.Must(), "path": Match(pciAddress + `(;` + pciAddress + `)*`).Must(), "id": deviceID.Must(),
+		"subsystem-id": deviceID, "iommugroup": Int, "description": Str.Len(4096),
+	})
+	// USBMapEntry is one device of a USB mapping.
+	USBMapEntry = props("", Set{"node": Node.Must(), "path": Match(`\d+-\d+(\.\d+)*`), "id": deviceID.Must(), "description": Str.Len(4096)})
+)
+
 // VMOptions are the settings that creating and configuring a VM share.
 var VMOptions = Set{
 	// Identity and behaviour.
@@ -81,15 +96,19 @@ var VMOptions = Set{
 	"spice_enhancements": props("", Set{"foldersharing": Bool, "videostreaming": Enum("off all filter")}),
 	"serial[n]":          Match(`socket|/dev/.+`).times(4),
 	"parallel[n]":        Match(`/dev/(parport|usb/lp)\d+`).times(3),
-	"hostpci[n]":         Str.times(16),
-	"usb[n]":             props("host", Set{"host": Str, "mapping": ConfigID, "usb3": Bool}).times(14),
+	"hostpci[n]": props("host", Set{
+		"host": Match(pciAddress + `(;` + pciAddress + `)*`), "mapping": ConfigID, "mdev": Match(`[^/.:]+`), "romfile": Match(`[^,;]+`),
+		"pcie": Bool, "rombar": Bool, "x-vga": Bool, "legacy-igd": Bool, "driver": Enum("vfio keep").On(9),
+		"vendor-id": hexID, "device-id": hexID, "sub-vendor-id": hexID, "sub-device-id": hexID,
+	}).times(16),
+	"usb[n]": props("host", Set{"host": Str, "mapping": ConfigID, "usb3": Bool}).times(14),
 	"virtiofs[n]": props("dirid", Set{
 		"dirid": ConfigID.Must(), "cache": Enum("auto always metadata never"), "direct-io": Bool, "expose-acl": Bool, "expose-xattr": Bool,
 	}).times(10),
 	"net[n]": props("model", Set{
 		"model": Enum("e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 i82557b i82559er " +
 			"ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3").Must(),
-		"macaddr": macAddress, "bridge": bridge, "firewall": Bool, "link_down": Bool, "trunks": Str,
+		"macaddr": macAddress, "bridge": bridge, "firewall": Bool, "link_down": Bool, "trunks": Match(`\d+(-\d+)?(;\d+(-\d+)?)*`),
 		"mtu": Int.In(1, 65520), "queues": Int.In(0, 64), "rate": Num.From(0), "tag": Int.In(1, 4094),
 	}).times(32),
 

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"gopkg.in/yaml.v3"
@@ -27,6 +27,9 @@ func (m *machine) boot(sys *system, from seed) {
 	config := vendor.config
 	maps.Copy(config, user.config)
 	m.warnings = append(vendor.warnings, user.warnings...)
+	if text(config["user"]) != "" { // as in the user-data that Proxmox writes
+		m.deprecations = []string{"'user' of type string is deprecated in 22.2 and scheduled to be removed in 27.2. Use 'users' list instead."}
+	}
 	m.datasource = "DataSourceNoCloud [seed=" + from.device + "]"
 	instance := cmp.Or(meta["instance-id"], "nocloud")
 	if from.files == nil {
@@ -50,7 +53,7 @@ func (m *machine) boot(sys *system, from seed) {
 		m.runScripts("scripts_user", user.scripts, config["runcmd"])
 	}
 	sys.files, m.keySeed = maps.Clone(m.files), sys.keySeed
-	m.addresses = addresses(sys.network, m.spec.NICs, &m.driver.leases)
+	m.addresses = readNetworkConfig(sys.network, m.spec.NICs)
 }
 
 func text(value any) string {
@@ -75,7 +78,7 @@ func (m *machine) writeFiles(list any) {
 func (m *machine) runScripts(module string, scripts []string, runcmd any) {
 	var failed []string
 	for i, script := range scripts {
-		if m.shell(script, true).Code != 0 {
+		if !m.runScript(script) {
 			failed = append(failed, fmt.Sprintf("part-%03d", i+1))
 		}
 	}
@@ -84,7 +87,10 @@ func (m *machine) runScripts(module string, scripts []string, runcmd any) {
 		script, err := shellify(commands)
 		if err != nil {
 			m.errors = append(m.errors, fmt.Sprintf("('runcmd', TypeError(%q))", err))
-		} else if total++; m.shell(script, true).Code != 0 {
+			return
+		}
+		total++
+		if !m.runScript(script) {
 			failed = append(failed, "runcmd")
 		}
 	}
@@ -93,6 +99,13 @@ func (m *machine) runScripts(module string, scripts []string, runcmd any) {
 			module, len(failed), strings.Join(failed, ","), total))
 		m.warnings = append(m.warnings, "Failed to run module "+module+" (scripts in /var/lib/cloud/instance/scripts)")
 	}
+}
+
+// runScript keeps the script's output for the log, and reports whether it succeeded.
+func (m *machine) runScript(script string) bool {
+	status := m.shell(script, true)
+	m.output = slices.Concat(m.output, status.Out, status.Err)
+	return status.Code == 0
 }
 
 func shellify(commands []any) (string, error) {
@@ -112,38 +125,4 @@ func shellify(commands []any) (string, error) {
 		script.WriteString("\n")
 	}
 	return script.String(), nil
-}
-
-// report returns cloud-init's status.json and, once it has finished, result.json.
-func (m *machine) report(b Behaviour) (status, result string) {
-	errs := append([]string{}, m.errors...)
-	v1 := map[string]any{"datasource": m.datasource, "stage": nil}
-	var stage map[string]any
-	for i, name := range []string{"init-local", "init", "modules-config", "modules-final"} {
-		stage = map[string]any{
-			"errors": []string{}, "recoverable_errors": map[string]any{}, "start": 2.5 + float64(i), "finished": 3.25 + float64(i),
-		}
-		v1[name] = stage
-	}
-	if b.NeverFinishes {
-		v1["stage"], stage["finished"] = "modules-final", nil
-		return versioned(v1), ""
-	}
-	stage["errors"] = errs
-	if warnings := m.allWarnings(b); len(warnings) > 0 {
-		stage["recoverable_errors"] = map[string]any{"WARNING": warnings}
-	}
-	return versioned(v1), versioned(map[string]any{"datasource": m.datasource, "errors": errs})
-}
-
-func (m *machine) allWarnings(b Behaviour) []string {
-	if b.Degraded {
-		return append([]string{"cloud-config failed schema validation! You may run 'sudo cloud-init schema --system' to check the details."}, m.warnings...)
-	}
-	return m.warnings
-}
-
-func versioned(v1 map[string]any) string {
-	out, _ := json.MarshalIndent(map[string]any{"v1": v1}, "", " ")
-	return string(out) + "\n"
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/guest"
 )
@@ -19,6 +20,11 @@ type Behaviour struct {
 	Degraded       bool // cloud-init ends with a recoverable error
 	NeverFinishes  bool // cloud-init stays in its last stage
 	IgnoreShutdown bool // only a stop ends the VM
+	Fails          bool // a script of the image's own fails, so cloud-init ends with an error
+	SLAAC          bool // each NIC gets an IPv6 address from a router, even if its config asks for none
+	NoLease        bool // the DHCP server does not answer
+	// LeaseAfter is how long after the start the DHCP server answers.
+	LeaseAfter time.Duration
 }
 
 // Driver implements guest.Driver.
@@ -26,8 +32,10 @@ type Driver struct {
 	leases guest.Leases
 
 	mu         sync.Mutex
-	systems    map[string]*system // by the path of the boot disk
-	behaviours map[string]Behaviour
+	systems    map[string]*system   // by the path of the boot disk
+	behaviours map[string]Behaviour // by VM name
+	inherited  map[string]Behaviour // by the path of a disk, for it and its clones
+	sources    map[string]string    // the disk that each clone was made from
 }
 
 // system is what a boot disk remembers between boots.
@@ -41,7 +49,7 @@ type system struct {
 
 // New returns a driver without disks.
 func New() *Driver {
-	return &Driver{systems: map[string]*system{}, behaviours: map[string]Behaviour{}}
+	return &Driver{systems: map[string]*system{}, behaviours: map[string]Behaviour{}, inherited: map[string]Behaviour{}, sources: map[string]string{}}
 }
 
 // Behave sets the behaviour of the VMs with a name, at once. The name "" stands for all others.
@@ -51,11 +59,24 @@ func (d *Driver) Behave(name string, b Behaviour) {
 	d.behaviours[name] = b
 }
 
-func (d *Driver) behaviour(name string) Behaviour {
+// BehaveFrom sets, at once, the behaviour of the VMs that boot from a disk or from a clone of it.
+// A behaviour that is set for a VM's own name comes first.
+func (d *Driver) BehaveFrom(path string, b Behaviour) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.inherited[path] = b
+}
+
+func (d *Driver) behaviour(name, bootDisk string) Behaviour {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if b, ok := d.behaviours[name]; ok {
 		return b
+	}
+	for disk := bootDisk; disk != ""; disk = d.sources[disk] {
+		if b, ok := d.inherited[disk]; ok {
+			return b
+		}
 	}
 	return d.behaviours[""]
 }
@@ -67,7 +88,10 @@ func (*Driver) NewDisk(string, int64) error { return nil }
 func (*Driver) ImportDisk(path, file, _ string) error { return os.Link(file, path) }
 
 // CloneDisk shares the source's bytes, but not the identity of a guest that ran on it.
-func (*Driver) CloneDisk(path, source string, _ bool) error {
+func (d *Driver) CloneDisk(path, source string, _ bool) error {
+	d.mu.Lock()
+	d.sources[path] = source
+	d.mu.Unlock()
 	if err := os.Link(source, path); !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
@@ -87,10 +111,11 @@ func (d *Driver) RemoveDisk(path string) {
 
 // Start runs the seed. A VM with no system in its boot order runs, but has no agent.
 func (d *Driver) Start(spec guest.Spec) (guest.Machine, error) {
-	m := &machine{driver: d, spec: spec, done: make(chan struct{}), results: map[int]guest.ExecStatus{}}
+	m := &machine{driver: d, spec: spec, started: time.Now(), done: make(chan struct{}), results: map[int]guest.ExecStatus{}}
 	var boot guest.Drive
 	for _, drive := range spec.Drives {
-		if drive.CD || drive.BootIndex == 0 || boot.Path != "" && boot.BootIndex < drive.BootIndex {
+		comesLater := boot.Path != "" && boot.BootIndex < drive.BootIndex
+		if drive.CD || drive.BootIndex == 0 || comesLater {
 			continue
 		}
 		if _, err := os.Stat(drive.Path); err == nil && readSeedImage(drive.Path) == nil {
@@ -100,6 +125,7 @@ func (d *Driver) Start(spec guest.Spec) (guest.Machine, error) {
 	if boot.Path == "" {
 		return m, nil
 	}
+	m.bootDisk = boot.Path
 	seed := findSeed(spec.Drives)
 	d.mu.Lock()
 	defer d.mu.Unlock()

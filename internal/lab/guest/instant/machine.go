@@ -9,9 +9,9 @@ import (
 	"fmt"
 	"math/big"
 	"math/rand/v2"
-	"net/netip"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -19,26 +19,31 @@ import (
 )
 
 type machine struct {
-	driver *Driver
-	spec   guest.Spec
-	done   chan struct{}
-	stop   sync.Once
+	driver   *Driver
+	spec     guest.Spec
+	done     chan struct{}
+	stop     sync.Once
+	started  time.Time
+	bootDisk string
 
 	// Set by boot. files stays nil if nothing booted.
 	files            map[string]string
 	keySeed          [32]byte
-	addresses        [][]netip.Prefix
+	addresses        []nicSetup
 	datasource       string
 	errors, warnings []string
+	deprecations     []string
+	output           []byte // of the scripts that cloud-init ran
 
 	mu      sync.Mutex
 	lastPID int
 	results map[int]guest.ExecStatus
 }
 
-func (m *machine) behaviour() Behaviour          { return m.driver.behaviour(m.spec.Name) }
+func (m *machine) behaviour() Behaviour          { return m.driver.behaviour(m.spec.Name, m.bootDisk) }
 func (m *machine) Done() <-chan struct{}         { return m.done }
 func (m *machine) Stop()                         { m.stop.Do(func() { close(m.done) }) }
+func (*machine) SendKey(string) error            { return nil }
 func (*machine) ResizeDrive(string, int64) error { return nil }
 
 func (m *machine) PowerDown() {
@@ -65,7 +70,7 @@ func (m *machine) Query(command string) (any, error) {
 	case "info":
 		var commands []any
 		for _, name := range []string{"ping", "info", "network-get-interfaces", "exec", "exec-status", "file-open", "file-read", "file-close"} {
-			denied := b.DenyExec && strings.HasPrefix(name, "exec") || b.DenyFileRead && strings.HasPrefix(name, "file")
+			denied := (b.DenyExec && strings.HasPrefix(name, "exec")) || (b.DenyFileRead && strings.HasPrefix(name, "file"))
 			commands = append(commands, map[string]any{"name": "guest-" + name, "enabled": !denied, "success-response": true})
 		}
 		return map[string]any{"version": "10.0.0", "supported_commands": commands}, nil
@@ -100,6 +105,8 @@ func (m *machine) file(path string) (content string, ok bool) {
 		content, _ = m.report(m.behaviour())
 	case "/run/cloud-init/result.json", "/var/lib/cloud/data/result.json":
 		_, content = m.report(m.behaviour())
+	case "/var/log/cloud-init-output.log":
+		content = m.outputLog(m.behaviour())
 	case "/etc/ssh/ssh_host_ed25519_key.pub", "/etc/ssh/ssh_host_ecdsa_key.pub", "/etc/ssh/ssh_host_rsa_key.pub":
 		content = m.hostKey(strings.Split(path, "_")[2])
 	default:

@@ -59,7 +59,8 @@ func readSeedImage(path string) map[string]string {
 	}
 	label, _ := image.Label()
 	root, err := image.RootDir()
-	if label = strings.TrimRight(label, "\x00 "); err != nil || label != "cidata" && label != "CIDATA" {
+	label = strings.TrimRight(label, "\x00 ")
+	if err != nil || (label != "cidata" && label != "CIDATA") {
 		return nil
 	}
 	entries, _ := root.GetChildren()

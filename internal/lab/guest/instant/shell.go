@@ -1,11 +1,9 @@
 package instant
 
 import (
-	"encoding/json"
 	"fmt"
 	"path"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -62,7 +60,11 @@ func (m *machine) shell(script string, booting bool) guest.ExecStatus {
 	total := guest.ExecStatus{Exited: true}
 	strict := false
 	for _, c := range splitCommands(script) {
-		if c.after == "&&" && total.Code != 0 || c.after == "||" && total.Code == 0 {
+		skippedAfter := "||"
+		if total.Code != 0 {
+			skippedAfter = "&&"
+		}
+		if c.after == skippedAfter {
 			continue
 		}
 		if strict && c.after == "" && total.Code != 0 {
@@ -121,30 +123,4 @@ func splitCommands(script string) []command {
 		}
 	}
 	return all
-}
-
-func (m *machine) cloudInitStatus(args []string) guest.ExecStatus {
-	b := m.behaviour()
-	status := guest.ExecStatus{Exited: true}
-	state, extended, recoverable := "done", "done", map[string]any{}
-	warnings := m.allWarnings(b)
-	if len(warnings) > 0 {
-		recoverable["WARNING"] = warnings
-	}
-	switch {
-	case b.NeverFinishes:
-		state, extended, status.Exited = "running", "running", !slices.Contains(args, "--wait")
-	case len(m.errors) > 0:
-		state, extended, status.Code = "error", "error - done", 1
-	case len(warnings) > 0:
-		extended, status.Code = "degraded done", 2
-	}
-	status.Out = []byte("status: " + state + "\n")
-	if strings.Contains(strings.Join(args, " "), "json") {
-		status.Out, _ = json.Marshal(map[string]any{
-			"status": state, "extended_status": extended, "detail": m.datasource,
-			"errors": append([]string{}, m.errors...), "recoverable_errors": recoverable,
-		})
-	}
-	return status
 }

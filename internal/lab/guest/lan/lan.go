@@ -122,7 +122,9 @@ func (n *Network) deliver(from *port, frame header.Ethernet) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for p := range n.ports {
-		if p == from || from != nil && p.segment != from.segment || to != p.mac && header.IsValidUnicastEthernetAddress(to) {
+		otherSegment := from != nil && p.segment != from.segment
+		forAnother := to != p.mac && header.IsValidUnicastEthernetAddress(to)
+		if p == from || otherSegment || forAnother {
 			continue
 		}
 		select {

@@ -65,7 +65,8 @@ func newRouter(send func([]byte), accept func(netip.AddrPort) func(net.Conn)) (*
 		}
 		var queue waiter.Queue
 		endpoint, err := request.CreateEndpoint(&queue)
-		if request.Complete(err != nil); err == nil {
+		request.Complete(err != nil)
+		if err == nil {
 			serve(gonet.NewTCPConn(&queue, endpoint))
 		}
 	}).HandlePacket)

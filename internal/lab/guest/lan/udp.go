@@ -79,12 +79,14 @@ func (n *Network) resolve(query []byte) []byte {
 		return nil
 	}
 	m.Response, m.RecursionAvailable, m.RCode, m.Additionals = true, true, dnsmessage.RCodeNameError, nil
-	if question := m.Questions[0]; n.options.Internet {
+	if n.options.Internet {
+		question := m.Questions[0]
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
 		found, _ := net.DefaultResolver.LookupNetIP(ctx, "ip4", question.Name.String())
 		for _, addr := range found[:min(len(found), 8)] {
-			if m.RCode = dnsmessage.RCodeSuccess; question.Type == dnsmessage.TypeA {
+			m.RCode = dnsmessage.RCodeSuccess
+			if question.Type == dnsmessage.TypeA {
 				m.Answers = append(m.Answers, dnsmessage.Resource{
 					Header: dnsmessage.ResourceHeader{Name: question.Name, Class: question.Class, TTL: 60}, Body: &dnsmessage.AResource{A: addr.As4()},
 				})

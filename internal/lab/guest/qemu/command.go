@@ -59,7 +59,11 @@ func escape(path string) string { return strings.ReplaceAll(path, ",", ",,") }
 func (d *Driver) command(spec guest.Spec) *command {
 	c := &command{args: []string{"-nodefaults", "-no-user-config", "-display", "none", "-boot", "strict=on"}}
 	c.add("-name", "%d", spec.ID)
-	c.add("-machine", "%s", map[bool]string{true: "q35", false: "pc"}[spec.Q35])
+	board := "pc"
+	if spec.Q35 {
+		board = "q35"
+	}
+	c.add("-machine", "%s", board)
 	c.add("-accel", "%s", d.accel)
 	if d.accel == "tcg" {
 		c.add("-cpu", "Nehalem") // x86-64-v2, which new distros need; later instructions are slow to emulate
@@ -71,6 +75,9 @@ func (d *Driver) command(spec guest.Spec) *command {
 	c.add("-device", "virtio-rng-pci") // an emulated CPU gathers entropy slowly
 	if spec.UUID != "" {
 		c.add("-uuid", "%s", spec.UUID)
+	}
+	if spec.ExitOnReboot {
+		c.args = append(c.args, "-no-reboot")
 	}
 	if spec.UEFI {
 		c.addFirmware()

@@ -90,6 +90,18 @@ func (m *machine) ResizeDrive(slot string, size int64) error {
 	return m.monitor.call("block_resize", arguments{"device": "drive-" + slot, "size": size}, nil, commandTimeout)
 }
 
+// SendKey uses the human monitor, as Proxmox does. That prints nothing unless it fails.
+func (m *machine) SendKey(chord string) error {
+	var complaint string
+	if err := m.monitor.call("human-monitor-command", arguments{"command-line": "sendkey " + chord}, &complaint, commandTimeout); err != nil {
+		return err
+	}
+	if complaint != "" {
+		return errors.New(strings.TrimSpace(complaint))
+	}
+	return nil
+}
+
 func (m *machine) Query(command string) (result any, err error) {
 	switch {
 	case m.agent == nil:

@@ -1,0 +1,87 @@
+package labtest
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/lab/pve"
+)
+
+// Privileges holds privileges by path.
+type Privileges = map[string][]string
+
+// NewToken returns a token with the given privileges by path, such as {"/vms": {"VM.Audit"}}.
+// It is separated from its user, who may do everything.
+func (l *Lab) NewToken(privileges Privileges) string {
+	l.mu.Lock()
+	l.tokens++
+	id, secret := fmt.Sprint("test@pve!t", l.tokens), pve.NewUUID()
+	l.mu.Unlock()
+	l.AddAccount(id, secret, privileges)
+	return id + "=" + secret
+}
+
+// UnseparatedToken makes a user, and a token of it as with --privsep 0: it has the user's
+// privileges, and whatever is granted to the token itself is ignored.
+func (l *Lab) UnseparatedToken(user string, privileges Privileges) string {
+	l.t.Helper()
+	return l.userToken(user, false, privileges, nil)
+}
+
+// SeparatedToken makes a user, and a token of it as with --privsep 1: it has only what both are granted.
+func (l *Lab) SeparatedToken(user string, ofUser, ofToken Privileges) string {
+	l.t.Helper()
+	return l.userToken(user, true, ofUser, ofToken)
+}
+
+func (l *Lab) userToken(user string, separated bool, ofUser, ofToken Privileges) string {
+	l.t.Helper()
+	id, secret := user+"!main", pve.NewUUID()
+	l.AddAccount(user, pve.NewUUID(), ofUser)
+	l.must(l.AddToken(id, secret, separated, ofToken))
+	return id + "=" + secret
+}
+
+// GuideUser is the user that docs/getting-started.md makes.
+const GuideUser = "drover@pve"
+
+// GuidePrivileges are those that docs/getting-started.md grants, with the layout's storage for disks.
+func (l *Lab) GuidePrivileges() Privileges {
+	vms := strings.Fields(`VM.Allocate VM.Clone VM.Audit VM.PowerMgmt VM.Migrate VM.Config.Disk VM.Config.CPU
+		VM.Config.Memory VM.Config.Network VM.Config.HWType VM.Config.Options`)
+	if l.version == 8 {
+		vms = append(vms, "VM.Monitor")
+	} else {
+		vms = append(vms, "VM.GuestAgent.Audit", "VM.GuestAgent.FileRead")
+	}
+	privileges := Privileges{
+		"/vms":                          vms,
+		"/storage/" + l.DiskStorage:     {"Datastore.AllocateSpace"},
+		"/sdn/zones/localnetwork/vmbr0": {"SDN.Use"},
+	}
+	// This comes last, as local may be the storage for disks too.
+	privileges["/storage/local"] = []string{"Datastore.AllocateSpace", "Datastore.AllocateTemplate", "Datastore.Allocate"}
+	return privileges
+}
+
+// GuideToken returns the token of docs/getting-started.md. Grant adds to its GuideUser.
+func (l *Lab) GuideToken() string {
+	l.t.Helper()
+	return l.UnseparatedToken(GuideUser, l.GuidePrivileges())
+}
+
+// GuidePoolToken makes a pool, and returns the guide's token that can touch no VM outside it.
+func (l *Lab) GuidePoolToken(pool string) string {
+	l.t.Helper()
+	l.Do("POST", "/pools", Params{"poolid": pool})
+	privileges := l.GuidePrivileges()
+	privileges["/pool/"+pool] = append(privileges["/vms"], "Pool.Audit")
+	delete(privileges, "/vms")
+	return l.UnseparatedToken(GuideUser, privileges)
+}
+
+// Grant adds privileges on a path to a user or a token.
+func (l *Lab) Grant(id, path string, privileges ...string) {
+	l.t.Helper()
+	l.must(l.Cluster.Grant(id, path, privileges...))
+}
