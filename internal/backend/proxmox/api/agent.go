@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"regexp"
 
+	proxmox "github.com/luthermonson/go-proxmox"
 	"golang.org/x/text/encoding/charmap"
 )
 
@@ -70,9 +71,11 @@ func (c *Client) ExecStatus(ctx context.Context, vm VM, pid int) (Process, error
 	if reply.Signal != 0 {
 		p.Code = 128 + int(reply.Signal)
 	}
-	if p.Stdout, err = guestText(reply.Out); err == nil {
-		p.Stderr, err = guestText(reply.Err)
+	p.Stdout, err = guestText(reply.Out)
+	if err != nil {
+		return p, err
 	}
+	p.Stderr, err = guestText(reply.Err)
 	return p, err
 }
 
@@ -84,23 +87,18 @@ type Interface struct {
 
 // Interfaces lists the guest's interfaces, without loopback and link-local addresses.
 func (c *Client) Interfaces(ctx context.Context, vm VM) ([]Interface, error) {
-	var reply struct {
-		Result []struct {
-			Name      string
-			MAC       string `json:"hardware-address"`
-			Addresses []struct {
-				IP string `json:"ip-address"`
-			} `json:"ip-addresses"`
-		}
-	}
+	var reply struct{ Result []proxmox.AgentNetworkIface }
 	if err := c.agent(ctx, http.MethodGet, vm, "network-get-interfaces", nil, &reply); err != nil {
 		return nil, err
 	}
 	list := make([]Interface, len(reply.Result))
 	for i, r := range reply.Result {
-		list[i] = Interface{Name: r.Name, MAC: r.MAC}
-		for _, a := range r.Addresses {
-			if ip, err := netip.ParseAddr(a.IP); err == nil && ip.IsGlobalUnicast() {
+		list[i] = Interface{Name: r.Name, MAC: r.HardwareAddress}
+		for _, a := range r.IPAddresses {
+			if a == nil { // a guest can answer anything
+				continue
+			}
+			if ip, err := netip.ParseAddr(a.IPAddress); err == nil && ip.IsGlobalUnicast() {
 				list[i].Addresses = append(list[i].Addresses, ip)
 			}
 		}

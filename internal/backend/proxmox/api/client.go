@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptrace"
-	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,16 +17,19 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	proxmox "github.com/luthermonson/go-proxmox"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/transport"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
 const (
-	// callTimeout outlasts the 30 s after which Proxmox's own proxy answers 596.
-	callTimeout = 45 * time.Second
-	maxTries    = 10
-)
+	// A read that is late is sent again. A write cannot be, so its limit outlasts the 30 s after
+	// which Proxmox's own proxy answers 596. So does that of a call that waits for a guest.
+	readTimeout  = 20 * time.Second
+	writeTimeout = 35 * time.Second
 
-// Params are the parameters of a call. Booleans are sent as 0 and 1.
-type Params map[string]any
+	maxTries = 10
+)
 
 // Client talks to one cluster, through any of its addresses.
 type Client struct {
@@ -39,12 +41,20 @@ type Client struct {
 	pace    sync.Map // task type -> time.Duration that it is expected to take
 	crowds  sync.Map // host -> *atomic.Int64
 	version Version
+	silent  silences
+
+	readTimeout time.Duration
 
 	// FirstRetry is the pause before the first retry; later ones grow from it. Set it before use.
 	FirstRetry time.Duration
+	// BackupWait is how long a write waits for a backup to release its VM; zero is not at all. Set it before use.
+	BackupWait time.Duration
+	// Waiting, if set, is told in words when such a wait begins. Set it before use.
+	Waiting func(vm VM, what string)
 }
 
-// Get reads path into out, and retries while the failure may pass.
+// Get reads path into out, and retries while the failure may pass. A reply without a value is
+// such a failure, so that it is never taken for an empty list.
 func (c *Client) Get(ctx context.Context, path string, params Params, out any) error {
 	return c.call(ctx, http.MethodGet, path, params, out)
 }
@@ -68,26 +78,45 @@ func (c *Client) Delete(ctx context.Context, path string, params Params, out any
 // Close drops the idle connections.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
-func (c *Client) call(ctx context.Context, method, path string, params Params, out any) error {
-	return c.retry(ctx, func() error { return c.once(ctx, method, path, params, out) }, worthRetrying)
+// Library makes one of go-proxmox's own calls, with the limits, failover and retries of this client.
+// method and path say what the call sends.
+func (c *Client) Library(ctx context.Context, method, path string, send func(context.Context, *proxmox.Client) error) error {
+	return c.persist(ctx, path, func() error {
+		return c.limited(ctx, method, path, func() error { return c.exchange(ctx, method, path, nil, send) })
+	})
 }
 
-// once makes a single attempt, within the host's limit of calls in flight.
+func (c *Client) call(ctx context.Context, method, path string, params Params, out any) error {
+	return c.persist(ctx, path, func() error { return c.once(ctx, method, path, params, out) })
+}
+
+// persist repeats an attempt past the failures that pass, and past a backup's lock.
+func (c *Client) persist(ctx context.Context, path string, attempt func() error) error {
+	return c.pastBackup(ctx, path, func() error { return c.retry(ctx, attempt, worthRetrying) })
+}
+
+// once makes a single attempt.
 func (c *Client) once(ctx context.Context, method, path string, params Params, out any) error {
+	return c.limited(ctx, method, path, func() error { return c.send(ctx, method, path, params, out) })
+}
+
+// limited runs send within the host's limit of calls in flight.
+func (c *Client) limited(ctx context.Context, method, path string, send func() error) error {
 	release, err := c.limits.of(callsPerHost, hostOf(path)).acquire(ctx)
 	if err != nil {
 		return &Error{Method: method, Path: path, cause: err}
 	}
 	defer release(nil)
-	return c.send(ctx, method, path, params, out)
+	return send()
 }
 
 func (c *Client) send(ctx context.Context, method, path string, params Params, out any) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	return c.exchange(ctx, method, path, params, func(ctx context.Context, px *proxmox.Client) error {
-		if method == http.MethodGet || method == http.MethodDelete {
-			return px.Req(ctx, method, path+params.query(), nil, out)
+		switch method {
+		case http.MethodGet:
+			return readValue(ctx, px, path+params.query(), out)
+		case http.MethodDelete:
+			return px.Delete(ctx, path+params.query(), out)
 		}
 		body, err := json.Marshal(params.wire())
 		if err != nil {
@@ -97,11 +126,51 @@ func (c *Client) send(ctx context.Context, method, path string, params Params, o
 	})
 }
 
+var errNoValue = errors.New("the reply holds no value")
+
+// readValue refuses a null, and a config without a single key, where the caller wants a value.
+func readValue(ctx context.Context, px *proxmox.Client, path string, out any) error {
+	if out == nil {
+		return px.Get(ctx, path, nil)
+	}
+	var value json.RawMessage
+	if err := px.Get(ctx, path, &value); err != nil {
+		return err
+	}
+	if len(value) == 0 || string(value) == "null" {
+		return errNoValue
+	}
+	if err := json.Unmarshal(value, out); err != nil {
+		return err
+	}
+	if config, ok := out.(*Config); ok && len(*config) == 0 {
+		return errNoValue
+	}
+	return nil
+}
+
+// timeLimit is how long a call's reply may take. A host that has just let a call time out
+// gets less for a read, so that one that has stalled is given up within 45 s.
+func (c *Client) timeLimit(method, path string, suspect bool) time.Duration {
+	if method != http.MethodGet || strings.Contains(path, "/agent/") {
+		return writeTimeout
+	}
+	if suspect {
+		return c.readTimeout / 2
+	}
+	return c.readTimeout
+}
+
 // exchange runs send against the current address, with credentials, and classifies its failure.
 func (c *Client) exchange(ctx context.Context, method, path string, params Params, send func(context.Context, *proxmox.Client) error) error {
 	ticket, err := c.ticket(ctx, path)
 	if err != nil {
 		return err
+	}
+	host := hostOf(path)
+	suspect, err := c.silent.check(host, len(c.conn.urls), c.readTimeout)
+	if err != nil {
+		return &Error{Method: method, Path: path, cause: err}
 	}
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
@@ -110,17 +179,25 @@ func (c *Client) exchange(ctx context.Context, method, path string, params Param
 	// fresh (and cheap) go-proxmox client whose interceptor supplies both.
 	px := proxmox.NewClient(c.conn.urls[at], proxmox.WithHTTPClient(c.http), proxmox.WithUserAgent("drover"),
 		proxmox.WithRequestInterceptor(func(r *http.Request) error {
-			*r = *r.WithContext(ctx)
+			limit := c.timeLimit(method, path, suspect) + hashingTime(r.ContentLength)
+			*r = *r.WithContext(transport.WithLimits(ctx, transport.Limits{Time: limit}))
 			c.authorize(r.Header, ticket)
 			return nil
 		}))
-	if err = send(ctx, px); err == nil {
+	began := time.Now()
+	err = send(ctx, px)
+	if err == nil {
+		c.silent.record(host, at, began, nil)
 		return nil
 	}
 	e := newError(method, path, err, connected.Load())
 	e.hide(c.conn.secrets(params))
+	if ctx.Err() != nil { // the caller gave up, which says nothing of the host
+		return e
+	}
+	c.silent.record(host, at, began, e)
 	switch {
-	case e.Status == 0 && !errors.Is(ctx.Err(), context.Canceled):
+	case e.Status == 0:
 		c.current.CompareAndSwap(at, (at+1)%int64(len(c.conn.urls)))
 	case e.Status == http.StatusUnauthorized && ticket != nil:
 		c.login.forget(ticket)
@@ -138,7 +215,7 @@ func (c *Client) retry(ctx context.Context, try func() error, again func(error) 
 		if err == nil || n == maxTries || !again(err) {
 			return err
 		}
-		if stop := Sleep(ctx, pauses.NextBackOff()); stop != nil {
+		if stop := wait.Sleep(ctx, pauses.NextBackOff()); stop != nil {
 			return fmt.Errorf("%w (%w)", err, stop)
 		}
 	}
@@ -148,87 +225,28 @@ func (c *Client) retry(ctx context.Context, try func() error, again func(error) 
 // asked whether it did, and only if not is it sent again. A refusal of the second send is looked
 // into too, as the first may have landed in between.
 func (c *Client) Ensure(ctx context.Context, send func() error, done func() (bool, error)) error {
-	unsure, blind := false, false
-	return c.retry(ctx, func() error {
+	unsure, lookFailed := false, false
+	attempt := func() error {
 		err := send()
 		unsure = unsure || MayHaveRun(err)
-		if err == nil || !unsure || Sleep(ctx, c.FirstRetry) != nil {
+		if err == nil || !unsure {
+			return err
+		}
+		if stop := wait.Sleep(ctx, c.FirstRetry); stop != nil {
 			return err
 		}
 		ran, lookErr := done()
-		if blind = lookErr != nil; blind {
+		if lookErr != nil {
+			lookFailed = true
 			return fmt.Errorf("%w; checking whether it ran: %w", err, lookErr)
 		}
 		if ran {
 			return nil
 		}
 		return err
-	}, func(err error) bool { return !blind && MayHaveRun(err) && !errors.Is(err, ErrTaskDeadline) })
-}
-
-// Sleep pauses for d, or until ctx ends.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return ctx.Err()
 	}
+	return c.retry(ctx, attempt, func(err error) bool { return !lookFailed && MayHaveRun(err) && !errors.Is(err, ErrTaskDeadline) })
 }
 
-func (p Params) wire() Params {
-	out := make(Params, len(p))
-	for k, v := range p {
-		switch v {
-		case true:
-			v = 1
-		case false:
-			v = 0
-		}
-		out[k] = v
-	}
-	return out
-}
-
-func (p Params) query() string {
-	if len(p) == 0 {
-		return ""
-	}
-	q := url.Values{}
-	for k, v := range p.wire() {
-		q.Set(k, fmt.Sprint(v))
-	}
-	return "?" + q.Encode()
-}
-
-// Path joins segments into an API path, escaping each: Path("nodes", host, "storage", name).
-func Path(segments ...any) string {
-	var b strings.Builder
-	for _, s := range segments {
-		b.WriteString("/" + url.PathEscape(fmt.Sprint(s)))
-	}
-	return b.String()
-}
-
-// VM locates a virtual machine.
-type VM struct {
-	Host string
-	ID   int
-}
-
-// Path is the VM's API path, with segments appended: vm.Path("status", "start").
-func (vm VM) Path(segments ...any) string {
-	return Path("nodes", vm.Host, "qemu", vm.ID) + Path(segments...)
-}
-
-func (vm VM) String() string { return fmt.Sprintf("VM %d on %s", vm.ID, vm.Host) }
-
-// hostOf is the host that serves path, or "" for a cluster-wide one.
-func hostOf(path string) string {
-	rest, ok := strings.CutPrefix(path, "/nodes/")
-	if !ok {
-		return ""
-	}
-	host, _, _ := strings.Cut(rest, "/")
-	return host
-}
+// Sleep is wait.Sleep.
+func Sleep(ctx context.Context, d time.Duration) error { return wait.Sleep(ctx, d) }

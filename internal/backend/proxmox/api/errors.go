@@ -12,8 +12,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	proxmox "github.com/luthermonson/go-proxmox"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/transport"
 )
 
 // ErrTaskDeadline is the cause of an Error whose task was still running when the wait ended.
@@ -28,6 +31,8 @@ type Error struct {
 	Message string
 	// Task is the id of the task, if the call got as far as starting one.
 	Task string
+	// Log holds the lines of a failed task's log that tell what went wrong.
+	Log []string
 
 	cause         error
 	mayHaveRun    bool
@@ -41,7 +46,11 @@ func newError(method, path string, err error, connected bool) *Error {
 		for _, param := range slices.Sorted(maps.Keys(reply.Errors)) {
 			e.Message += fmt.Sprintf(" %s: %s", param, reply.Errors[param])
 		}
-		e.mayHaveRun = e.Status > proxmox.StatusNodeConnectFailed || e.Status == http.StatusBadGateway || e.Status == http.StatusGatewayTimeout
+		e.mayHaveRun = e.Status > proxmox.StatusNodeConnectFailed || e.Status == http.StatusBadGateway || e.Status == http.StatusGatewayTimeout ||
+			taskKilled.MatchString(e.Message) // a call that lingers for its task
+		if e.Status == http.StatusRequestEntityTooLarge {
+			e.Message = "a proxy in front of Proxmox refuses a request of this size; raise its limit, which nginx calls client_max_body_size"
+		}
 	} else {
 		e.cause, e.mayHaveRun = err, connected
 		if wrapped, ok := errors.AsType[*url.Error](err); ok {
@@ -58,6 +67,9 @@ func (e *Error) harmless() bool { return e.Method == http.MethodGet || e.Path ==
 func (e *Error) hide(secrets []string) {
 	for _, s := range secrets {
 		e.Message = strings.ReplaceAll(e.Message, s, "***")
+		for i, line := range e.Log {
+			e.Log[i] = strings.ReplaceAll(line, s, "***")
+		}
 	}
 }
 
@@ -71,11 +83,24 @@ func (e *Error) Error() string {
 	if e.cause != nil {
 		parts = append(parts, e.cause.Error())
 	}
-	text := strings.Join(parts, ": ")
+	if len(e.Log) > 0 {
+		parts = append(parts, strings.Join(e.Log, "; "))
+	}
+	text := printable(strings.Join(parts, ": "))
 	if e.Task != "" {
 		text += " (task " + e.Task + ")"
 	}
 	return text
+}
+
+// printable cuts a server's text to a readable length, and takes out what a terminal would obey.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, fmt.Sprintf("%.2000s", text))
 }
 
 func (e *Error) Unwrap() error { return e.cause }
@@ -125,6 +150,10 @@ func IsIDTaken(err error) bool { return says(err, idTaken) }
 // IsLocked reports that the VM holds a lock, such as clone or backup.
 func IsLocked(err error) bool { return says(err, locked) }
 
+// IsHAWaking reports that a negative affinity rule was refused for want of hosts. The HA manager
+// knows of none until its first cycle after the cluster's first HA resource, some ten seconds later.
+func IsHAWaking(err error) bool { return Says(err, "rule defines more resources than available nodes") }
+
 // IsDigestChanged reports that the config was written by someone else since it was read.
 func IsDigestChanged(err error) bool { return Says(err, "file change by other user") }
 
@@ -153,7 +182,7 @@ func IsUnreachable(err error) bool {
 // worthRetrying accepts failures that may pass, of calls that are safe to send again.
 func worthRetrying(err error) bool {
 	e, ok := errors.AsType[*Error](err)
-	if !ok || e.mayHaveRun || untrusted(err) || notProxmox(err) {
+	if !ok || e.mayHaveRun || untrusted(err) || notProxmox(err) || errors.Is(err, ErrSilent) {
 		return false
 	}
 	gateway := e.Status >= http.StatusBadGateway && e.Status <= http.StatusGatewayTimeout
@@ -170,5 +199,5 @@ func untrusted(err error) bool {
 func notProxmox(err error) bool {
 	_, shape := errors.AsType[*json.UnmarshalTypeError](err)
 	_, syntax := errors.AsType[*json.SyntaxError](err)
-	return shape || syntax || errors.Is(err, http.ErrSchemeMismatch)
+	return shape || syntax || errors.Is(err, http.ErrSchemeMismatch) || errors.Is(err, transport.ErrTooLarge)
 }

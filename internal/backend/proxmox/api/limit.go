@@ -19,6 +19,8 @@ var (
 	// An agent call to a guest that is not up holds a worker for 3 s, so two of the three stay free for writes.
 	agentCallsPerHost = limitKind{"agent", 1}
 	tasksPerHost      = limitKind{"tasks", 16}
+	// Uploads are not proxied: whatever host they are for, they queue on the workers of the one that we call.
+	uploadsPerCluster = limitKind{"uploads", 3}
 	// Tasks take a storage's lock in turn, and each waits at most 10 s for it.
 	tasksPerStorage = limitKind{"storage", 8}
 )
@@ -66,7 +68,8 @@ func (l *limit) acquire(ctx context.Context) (release func(outcome error), err e
 		case says(outcome, lockTimeout) && era == l.era:
 			l.size, l.streak, l.era = max(1, l.size/2), 0, l.era+1
 		case outcome == nil && l.size < l.most:
-			if l.streak++; l.streak >= 4*l.size {
+			l.streak++
+			if l.streak >= 4*l.size {
 				l.size, l.streak = l.size+1, 0
 			}
 		}

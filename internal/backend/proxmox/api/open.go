@@ -1,54 +1,19 @@
 package api
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
-	"net/url"
-	"os"
-	"regexp"
-	"slices"
 	"strings"
 	"time"
 
+	proxmox "github.com/luthermonson/go-proxmox"
+
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/transport"
 )
-
-var (
-	errFingerprint = errors.New("the certificate does not have the pinned fingerprint")
-	tokenForm      = regexp.MustCompile(`^[^\s:/]+@[^\s:/@!]+![A-Za-z][\w.-]*=[!-~]+$`)
-)
-
-// connection is a connection block, completed from the environment and checked.
-type connection struct {
-	urls                  []string
-	token, user, password string
-	tls                   *tls.Config
-}
-
-// secrets lists what must not appear in an error about a call with these parameters.
-func (c connection) secrets(params Params) []string {
-	_, secret, _ := strings.Cut(c.token, "=")
-	all := []string{secret, c.password}
-	if password, ok := params["cipassword"].(string); ok {
-		all = append(all, password)
-	}
-	// Masking a very short secret would garble the message, and so give the secret away.
-	return slices.DeleteFunc(all, func(s string) bool { return len(s) < 5 })
-}
-
-// Check reports the faults of a connection block, as completed by the environment, without a server.
-func Check(p spec.Proxmox) error {
-	_, err := resolve(p)
-	return err
-}
 
 // Open connects and proves the credentials. What the user can mend comes back as spec.Faults.
 func Open(ctx context.Context, p spec.Proxmox) (*Client, error) {
@@ -56,10 +21,14 @@ func Open(ctx context.Context, p spec.Proxmox) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{conn: conn, FirstRetry: 200 * time.Millisecond, http: &http.Client{
+	c := &Client{
+		conn: conn, FirstRetry: 200 * time.Millisecond, BackupWait: defaultBackupWait,
+		readTimeout: readTimeout,
+	}
+	c.http = &http.Client{
 		// A redirect would carry the credentials elsewhere, or turn a write into a read.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		Transport: &http.Transport{
+		Transport: transport.Wrap(&http.Transport{
 			Proxy:               http.ProxyFromEnvironment,
 			DialContext:         (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
 			TLSClientConfig:     conn.tls,
@@ -67,18 +36,21 @@ func Open(ctx context.Context, p spec.Proxmox) (*Client, error) {
 			MaxIdleConnsPerHost: 128,
 			// Proxmox closes an idle connection at 5 s. Closing first keeps a write from racing that.
 			IdleConnTimeout: 4 * time.Second,
-		},
-	}}
-	var reply struct{ Version String }
+		}, transport.Limits{}),
+	}
+	var reply proxmox.Version
 	refused := 0
 	err = c.retry(ctx, func() error { return c.once(ctx, http.MethodGet, "/version", nil, &reply) }, func(err error) bool {
 		if status(err) == 0 {
 			refused++ // a wrong address should fail fast, so each gets only a few tries
 		}
-		return refused < 3*len(conn.urls) && (worthRetrying(err) || untrusted(err) && refused < len(conn.urls))
+		if untrusted(err) { // another address may have a certificate that we trust
+			return refused < len(conn.urls)
+		}
+		return refused < 3*len(conn.urls) && worthRetrying(err)
 	})
 	if err == nil {
-		_, err = fmt.Sscanf(string(reply.Version), "%d.%d", &c.version.Major, &c.version.Minor)
+		_, err = fmt.Sscanf(reply.Version, "%d.%d", &c.version.Major, &c.version.Minor)
 	}
 	if err != nil {
 		c.Close()
@@ -107,124 +79,4 @@ func (c connection) explain(err error) error {
 		faults.Add("proxmox.url", fmt.Sprintf("no Proxmox API answers at %s: %v", strings.Join(c.urls, " or "), err), "check the address and the port, which is usually 8006")
 	}
 	return faults.Err()
-}
-
-func resolve(p spec.Proxmox) (connection, error) {
-	var faults spec.Faults
-	p = withEnvironment(p)
-	c := connection{token: string(p.Token), user: p.User, password: string(p.Password), tls: tlsConfig(p, &faults)}
-	if len(p.URL) == 0 {
-		faults.Add("proxmox.url", "is missing", "set it, or PROXMOX_URL, to an address such as https://pve.example.com:8006")
-	}
-	for _, raw := range p.URL {
-		if raw = strings.TrimSpace(raw); !strings.Contains(raw, "://") {
-			raw = "https://" + raw
-			if u, err := url.Parse(raw); err == nil && u.Port() == "" {
-				u.Host += ":8006"
-				raw = u.String()
-			}
-		}
-		u, err := url.Parse(raw)
-		if err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil {
-			faults.Add("proxmox.url", "is not an https address without a login", "write it as https://pve.example.com:8006")
-			continue
-		}
-		c.urls = append(c.urls, "https://"+u.Host+strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/api2/json")+"/api2/json")
-	}
-	switch {
-	case c.token != "" && !tokenForm.MatchString(c.token):
-		faults.Add("proxmox.token", "is not a whole API token", "write it as USER@REALM!ID=SECRET")
-	case c.token != "":
-	case c.user == "" && c.password == "":
-		faults.Add("proxmox.token", "is missing", "set it, or PROXMOX_TOKEN, to USER@REALM!ID=SECRET; or give user and password")
-	case !strings.Contains(c.user, "@"):
-		faults.Add("proxmox.user", "needs a name and a realm", "write it as USER@REALM, such as root@pam")
-	case c.password == "":
-		faults.Add("proxmox.password", "is missing", "set it, or PROXMOX_PASSWORD; or use a token")
-	}
-	return c, faults.Err()
-}
-
-// withEnvironment fills what the block leaves out from the variables of Packer's proxmox plugin
-// and Ansible's proxmox modules.
-func withEnvironment(p spec.Proxmox) spec.Proxmox {
-	env := func(name string) string { return strings.TrimSpace(os.Getenv("PROXMOX_" + name)) }
-	if len(p.URL) == 0 {
-		host := env("HOST")
-		switch {
-		case env("URL") != "":
-			p.URL = strings.Split(env("URL"), ",")
-		case host != "" && env("PORT") != "":
-			p.URL = []string{net.JoinHostPort(strings.Trim(host, "[]"), env("PORT"))}
-		case host != "":
-			p.URL = []string{host}
-		}
-	}
-	p.User = cmp.Or(p.User, env("USERNAME"), env("USER"))
-	token := string(p.Token)
-	if token == "" && p.Password == "" {
-		token, p.Password = cmp.Or(env("TOKEN"), env("TOKEN_SECRET")), spec.Secret(os.Getenv("PROXMOX_PASSWORD"))
-	}
-	token = strings.TrimPrefix(strings.TrimSpace(token), "PVEAPIToken=")
-	if token != "" && !strings.Contains(token, "!") {
-		// A bare secret. Packer puts the token's id in the user name; Ansible has a variable for it.
-		switch id := env("TOKEN_ID"); {
-		case strings.Contains(p.User, "!"):
-			token = p.User + "=" + token
-		case strings.Contains(id, "!"):
-			token = id + "=" + token
-		default:
-			token = p.User + "!" + id + "=" + token
-		}
-	}
-	p.Token = spec.Secret(token)
-	if p.CAFile+p.CACert+p.Fingerprint == "" && !p.Insecure {
-		p.CAFile = env("CA_FILE")
-	}
-	if p.CAFile+p.CACert+p.Fingerprint == "" && slices.Contains([]string{"0", "false", "no", "off", "n", "f"}, strings.ToLower(env("VALIDATE_CERTS"))) {
-		p.Insecure = true
-	}
-	return p
-}
-
-func tlsConfig(p spec.Proxmox, faults *spec.Faults) *tls.Config {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: p.Insecure, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
-	if p.Insecure && p.CAFile+p.CACert+p.Fingerprint != "" {
-		faults.Add("proxmox.insecure", "contradicts ca_file, ca_cert and fingerprint", "keep one of them")
-	}
-	trust := func(field, pem string) {
-		config.RootCAs = cmp.Or(config.RootCAs, x509.NewCertPool())
-		if !config.RootCAs.AppendCertsFromPEM([]byte(strings.TrimLeft(pem, "\ufeff \t"))) {
-			faults.Add(field, "holds no PEM certificate", "give a copy of /etc/pve/pve-root-ca.pem")
-		}
-	}
-	if p.CACert != "" {
-		trust("proxmox.ca_cert", p.CACert)
-	}
-	if p.CAFile != "" {
-		if pem, err := spec.ReadFile(p.CAFile); err != nil {
-			faults.Add("proxmox.ca_file", err.Error(), "give the path of a copy of /etc/pve/pve-root-ca.pem")
-		} else {
-			trust("proxmox.ca_file", string(pem))
-		}
-	}
-	if p.Fingerprint == "" {
-		return config
-	}
-	// Each host has its own certificate, so a list of addresses needs a list of fingerprints.
-	pins := strings.Fields(strings.ToLower(strings.NewReplacer(":", "", ",", " ").Replace(p.Fingerprint)))
-	for _, pin := range pins {
-		if b, err := hex.DecodeString(pin); err != nil || len(b) != sha256.Size {
-			faults.Add("proxmox.fingerprint", "is not a SHA-256 fingerprint", "copy its 32 pairs of hex digits from the host's System > Certificates")
-		}
-	}
-	config.InsecureSkipVerify = config.RootCAs == nil // the pin takes the place of the chain
-	config.VerifyConnection = func(s tls.ConnectionState) error {
-		sum := sha256.Sum256(s.PeerCertificates[0].Raw)
-		if !slices.Contains(pins, hex.EncodeToString(sum[:])) {
-			return fmt.Errorf("%w: it has %s", errFingerprint, strings.ReplaceAll(fmt.Sprintf("% X", sum), " ", ":"))
-		}
-		return nil
-	}
-	return config
 }

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path"
+	"net/http"
 	"slices"
-	"strings"
+
+	proxmox "github.com/luthermonson/go-proxmox"
 )
 
 func get[T any](ctx context.Context, c *Client, path string, params Params) (T, error) {
@@ -20,7 +21,10 @@ type Version struct{ Major, Minor int }
 
 // AtLeast compares with a release.
 func (v Version) AtLeast(major, minor int) bool {
-	return v.Major > major || v.Major == major && v.Minor >= minor
+	if v.Major != major {
+		return v.Major > major
+	}
+	return v.Minor >= minor
 }
 
 func (v Version) String() string { return fmt.Sprintf("%d.%d", v.Major, v.Minor) }
@@ -80,7 +84,12 @@ type Node struct {
 	MaxMem Int    `json:"maxmem"`
 	Mem    Int    `json:"mem"`
 	MaxCPU Int    `json:"maxcpu"`
+	// HAState is known only to Inventory.
+	HAState string `json:"hastate"`
 }
+
+// InMaintenance reports whether the HA manager is keeping its VMs off the host, which stays online.
+func (n Node) InMaintenance() bool { return n.HAState == "maintenance" }
 
 // Online reports whether the host is up.
 func (n Node) Online() bool { return n.Status == "online" }
@@ -92,55 +101,33 @@ func (c *Client) Nodes(ctx context.Context) ([]Node, error) {
 	return list, err
 }
 
-// Storage is a storage as one host sees it.
-type Storage struct {
-	Name    string `json:"storage"`
-	Type    string `json:"type"`
-	Content string `json:"content"`
-	Shared  Bool   `json:"shared"`
-	Active  Bool   `json:"active"`
-	Enabled Bool   `json:"enabled"`
-	Total   Int    `json:"total"`
-	Avail   Int    `json:"avail"`
-}
-
-// Accepts reports whether the storage is up and takes a kind of content: images, import, iso or snippets.
-func (s Storage) Accepts(content string) bool {
-	return bool(s.Active) && slices.Contains(strings.Split(s.Content, ","), content)
-}
-
-// DiskFormat is the format to ask for so that a new disk allows snapshots and linked clones;
-// "" where the storage has only one.
-func (s Storage) DiskFormat() string {
-	if slices.Contains([]string{"dir", "nfs", "cifs", "glusterfs"}, s.Type) {
-		return "qcow2"
+// Inventory gives what Resources and Nodes do, and each host's HA state, in one call.
+func (c *Client) Inventory(ctx context.Context) ([]Resource, []Node, error) {
+	const path = "/cluster/resources"
+	rows, err := get[[]struct {
+		Resource
+		Mem    Int `json:"mem"`
+		MaxCPU Int `json:"maxcpu"`
+	}](ctx, c, path, nil)
+	if err != nil {
+		return nil, nil, err
 	}
-	return ""
-}
-
-// Storages lists the storages of a host that the caller may use, by name.
-func (c *Client) Storages(ctx context.Context, host string) ([]Storage, error) {
-	list, err := get[[]Storage](ctx, c, Path("nodes", host, "storage"), nil)
-	slices.SortFunc(list, func(a, b Storage) int { return cmp.Compare(a.Name, b.Name) })
-	return list, err
-}
-
-// Volume is a disk or a file on a storage.
-type Volume struct {
-	ID      string `json:"volid"`
-	Content string `json:"content"`
-	Size    Int    `json:"size"`
-	VMID    Int    `json:"vmid"`
-	Created Int    `json:"ctime"`
-}
-
-// Volumes lists a storage's volumes of one kind of content, or all for "".
-func (c *Client) Volumes(ctx context.Context, host, storage, content string) ([]Volume, error) {
-	params := Params{}
-	if content != "" {
-		params["content"] = content
+	var guests []Resource
+	var hosts []Node
+	for _, row := range rows {
+		switch row.Type {
+		case "qemu", "lxc":
+			guests = append(guests, row.Resource)
+		case "node":
+			hosts = append(hosts, Node{Name: row.Host, Status: row.Status, MaxMem: row.MaxMem, Mem: row.Mem, MaxCPU: row.MaxCPU, HAState: row.HAState})
+		}
 	}
-	return get[[]Volume](ctx, c, Path("nodes", host, "storage", storage, "content"), params)
+	if len(hosts) == 0 { // every login sees the hosts, so this list proves nothing about VMs either
+		return nil, nil, &Error{Method: http.MethodGet, Path: path, cause: errNoValue}
+	}
+	slices.SortFunc(guests, func(a, b Resource) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(hosts, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
+	return guests, hosts, nil
 }
 
 // Bridges lists the bridges and SDN networks of a host that the caller may use, by name.
@@ -181,28 +168,14 @@ func (c *Client) Status(ctx context.Context, vm VM) (Resource, error) {
 	return r, err
 }
 
-// Permissions maps a path to the privileges held there, and each to whether it reaches the paths below.
-type Permissions map[string]map[string]Bool
-
-// Permissions reads the caller's effective privileges.
-func (c *Client) Permissions(ctx context.Context) (Permissions, error) {
-	return get[Permissions](ctx, c, "/access/permissions", nil)
-}
-
-// Has reports whether a privilege is held on a path, such as /vms/100. The nearest grant that
-// reaches the path decides, as it replaces those above it.
-func (p Permissions) Has(at, privilege string) bool {
-	if held, listed := p[at]; listed {
-		_, ok := held[privilege]
-		return ok
-	}
-	for at = path.Clean("/" + at); at != "/"; {
-		at = path.Dir(at)
-		for _, reaches := range p[at] {
-			if reaches {
-				return bool(p[at][privilege])
-			}
+// Snapshots names a VM's snapshots. The config's parent key will not do, as it can be unset while some remain.
+func (c *Client) Snapshots(ctx context.Context, vm VM) ([]string, error) {
+	list, err := get[[]proxmox.VirtualMachineSnapshot](ctx, c, vm.Path("snapshot"), nil)
+	var names []string
+	for _, snapshot := range list {
+		if snapshot.Name != "current" { // the VM itself
+			names = append(names, snapshot.Name)
 		}
 	}
-	return false
+	return names, err
 }

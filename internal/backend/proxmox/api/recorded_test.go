@@ -102,7 +102,7 @@ func TestReadsEveryRecordedReply(t *testing.T) {
 		},
 		`.*/exec-status`: func(c *Client) (bool, error) {
 			p, err := c.ExecStatus(ctx, vm, 1)
-			return p.Code == 0 || p.Code == 3 && strings.HasPrefix(p.Stdout, "in\né\n"), err
+			return p.Code == 0 || (p.Code == 3 && strings.HasPrefix(p.Stdout, "in\né\n")), err
 		},
 		`.*/network-get-interfaces`: func(c *Client) (bool, error) {
 			list, err := c.Interfaces(ctx, vm)
@@ -115,7 +115,12 @@ func TestReadsEveryRecordedReply(t *testing.T) {
 				continue
 			}
 			seen++
-			if sound, err := read(x.client()); x.Status == 200 && (err != nil || !sound) || x.Status != 200 && !Says(err, x.Reason) {
+			sound, err := read(x.client())
+			right := err == nil && sound
+			if x.Status != http.StatusOK {
+				right = Says(err, x.Reason)
+			}
+			if !right {
 				t.Errorf("%s (%s): sound %v, %v", x.Path, x.Note, sound, err)
 			}
 		}

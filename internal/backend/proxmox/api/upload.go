@@ -11,11 +11,9 @@ import (
 	proxmox "github.com/luthermonson/go-proxmox"
 )
 
-// uploadStall is how long an upload may go without sending a byte or getting its reply. Proxmox
-// hashes the whole file before it answers.
-const uploadStall = 5 * time.Minute
-
-var errStalled = fmt.Errorf("the upload made no progress for %s", uploadStall)
+// hashingTime is what a slow host adds to its reply for an upload of a size, as it
+// hashes the whole file before it answers: a second for each 10 MiB.
+func hashingTime(size int64) time.Duration { return time.Duration(size/(10<<20)) * time.Second }
 
 // Upload is a file to put on a storage.
 type Upload struct {
@@ -42,21 +40,14 @@ func (c *Client) Upload(ctx context.Context, u Upload) error {
 	if u.SHA256 != "" {
 		fields["checksum-algorithm"], fields["checksum"] = "sha256", u.SHA256
 	}
-	_, err := c.runTask(ctx, http.MethodPost, path, nil, nil, func(upid *string) error {
-		ctx, cancel := context.WithCancelCause(ctx)
-		defer cancel(nil)
-		watchdog := time.AfterFunc(uploadStall, func() { cancel(errStalled) })
-		defer watchdog.Stop()
-		body := &meter{r: io.NewSectionReader(u.Data, 0, u.Size), tell: func(sent int64) {
-			watchdog.Reset(uploadStall)
-			if u.Progress != nil {
-				u.Progress(sent)
-			}
-		}}
+	start := func(upid *string) error {
+		body := &meter{r: io.NewSectionReader(u.Data, 0, u.Size), tell: u.Progress}
 		return c.exchange(ctx, http.MethodPost, path, nil, func(_ context.Context, px *proxmox.Client) error {
 			return px.UploadReader(path, fields, u.Name, body, u.Size, upid)
 		})
-	})
+	}
+	// The task runs on the host that received the file, which its id names.
+	_, err := c.runTask(ctx, taskCall{http.MethodPost, path, nil, start}, []*limit{c.limits.of(uploadsPerCluster, "")}, taskDeadline)
 	return c.explainRefusal(ctx, err, "/storage/"+u.Storage)
 }
 
@@ -82,7 +73,8 @@ func (c *Client) explainRefusal(ctx context.Context, err error, path string) err
 func (c *Client) DeleteVolume(ctx context.Context, host, volume string) error {
 	path := Path("nodes", host, "storage", StorageOf(volume), "content", volume)
 	return c.Ensure(ctx, func() error {
-		_, err := c.Task(ctx, http.MethodDelete, path, nil)
+		// With a delay Proxmox answers when the task has ended, which saves the poll.
+		_, err := c.Task(ctx, http.MethodDelete, path, Params{"delay": 5})
 		return err
 	}, func() (bool, error) { return false, nil })
 }
@@ -96,6 +88,8 @@ type meter struct {
 func (m *meter) Read(p []byte) (int, error) {
 	n, err := m.r.Read(p)
 	m.sent += int64(n)
-	m.tell(m.sent)
+	if m.tell != nil {
+		m.tell(m.sent)
+	}
 	return n, err
 }

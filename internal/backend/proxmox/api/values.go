@@ -132,7 +132,8 @@ type Props []Prop
 func ParseProps(s string) Props {
 	var props Props
 	for part := range strings.SplitSeq(s, ",") {
-		if part = strings.TrimSpace(part); part == "" {
+		part = strings.TrimSpace(part)
+		if part == "" {
 			continue
 		}
 		key, value, keyed := strings.Cut(part, "=")

@@ -1,0 +1,65 @@
+package api
+
+import (
+	"context"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
+)
+
+// defaultBackupWait is how long a write waits for a backup to release its VM.
+const defaultBackupWait = 10 * time.Minute
+
+var (
+	backupLock = regexp.MustCompile(`is locked \(backup\)`)
+	vmInPath   = regexp.MustCompile(`^/nodes/([^/]+)/qemu/(\d+)`)
+)
+
+// AwaitBackup returns once no backup holds the VM. Past BackupWait it fails with a *wait.Timeout.
+func (c *Client) AwaitBackup(ctx context.Context, vm VM) error {
+	free, err := c.freeOfBackup(ctx, vm)
+	if free || err != nil {
+		return err
+	}
+	return wait.Until(ctx, c.BackupWait, c.announceBackup(vm), func(ctx context.Context) (bool, error) { return c.freeOfBackup(ctx, vm) })
+}
+
+func (c *Client) freeOfBackup(ctx context.Context, vm VM) (bool, error) {
+	state, err := c.Status(ctx, vm)
+	return err == nil && state.Lock != "backup", err
+}
+
+// announceBackup tells Waiting, and returns what is waited for.
+func (c *Client) announceBackup(vm VM) string {
+	what := "a backup to release its lock on " + vm.String()
+	if c.Waiting != nil {
+		c.Waiting(vm, "waiting for "+what)
+	}
+	return what
+}
+
+// pastBackup runs a write on the VM in a path. If a backup's lock refuses it, nothing
+// has changed, and it is run again when the lock is gone.
+func (c *Client) pastBackup(ctx context.Context, path string, write func() error) error {
+	outcome := write()
+	found := vmInPath.FindStringSubmatch(path)
+	if found == nil || !says(outcome, backupLock) || c.BackupWait == 0 {
+		return outcome
+	}
+	id, _ := strconv.Atoi(found[2]) // it has only digits
+	vm := VM{Host: found[1], ID: id}
+	waitErr := wait.Until(ctx, c.BackupWait, c.announceBackup(vm), func(ctx context.Context) (bool, error) {
+		if free, err := c.freeOfBackup(ctx, vm); !free {
+			return false, err
+		}
+		// The write is not under the wait's deadline. It may meet the lock of a second VM, as a move of a disk can.
+		outcome = write()
+		return !says(outcome, backupLock), nil
+	})
+	if says(outcome, backupLock) {
+		return waitErr
+	}
+	return outcome
+}
