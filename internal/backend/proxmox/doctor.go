@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -23,6 +21,8 @@ type diagnosis struct {
 	findings []backend.Finding
 	// needs holds the privileges that the deployment's whole life takes, by path.
 	needs map[string][]string
+	// grantees are the token, its user or both: those whom a grant must name.
+	grantees []string
 }
 
 // Diagnose checks the cluster for all that the deployment will ever need, where a plan checks only one run.
@@ -32,9 +32,15 @@ func (b *Backend) Diagnose(ctx context.Context, faults spec.Faults) ([]backend.F
 		return nil, err
 	}
 	d := &diagnosis{Backend: b, c: c, needs: map[string][]string{}}
+	d.grantees, err = b.api.Grantees(ctx)
+	if err != nil {
+		return nil, err
+	}
 	d.server()
 	d.storage()
-	d.bridges()
+	if err := d.bridges(ctx); err != nil {
+		return d.findings, err
+	}
 	d.templates()
 	d.privileges(faults)
 	return d.findings, nil
@@ -73,7 +79,8 @@ func (d *diagnosis) server() {
 			down = append(down, h.Name)
 		}
 	}
-	if d.note("hosts", backend.Fine, "online: "+spec.Names(up)); len(down) > 0 {
+	d.note("hosts", backend.Fine, "online: "+spec.Names(up))
+	if len(down) > 0 {
 		d.note("hosts", backend.Limited, "offline: "+spec.Names(down))
 	}
 }
@@ -110,7 +117,7 @@ func (d *diagnosis) accepts(name, content string) {
 		d.note("storage", backend.Broken, fmt.Sprintf("%s does not exist, or the login may not see it", name), "pvesm status")
 	case !bool(s.Active):
 		d.note("storage", backend.Broken, name+" is not active", shellescape.QuoteCommand([]string{"pvesm", "set", name, "--disable", "0"}))
-	case content != "images" && s.DiskFormat() == "" && s.Type != "cephfs" && s.Type != "btrfs":
+	case content != "images" && !s.HoldsFiles():
 		d.note("storage", backend.Broken, fmt.Sprintf("%s is of type %s, which holds no files; give seed_storage a directory storage", name, s.Type))
 	default:
 		d.note("storage", backend.Broken, fmt.Sprintf("%s does not accept %s", name, content), addContent(s, content))
@@ -119,21 +126,7 @@ func (d *diagnosis) accepts(name, content string) {
 
 func (d *diagnosis) storage() {
 	for _, n := range d.wanted() {
-		disks := []string{n.Storage}
-		for _, disk := range n.Disks {
-			disks = append(disks, disk.Storage)
-		}
-		if copies, _ := d.c.resolve(n.Template); n.Template != "" && len(copies) > 0 {
-			disks = append(disks, copies[0].storages()...)
-		}
-		if disks = slices.DeleteFunc(disks, func(name string) bool { return name == "" }); len(disks) == 0 {
-			// Before any template exists, this is where a build would put it.
-			known := d.c.storagesFor("images")
-			if disks = []string{"local-lvm"}; len(known) > 0 && !slices.Contains(known, "local-lvm") {
-				disks = known[:1]
-			}
-		}
-		for _, name := range disks {
+		for _, name := range d.diskStorages(n) {
 			d.accepts(name, "images")
 			d.need("/storage/"+name, "Datastore.AllocateSpace")
 		}
@@ -141,6 +134,27 @@ func (d *diagnosis) storage() {
 			d.seedStorage(n)
 		}
 	}
+}
+
+// diskStorages names the storages that a node's disks will be on.
+func (d *diagnosis) diskStorages(n *spec.Node) []string {
+	names := []string{n.Storage}
+	for _, disk := range n.Disks {
+		names = append(names, disk.Storage)
+	}
+	if copies, _ := d.c.resolve(n.Template); n.Template != "" && len(copies) > 0 {
+		names = append(names, copies[0].storages()...)
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return name == "" })
+	if len(names) > 0 {
+		return names
+	}
+	// Before any template exists, this is where a build would put it.
+	known := d.c.storagesFor("images")
+	if len(known) == 0 || slices.Contains(known, "local-lvm") {
+		return []string{"local-lvm"}
+	}
+	return known[:1]
 }
 
 func (d *diagnosis) seedStorage(n *spec.Node) {
@@ -156,12 +170,15 @@ func (d *diagnosis) seedStorage(n *spec.Node) {
 			addContent(d.findStorage(name), "import"))
 	}
 	d.accepts(name, seedContent[mode])
-	if d.need("/storage/"+name, "Datastore.AllocateSpace", "Datastore.Allocate"); mode != spec.SeedSnippets {
+	// Only Datastore.Allocate lets a login delete a file, even one that it uploaded.
+	d.need("/storage/"+name, "Datastore.AllocateSpace", "Datastore.Allocate")
+	if mode != spec.SeedSnippets {
 		d.need("/storage/"+name, "Datastore.AllocateTemplate")
 	}
 }
 
-func (d *diagnosis) bridges() {
+// bridgeNames lists the bridges and VNets that the nodes will be on.
+func (d *diagnosis) bridgeNames() []string {
 	var names []string
 	for _, n := range d.wanted() {
 		var inherited api.Config
@@ -179,7 +196,14 @@ func (d *diagnosis) bridges() {
 			names = append(names, cmp.Or(name, "vmbr0"))
 		}
 	}
-	for _, name := range distinct(names) {
+	return distinct(names)
+}
+
+func (d *diagnosis) bridges(ctx context.Context) error {
+	for _, name := range d.bridgeNames() {
+		if err := d.needBridge(ctx, name); err != nil {
+			return err
+		}
 		var lacking []string
 		for _, h := range d.c.hosts {
 			if h.up && !slices.Contains(h.bridges, name) {
@@ -189,13 +213,13 @@ func (d *diagnosis) bridges() {
 		switch {
 		case !slices.Contains(d.c.bridges(), name):
 			d.note("bridges", backend.Broken, name+" does not exist, or the login may not use it")
-			d.need("/sdn/zones/localnetwork/"+name, "SDN.Use")
 		case len(lacking) > 0:
 			d.note("bridges", backend.Limited, fmt.Sprintf("%s is missing on %s, so its nodes go elsewhere", name, spec.Names(lacking)))
 		default:
 			d.note("bridges", backend.Fine, name+" is on every online host")
 		}
 	}
+	return nil
 }
 
 func (d *diagnosis) templates() {
@@ -230,60 +254,5 @@ func (d *diagnosis) templates() {
 		}
 		name, build := copies[0].identity()
 		d.note("templates", backend.Fine, fmt.Sprintf("%s can be cloned on %s", strings.TrimSuffix(name+"@"+build, "@"), spec.Names(hosts)))
-	}
-}
-
-// lacksPrivileges reads the fault that Check words.
-var lacksPrivileges = regexp.MustCompile(`^it lacks (.+) on (/\S*)$`)
-
-func (d *diagnosis) privileges(faults spec.Faults) {
-	for _, n := range d.wanted() {
-		path := "/vms"
-		if pool := n.Proxmox.Pool; pool != "" && !d.c.permissions.Has(path, "VM.Allocate") {
-			path = "/pool/" + pool
-		}
-		d.need(path, "VM.Allocate", "VM.Audit", "VM.Clone", "VM.PowerMgmt", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.HWType", "VM.Config.Memory",
-			"VM.Config.Network", "VM.Config.Options", d.api.Version().AgentPrivilege("Audit"), d.api.Version().AgentPrivilege("FileRead"))
-	}
-	for _, f := range faults {
-		if found := lacksPrivileges.FindStringSubmatch(f.Problem); found != nil {
-			d.need(found[2], strings.Split(found[1], ", ")...)
-		}
-	}
-	before := len(d.findings)
-	for _, path := range slices.Sorted(maps.Keys(d.needs)) {
-		lacking := slices.DeleteFunc(slices.Clone(d.needs[path]), func(privilege string) bool { return d.c.permissions.Has(path, privilege) })
-		if len(lacking) > 0 {
-			d.note("privileges", backend.Broken, fmt.Sprintf("%s lacks %s", path, strings.Join(lacking, ", ")), d.grant(path, lacking)...)
-		}
-	}
-	if user, _, isToken := strings.Cut(d.api.Identity(), "!"); len(d.findings) == before {
-		d.note("privileges", backend.Fine, d.api.Identity()+" has all that is needed")
-	} else if isToken {
-		d.note("privileges", backend.Limited, fmt.Sprintf("a token never has more than its user: if %s lacks these too, repeat each acl line with --users %[1]s in place of --tokens", user))
-	}
-	if slices.ContainsFunc(d.c.hosts, func(h *host) bool { return h.up && h.MaxMem == 0 }) {
-		d.note("privileges", backend.Limited, "without Sys.Audit on /nodes, nodes are spread by count and not by free memory", d.grant("/nodes", []string{"Sys.Audit"})...)
-	}
-}
-
-// grant gives the lines that add privileges on a path. A grant hides those that the path inherited,
-// so the role repeats them.
-func (d *diagnosis) grant(path string, privileges []string) []string {
-	for _, held := range d.c.permissions {
-		for privilege := range held {
-			if d.c.permissions.Has(path, privilege) {
-				privileges = append(privileges, privilege)
-			}
-		}
-	}
-	role, who := strings.TrimSuffix("Drover"+strings.ReplaceAll(path, "/", "-"), "-"), "--users"
-	if strings.Contains(d.api.Identity(), "!") {
-		who = "--tokens"
-	}
-	return []string{
-		shellescape.QuoteCommand([]string{"pveum", "role", "add", role}),
-		shellescape.QuoteCommand([]string{"pveum", "role", "modify", role, "--append", "1", "--privs", strings.Join(distinct(privileges), ",")}),
-		shellescape.QuoteCommand([]string{"pveum", "acl", "modify", path, "--roles", role, who, d.api.Identity()}),
 	}
 }

@@ -214,3 +214,22 @@ var optionPrivileges = func() map[string][]string {
 	}
 	return byOption
 }()
+
+// listGrants shows the entries on the paths where the caller could change them.
+func (k *call) listGrants() (any, error) {
+	substitutes := map[string]string{"/storage": "Datastore.Allocate", "/vms": "VM.Allocate", "/pool": "Pool.Allocate"}
+	list := []object{}
+	for _, id := range sortedKeys(k.accounts) {
+		kind := "user"
+		if strings.Contains(id, "!") {
+			kind = "token"
+		}
+		for _, at := range sortedKeys(k.accounts[id].acl) {
+			visible := k.may("/access", "Sys.Audit") || k.may(at, "Permissions.Modify", substitutes[path.Dir(at)])
+			if visible && id != "root@pam" { // root needs no entry
+				list = append(list, object{"path": at, "type": kind, "ugid": id, "roleid": "Lab", "propagate": 1})
+			}
+		}
+	}
+	return list, nil
+}

@@ -54,6 +54,7 @@ var coreRoutes = []route{
 		"username": r.Str.Len(64).Must(), "password": r.Str.Must(), "realm": r.Str.Len(32), "otp": r.Str, "new-format": r.Bool,
 		"path": r.Str.Len(64).With("privs"), "privs": r.Str.Len(64).With("path"), "tfa-challenge": r.Str,
 	}),
+	on("GET /access/acl", (*call).listGrants, nil),
 	on("GET /access/permissions", (*call).permissions, r.Set{"path": r.Str, "userid": r.Str}),
 
 	on("GET /cluster/resources", (*call).resources, r.Set{"type": r.Enum("vm storage node sdn")}),

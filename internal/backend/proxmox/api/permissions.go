@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 )
 
 // Permissions maps a path to the privileges held there, and each to whether it reaches the paths below.
@@ -55,4 +56,31 @@ func (c *Client) BridgePath(ctx context.Context, held Permissions, name string) 
 		}
 	}
 	return plain, false, nil
+}
+
+// Grantees are those to whom a privilege must be granted for the login to hold it. A token
+// without privilege separation has its user's privileges, and one with it needs them on both.
+//
+// No call tells a token which kind it is. But it may see the grants on the storages that it
+// uploads to: if its user has some there and it has none, it cannot be separated.
+func (c *Client) Grantees(ctx context.Context) ([]string, error) {
+	user, _, isToken := strings.Cut(c.Identity(), "!")
+	if !isToken {
+		return []string{user}, nil
+	}
+	if user == "root@pam" { // who lacks nothing
+		return []string{c.Identity()}, nil
+	}
+	grants, err := get[[]struct{ UGID string }](ctx, c, "/access/acl", nil)
+	if err != nil && !IsForbidden(err) {
+		return nil, err
+	}
+	granted := map[string]bool{}
+	for _, grant := range grants {
+		granted[grant.UGID] = true
+	}
+	if granted[user] && !granted[c.Identity()] {
+		return []string{user}, nil
+	}
+	return []string{c.Identity(), user}, nil
 }

@@ -120,7 +120,7 @@ func (c *Client) Await(ctx context.Context, id string, deadline time.Duration) (
 	defer crowd.Add(-1)
 	began := time.Now()
 	lastAnswer := began
-	pause := c.expected(upid.Type)
+	pause := c.nextPoll(upid, 0)
 	var ranFor time.Duration // when it was last seen running
 	for {
 		if err := wait.Sleep(ctx, pause); err != nil {
@@ -145,7 +145,7 @@ func (c *Client) Await(ctx context.Context, id string, deadline time.Duration) (
 			failure.Message = fmt.Sprintf("lost sight of %s on %s: %v", upid.Type, upid.Host, err)
 			return TaskResult{}, failure
 		}
-		ranFor, pause = asked, nextPoll(time.Since(began), crowd.Load())
+		ranFor, pause = asked, c.nextPoll(upid, time.Since(began))
 	}
 }
 
