@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -21,9 +22,11 @@ import (
 	lxdfactory "github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/survey"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere"
 	vspherefactory "github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/cli"
+	"github.com/drover-infra/packer-plugin-drover/internal/discovery"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
@@ -35,6 +38,9 @@ func main() {
 }
 
 func run(args []string) int {
+	if strings.EqualFold(strings.TrimSpace(os.Getenv("DROVER_LOG")), "debug") {
+		cli.LogCalls(os.Stderr)
+	}
 	mode := modeOf(args, os.Stdin)
 	switch mode {
 	case packerMode:
@@ -44,11 +50,15 @@ func run(args []string) int {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if mode == moduleMode {
+	switch mode {
+	case moduleMode:
 		return module.Main(ctx, open, args, os.Stdin, os.Stdout, os.Stderr)
+	case fileMode:
+		careful := module.Module{Open: open, Confirm: cli.AskBeforeLoss(ctx, os.Stdin, os.Stderr, os.Stdout)}
+		return careful.Main(ctx, args, os.Stdin, os.Stdout, os.Stderr)
 	}
 	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the clean-up
-	return cli.Main(ctx, cli.Platforms{Open: open, Factory: openFactory}, args, os.Stdin, os.Stdout, os.Stderr)
+	return cli.Main(ctx, cli.Platforms{Open: open, Factory: openFactory, Survey: surveyProxmox}, args, os.Stdin, os.Stdout, os.Stderr)
 }
 
 // openFactory connects to the builds on a deployment's platform, for `drover templates`.
@@ -65,6 +75,11 @@ func openFactory(ctx context.Context, d *spec.Deployment) (backend.Factory, erro
 	default:
 		return nil, nil
 	}
+}
+
+// surveyProxmox reads the cluster that the PROXMOX_* variables name.
+func surveyProxmox(ctx context.Context) (*discovery.Site, error) {
+	return survey.Read(ctx, spec.Proxmox{})
 }
 
 // open connects to the platform whose block the deployment has.
@@ -98,6 +113,8 @@ const (
 	commandMode mode = iota
 	packerMode
 	moduleMode
+	// fileMode is the module too, as Ansible starts a binary one. A person may have left the command out.
+	fileMode
 	labMode
 )
 
@@ -117,8 +134,11 @@ func modeOf(args []string, stdin *os.File) mode {
 	case "lab":
 		return labMode
 	}
-	if info, err := os.Stat(args[0]); len(args) == 1 && err == nil && !info.IsDir() {
-		return moduleMode
+	if len(args) > 1 || cli.IsCommand(args[0]) {
+		return commandMode
+	}
+	if info, err := os.Stat(args[0]); err == nil && !info.IsDir() {
+		return fileMode
 	}
 	return commandMode
 }

@@ -16,6 +16,12 @@ func TestTheCallerDecidesTheMode(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer terminal.Close()
+	t.Chdir(t.TempDir())
+	for _, name := range []string{"go.mod", "status", "help", "--version"} {
+		if err := os.WriteFile(name, nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
 
 	for _, c := range []struct {
 		args  []string
@@ -25,8 +31,11 @@ func TestTheCallerDecidesTheMode(t *testing.T) {
 		{nil, terminal, commandMode},
 		{nil, piped, moduleMode},
 		{[]string{"module", "info"}, terminal, moduleMode},
-		{[]string{"go.mod"}, terminal, moduleMode},
-		{[]string{"internal"}, terminal, commandMode},
+		{[]string{"go.mod"}, terminal, fileMode},
+		{[]string{"."}, terminal, commandMode},
+		{[]string{"status"}, terminal, commandMode},
+		{[]string{"help"}, piped, commandMode},
+		{[]string{"--version"}, piped, commandMode},
 		{[]string{"plan", "go.mod"}, piped, commandMode},
 		{[]string{"describe"}, piped, packerMode},
 		{[]string{"start", "builder", "proxmox"}, piped, packerMode},

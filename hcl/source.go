@@ -158,13 +158,17 @@ func (s *sources) sourceOf(f spec.Fault) string {
 	return strings.Join(append([]string{s.snippet("on", at)}, named...), "\n")
 }
 
-// lineAt is the first line of a range.
+// maxLine is far more than a snippet shows, so that a secret which starts there is seen whole.
+const maxLine = 8192
+
+// lineAt is the start of a range's first line.
 func (s *sources) lineAt(at hcl.Range) string {
 	lines := strings.SplitN(s.files[at.Filename], "\n", at.Start.Line+1)
 	if at.Start.Line < 1 || at.Start.Line > len(lines) {
 		return ""
 	}
-	return strings.ReplaceAll(strings.TrimRight(lines[at.Start.Line-1], "\r"), "\t", " ")
+	line := strings.TrimRight(lines[at.Start.Line-1], "\r")
+	return strings.ReplaceAll(line[:min(len(line), maxLine)], "\t", " ")
 }
 
 // snippet shows the first line of a range, and points at the range where that is only a part of it.

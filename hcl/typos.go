@@ -46,7 +46,6 @@ var (
 
 // setsSecret reports whether a line gives a value to what looks like a secret's name.
 func setsSecret(line string) bool {
-	line = line[:min(len(line), 1000)] // a snippet shows only the start
 	return slices.ContainsFunc(keyAndSign.FindAllStringSubmatchIndex(line, -1), func(at []int) bool {
 		name, value := line[at[2]:at[3]], line[at[1]:]
 		return namesSecret(name) && !reference.MatchString(value)

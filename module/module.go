@@ -3,12 +3,10 @@ package module
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/hcl"
@@ -21,34 +19,35 @@ import (
 // Main runs `drover [module] [info] [FILE]`, and returns the exit code.
 // The result is one line on stdout, whatever the input. Progress goes to stderr.
 func Main(ctx context.Context, open backend.Opener, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	result := run(ctx, open, args, stdin, stderr)
-	if err := json.NewEncoder(stdout).Encode(result); err != nil || result.Failed {
+	return Module{Open: open}.Main(ctx, args, stdin, stdout, stderr)
+}
+
+// Module is one way to run the module.
+type Module struct {
+	Open backend.Opener
+	// Confirm, if set, is shown the plan before the first write, unless Ansible sent the arguments.
+	Confirm func(preview *apply.Result) bool
+}
+
+// Main is as the function Main.
+func (m Module) Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	result := m.run(ctx, args, stdin, stderr)
+	if err := input.WriteJSON(stdout, result, ""); err != nil || result.Failed {
 		return 1
 	}
 	return 0
 }
 
-func run(ctx context.Context, open backend.Opener, args []string, stdin io.Reader, stderr io.Writer) *apply.Result {
+func (m Module) run(ctx context.Context, args []string, stdin io.Reader, stderr io.Writer) *apply.Result {
 	_, args = cut(args, "module")
 	info, args := cut(args, "info")
-	if len(args) > 1 {
-		return apply.Fail(errors.New("usage: drover module [info] [FILE]"))
-	}
-	if len(args) == 1 {
-		file, err := os.Open(args[0])
-		if err != nil {
-			return apply.Fail(err)
-		}
-		defer file.Close()
-		stdin = file
-	}
-	req, err := read(stdin)
+	req, err := read(args, stdin)
 	if err != nil {
-		return apply.Fail(err)
+		return input.Fail(err)
 	}
 	in, err := input.FromOptions(req.options, ".", hcl.Values{})
 	if err != nil {
-		return apply.Fail(err)
+		return input.Fail(err)
 	}
 	if info {
 		// The sets are left unread, so that one set of module_defaults serves both modules.
@@ -56,7 +55,7 @@ func run(ctx context.Context, open backend.Opener, args []string, stdin io.Reade
 		if err != nil {
 			return in.Fail(err)
 		}
-		return in.Finish(apply.Inspect(ctx, open, d))
+		return in.Finish(apply.Inspect(ctx, m.Open, d))
 	}
 	d, faults := in.Decode()
 	if d == nil {
@@ -64,7 +63,15 @@ func run(ctx context.Context, open backend.Opener, args []string, stdin io.Reade
 	}
 	progress := newProgress(stderr)
 	defer progress.stop()
-	return in.Finish(apply.Run(ctx, open, d, apply.Options{Check: req.check, Faults: faults, Progress: progress.note}))
+	opts := apply.Options{Check: req.check, Faults: faults, Progress: progress.note}
+	if m.Confirm != nil && !req.fromAnsible {
+		opts.Confirm = func(preview *apply.Result) bool {
+			progress.mu.Lock() // no line of progress may fall between the question and its answer
+			defer progress.mu.Unlock()
+			return m.Confirm(in.Finish(preview))
+		}
+	}
+	return in.Finish(apply.Run(ctx, m.Open, d, opts))
 }
 
 func cut(args []string, word string) (found bool, rest []string) {
@@ -78,10 +85,22 @@ func cut(args []string, word string) (found bool, rest []string) {
 type request struct {
 	options map[string]any
 	check   bool
+	// fromAnsible tells Ansible, which may have a terminal of ssh's, from a person.
+	fromAnsible bool
 }
 
-func read(r io.Reader) (request, error) {
-	text, err := spec.Read(r)
+func readArguments(args []string, stdin io.Reader) ([]byte, error) {
+	switch len(args) {
+	case 0:
+		return spec.Read(stdin)
+	case 1:
+		return spec.ReadFile(args[0])
+	}
+	return nil, errors.New("usage: drover module [info] [FILE]")
+}
+
+func read(args []string, stdin io.Reader) (request, error) {
+	text, err := readArguments(args, stdin)
 	if err != nil {
 		return request{}, fmt.Errorf("read the module's arguments: %w", err)
 	}
@@ -98,6 +117,10 @@ func read(r io.Reader) (request, error) {
 	if faults := spec.DecodeInto(tree["_ansible_check_mode"], &check, "_ansible_check_mode"); len(faults) > 0 {
 		return request{}, faults
 	}
-	maps.DeleteFunc(tree, func(key string, _ any) bool { return strings.HasPrefix(key, "_ansible_") })
-	return request{options: tree, check: check}, nil
+	options := maps.Clone(tree)
+	maps.DeleteFunc(options, func(key string, _ any) bool { return strings.HasPrefix(key, "_ansible_") })
+	// A person may write _ansible_check_mode into a file, but hardly Ansible's other keys.
+	delete(tree, "_ansible_check_mode")
+	fromAnsible := len(options) < len(tree)
+	return request{options: options, check: check, fromAnsible: fromAnsible}, nil
 }

@@ -36,7 +36,8 @@ func newProgress(out io.Writer) *progress {
 			case <-time.After(tick):
 			}
 			line := p.line()
-			if quiet++; line != last || quiet == quietTicks {
+			quiet++
+			if line != last || quiet == quietTicks {
 				_, _ = fmt.Fprintf(out, "drover: %s (%s)\n", line, time.Since(began).Round(time.Second))
 				last, quiet = line, 0
 			}

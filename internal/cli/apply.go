@@ -1,60 +1,70 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
-	"time"
 
-	"golang.org/x/term"
+	"github.com/spf13/cobra"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/apply"
 	"github.com/drover-infra/packer-plugin-drover/internal/input"
-	"github.com/drover-infra/packer-plugin-drover/internal/plan"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
+
+func (a *app) addPlan(root *cobra.Command) {
+	var detailed bool
+	cmd := a.command(root, "plan FILE", "Show what apply would do", func(ctx context.Context, in *input.Input) {
+		r := a.plan(ctx, in)
+		if detailed && (r.Changed || len(r.Plan) > 0) {
+			a.code = exitChanges
+		}
+		a.end(r)
+	})
+	a.addRunFlags(cmd)
+	a.addRebuildFlag(cmd)
+	cmd.Flags().BoolVar(&detailed, "detailed-exitcode", false, "exit with 2 if any change is due or pending")
+	cmd.Flags().BoolVar(&a.overrides.destroy, "destroy", false, "show what destroy would do")
+}
+
+func (a *app) addApply(root *cobra.Command) {
+	cmd := a.command(root, "apply FILE", "Create and change nodes, and wait until they are ready", a.apply)
+	a.addRunFlags(cmd)
+	a.addRebuildFlag(cmd)
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask first")
+}
+
+func (a *app) addDestroy(root *cobra.Command) {
+	cmd := a.command(root, "destroy FILE", "Remove the nodes of the file's sets", func(ctx context.Context, in *input.Input) {
+		a.overrides.destroy = true
+		a.apply(ctx, in)
+	})
+	a.addRunFlags(cmd)
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask first")
+}
 
 // run decodes the input as the flags change it, and runs it.
 func (a *app) run(ctx context.Context, in *input.Input, opts apply.Options) *apply.Result {
-	if a.destroys {
-		in.Tree["state"] = spec.Absent
-	}
+	in.Edit(a.overrides.edit)
 	d, faults := in.Decode()
 	if d == nil {
 		return in.Fail(faults)
-	}
-	for _, g := range d.Groups {
-		for _, action := range a.allow {
-			switch action {
-			case plan.Restart:
-				g.Update.Restart = new(true)
-			case plan.Replace:
-				g.Update.Replace = spec.AllCauses
-			case plan.Remove:
-				g.Update.Remove = new(true)
-			}
-		}
 	}
 	opts.Faults = faults
 	return in.Finish(apply.Run(ctx, a.Open, d, opts))
 }
 
-func (a *app) plan(ctx context.Context, in *input.Input) {
+func (a *app) plan(ctx context.Context, in *input.Input) *apply.Result {
 	stop := a.err.busy("Planning")
 	r := a.run(ctx, in, apply.Options{Check: true})
 	stop()
-	if a.detailed && (r.Changed || len(r.Plan) > 0) {
-		a.code = exitChanges
-	}
-	if !a.json && len(r.Faults) == 0 && (!r.Failed || len(r.Plan) > 0) {
+	planned := len(r.Faults) == 0 && (!r.Failed || len(r.Plan) > 0)
+	if planned && !a.json {
 		a.showPlan(a.out, r)
 	}
-	a.end(r)
+	return r
 }
 
 func (a *app) apply(ctx context.Context, in *input.Input) {
@@ -65,82 +75,48 @@ func (a *app) apply(ctx context.Context, in *input.Input) {
 	var progress *progress
 	var warned []string
 	stop := a.err.busy("Planning")
-	r := a.run(ctx, in, apply.Options{
-		Confirm: func(raw *apply.Result) bool {
-			stop()
-			preview := in.Finish(raw)
-			if warned = slices.Clone(preview.Warnings); !a.json || !a.yes {
-				a.showPlan(view, preview)
-				a.warn(preview.Warnings)
-			}
-			if !a.yes && !a.ask(ctx, view, preview) {
-				return false
-			}
-			progress = startProgress(view, preview.Plan)
-			return true
-		},
-		Progress: func(e apply.Event) {
-			if progress != nil {
-				progress.note(e)
-			}
-		},
-	})
-	if stop(); progress != nil {
+	confirm := func(raw *apply.Result) bool {
+		stop()
+		preview := in.Finish(raw)
+		warned = slices.Clone(preview.Warnings)
+		if !a.json || !a.yes {
+			a.showPlan(view, preview)
+			a.warn(preview.Warnings)
+		}
+		if !a.yes && !a.ask(ctx, view, preview) {
+			return false
+		}
+		progress = startProgress(view, preview.Plan)
+		return true
+	}
+	note := func(e apply.Event) {
+		if progress != nil {
+			progress.note(e)
+		}
+	}
+	r := a.run(ctx, in, apply.Options{Confirm: confirm, Progress: note})
+	stop()
+	if progress != nil {
 		progress.stop()
 	}
-	switch {
-	case a.json:
-	case progress != nil || r.Changed:
-		r.Warnings = slices.DeleteFunc(r.Warnings, func(w string) bool { return slices.Contains(warned, w) })
-		if !r.Failed {
-			view.line("")
-			view.notice(green, "Done: ", r.Msg)
-		}
-	case r.Failed:
-		r.Warnings = slices.DeleteFunc(r.Warnings, func(w string) bool { return slices.Contains(warned, w) })
-	default:
-		a.showPlan(view, r)
-	}
 	if !a.json {
-		showOutputs(view, r.Outputs)
+		r.Warnings = slices.DeleteFunc(r.Warnings, func(w string) bool { return slices.Contains(warned, w) })
+		a.showOutcome(r, progress != nil)
 	}
 	a.end(r)
 }
 
-// pipedAnswer is how long an answer may take that no person types.
-const pipedAnswer = 3 * time.Second
-
-// ask wants the whole word where data would be lost.
-func (a *app) ask(ctx context.Context, view *screen, preview *apply.Result) bool {
-	question, accepted := "Make these changes? [y/N] ", []string{"y", "yes"}
-	if slices.ContainsFunc(preview.Plan, func(c plan.Change) bool { return sectionOf(c) == destructive }) {
-		question, accepted = "Disks will be deleted. Type yes to go on: ", []string{"yes"}
+// showOutcome ends a run that succeeded. One that had nothing to do has not shown its plan yet.
+func (a *app) showOutcome(r *apply.Result, ran bool) {
+	switch {
+	case r.Failed:
+	case ran || r.Changed:
+		a.out.line("")
+		a.out.notice(green, "Done: ", r.Msg)
+	default:
+		a.showPlan(a.out, r)
 	}
-	_, _ = fmt.Fprint(view.w, "\n"+view.paint(bold, question))
-	file, _ := a.stdin.(*os.File)
-	typed := file != nil && term.IsTerminal(int(file.Fd()))
-	if !typed {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, pipedAnswer)
-		defer cancel()
-	}
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(a.stdin).ReadString('\n') // no answer is a no
-		answers <- line
-	}()
-	var answer string
-	select {
-	case answer = <-answers:
-	case <-ctx.Done():
-	}
-	if !typed || !strings.HasSuffix(answer, "\n") {
-		view.line("")
-	}
-	if !typed && answer == "" {
-		a.warn([]string{"there is no terminal to ask on; --yes skips the question"})
-	}
-	return slices.Contains(accepted, strings.ToLower(strings.TrimSpace(answer)))
+	showOutputs(a.out, r.Outputs)
 }
 
 func showOutputs(s *screen, outputs map[string]any) {
@@ -148,11 +124,12 @@ func showOutputs(s *screen, outputs map[string]any) {
 		s.line("\n" + s.paint(bold, "Outputs"))
 	}
 	for _, name := range slices.Sorted(maps.Keys(outputs)) {
-		if text, _ := outputs[name].(string); strings.Count(text, "\n") > 3 {
-			s.hang(plain, "  "+name+" = ", faint, fmt.Sprintf("(%s; --json shows them)", count(strings.Count(text, "\n"), "line")))
+		text, _ := outputs[name].(string)
+		if lines := strings.Count(text, "\n"); lines > 3 {
+			s.hang(plain, "  "+name+" = ", faint, fmt.Sprintf("(%s; --json shows them)", count(lines, "line")))
 			continue
 		}
-		text, _ := json.MarshalIndent(outputs[name], "", "") // a tree of plain values cannot fail
-		s.notice(plain, "  "+name+" = ", strings.NewReplacer(",\n", ", ", "\n", "").Replace(string(text)))
+		encoded, _ := json.MarshalIndent(outputs[name], "", "") // a tree of plain values cannot fail
+		s.notice(plain, "  "+name+" = ", strings.NewReplacer(",\n", ", ", "\n", "").Replace(string(encoded)))
 	}
 }

@@ -19,6 +19,8 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/survey"
+	"github.com/drover-infra/packer-plugin-drover/internal/discovery"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
@@ -74,10 +76,23 @@ func (s *site) open(ctx context.Context, d *spec.Deployment) (backend.Backend, e
 // run runs a command line in which @ stands for the folder, and returns stdout and then stderr.
 func (s *site) run(code int, line string) string {
 	s.t.Helper()
+	out, errs := s.streams(code, line)
+	if strings.Contains(line, "--json") {
+		return out
+	}
+	return out + errs
+}
+
+func (s *site) streams(code int, line string) (stdout, stderr string) {
+	s.t.Helper()
 	var out, errs bytes.Buffer
-	platforms := Platforms{s.open, func(ctx context.Context, _ *spec.Deployment) (backend.Factory, error) {
-		return factory.Open(ctx, s.login)
-	}}
+	platforms := Platforms{
+		Open: s.open,
+		Factory: func(ctx context.Context, _ *spec.Deployment) (backend.Factory, error) {
+			return factory.Open(ctx, s.login)
+		},
+		Survey: func(ctx context.Context) (*discovery.Site, error) { return survey.Read(ctx, s.login) },
+	}
 	args := strings.Fields(line)
 	for i := range args {
 		args[i] = strings.Replace(args[i], "@", s.dir+"/", 1)
@@ -85,10 +100,7 @@ func (s *site) run(code int, line string) string {
 	if got := Main(s.t.Context(), platforms, args, strings.NewReader(s.stdin), &out, &errs); got != code {
 		s.t.Fatalf("%s: exit code %d:\n%s%s", line, got, &out, &errs)
 	}
-	if strings.Contains(line, "--json") {
-		return out.String()
-	}
-	return out.String() + errs.String()
+	return out.String(), errs.String()
 }
 
 func (s *site) result(code int, line string) (r apply.Result) {
@@ -182,7 +194,7 @@ func TestSamplesAsPeopleSaveThemGiveTheCleanResult(t *testing.T) {
 	s.write("tabs.yml", "name: a\nsets:\n\tweb: {}\n")
 	has(t, s.run(1, "plan @tabs.yml"), "tabs.yml", "line 3", "indent with spaces")
 	s.write("latin.tfvars", "greeting = \"Gr\xfc\xdfe\"\n")
-	has(t, s.run(1, "plan @site.hcl --var-file @latin.tfvars"), "UTF-8", "latin.tfvars:1")
+	has(t, s.run(1, "plan @site.hcl --var-file @latin.tfvars"), "latin.tfvars:1", "UTF-8")
 }
 
 func TestPlanFoldsAlikeNodesAndSetsPendingAndDestructiveApart(t *testing.T) {

@@ -31,7 +31,8 @@ func (a *app) doctor(ctx context.Context, in *input.Input) {
 		f := &findings[i]
 		f.Text = in.Hide(f.Text)
 		for j := range f.Fix {
-			if f.Fix[j] = in.Hide(f.Fix[j]); !slices.Contains(fixes, f.Fix[j]) {
+			f.Fix[j] = in.Hide(f.Fix[j])
+			if !slices.Contains(fixes, f.Fix[j]) {
 				fixes = append(fixes, f.Fix[j])
 			}
 		}
@@ -39,14 +40,15 @@ func (a *app) doctor(ctx context.Context, in *input.Input) {
 			broken++
 			r.Failed, r.Msg = true, count(broken, "check")+" failed"
 		}
-		if sign := verdicts[f.Verdict]; !a.json {
+		if !a.json {
+			sign := verdicts[f.Verdict]
 			a.out.notice(sign.colour, fmt.Sprintf("%s %-11s", sign.text, f.Topic), f.Text)
 		}
 	}
 	if len(fixes) > 0 && !a.json {
 		a.out.line("\n" + a.out.paint(bold, "# To mend this, run as the platform's administrator:"))
 		for _, line := range fixes {
-			a.out.line(printable(line)) // not wrapped, so that it can be pasted
+			a.out.line(line) // not wrapped, so that it can be pasted
 		}
 	}
 	a.endWith(r, struct {
@@ -79,11 +81,13 @@ func (a *app) diagnose(ctx context.Context, in *input.Input, d *spec.Deployment,
 	planned := apply.Run(ctx, a.Open, d, apply.Options{Check: true, Faults: faults})
 	if doctor, ok := b.(backend.Doctor); ok {
 		more, err := doctor.Diagnose(ctx, planned.Faults)
-		if findings = append(findings, more...); err != nil {
+		findings = append(findings, more...)
+		if err != nil {
 			fail("platform", in.Fail(err))
 		}
 	}
-	switch planned = in.Finish(planned); {
+	planned = in.Finish(planned)
+	switch {
 	case planned.Failed:
 		fail("plan", planned)
 	case len(d.Groups) > 0:

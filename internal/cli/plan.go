@@ -53,13 +53,16 @@ func fold(changes []plan.Change, unfold bool) (entries [][]plan.Change) {
 			key += c.Reason
 		}
 		for _, d := range c.Diffs {
-			if key += "\x00" + d.Field; !slices.Contains(ownFields, d.Field) {
+			key += "\x00" + d.Field
+			if !slices.Contains(ownFields, d.Field) {
 				key += fmt.Sprintf("%q%q%q", d.Old, d.New, d.Why)
 			}
 		}
 		i, seen := index[key]
 		if !seen {
-			i, index[key], entries = len(entries), len(entries), append(entries, nil)
+			i = len(entries)
+			index[key] = i
+			entries = append(entries, nil)
 		}
 		entries[i] = append(entries[i], c)
 	}
@@ -75,27 +78,24 @@ func (a *app) showPlan(s *screen, r *apply.Result) {
 		return strings.HasPrefix(w, "pending ") && !strings.HasSuffix(w, "update.only")
 	})
 	entries := fold(r.Plan, a.unfold)
-	var allow []string
 	for section, title := range sections {
-		for _, entry := range entries {
+		own := slices.DeleteFunc(slices.Clone(entries), func(entry []plan.Change) bool { return sectionOf(entry[0]) != section })
+		if len(own) == 0 {
+			continue
+		}
+		s.line(s.paint(title.colour, title.text))
+		var allow []string
+		for _, entry := range own {
+			showEntry(s, entry)
 			c := entry[0]
-			if sectionOf(c) != section {
-				continue
-			}
-			if title.text != "" {
-				s.line(s.paint(title.colour, title.text))
-				title.text = ""
-			}
-			if showEntry(s, entry); c.Pending && slices.Contains(allowable, c.Action) && !slices.Contains(allow, c.Action) {
+			if c.Pending && slices.Contains(allowable, c.Action) && !slices.Contains(allow, c.Action) {
 				allow = append(allow, c.Action)
 			}
 		}
 		if len(allow) > 0 {
 			s.hang(plain, "  ", faint, "To make them, add --allow "+strings.Join(allow, ",")+" or set `update` on the set.")
 		}
-		if title.text == "" {
-			s.line("")
-		}
+		s.line("")
 	}
 	if !r.Failed {
 		s.notice(bold, "Plan: ", r.Msg)
@@ -126,8 +126,10 @@ func showEntry(s *screen, entry []plan.Change) {
 		}
 		label := fmt.Sprintf("      %-*s  ", column, d.Field)
 		text := spread(d.Field, values)
-		if old, now, both := strings.Cut(text, " → "); both && s.colours && len(slices.Compact(values)) == 1 && width(label+text) <= s.width {
-			s.line(s.paint(faint, label) + s.paint(red, printable(old)) + " → " + s.paint(green, printable(now)))
+		old, now, both := strings.Cut(text, " → ")
+		sameForAll := len(slices.Compact(values)) == 1
+		if both && sameForAll && s.colours && width(label+text) <= s.width {
+			s.line(s.paint(faint, label) + s.paint(red, old) + " → " + s.paint(green, now))
 		} else {
 			s.hang(faint, label, plain, text)
 		}

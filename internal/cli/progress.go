@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/input"
 	"github.com/drover-infra/packer-plugin-drover/internal/plan"
 )
 
@@ -19,8 +20,8 @@ const (
 	quietTime = 30 * time.Second
 
 	waiting = "waiting"
-	// chores stands for the set of what is not a node.
-	chores = "(platform)"
+	// platformSet stands for the set of what is not a node.
+	platformSet = "(platform)"
 )
 
 var stages = []string{
@@ -52,14 +53,16 @@ func (s *screen) busy(what string) (stop func()) {
 	}
 	halt := every(interval, func() {
 		text := fmt.Sprintf("%s … %s", what, time.Since(began).Round(time.Second))
-		if drawn = s.terminal; drawn {
+		drawn = s.terminal
+		if drawn {
 			_, _ = fmt.Fprint(s.w, "\r"+s.paint(faint, text))
 		} else {
 			s.line(text)
 		}
 	})
 	return sync.OnceFunc(func() {
-		if halt(); drawn {
+		halt()
+		if drawn {
 			_, _ = fmt.Fprint(s.w, "\r\x1b[K")
 		}
 	})
@@ -98,10 +101,11 @@ func startProgress(s *screen, changes []plan.Change) *progress {
 }
 
 func (p *progress) set(name string) *setProgress {
-	name = cmp.Or(name, chores)
+	name = input.Printable(cmp.Or(name, platformSet))
 	i := slices.IndexFunc(p.sets, func(s *setProgress) bool { return s.name == name })
 	if i < 0 {
-		i, p.sets = len(p.sets), append(p.sets, &setProgress{name: name, nodes: map[string]string{}, reached: map[string]bool{}, saidAt: p.began})
+		i = len(p.sets)
+		p.sets = append(p.sets, &setProgress{name: name, nodes: map[string]string{}, reached: map[string]bool{}, saidAt: p.began})
 	}
 	return p.sets[i]
 }
@@ -110,7 +114,8 @@ func (p *progress) note(e apply.Event) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.set(e.Set)
-	if s.nodes[e.Node] = e.Stage; !p.terminal && !s.reached[e.Stage] {
+	s.nodes[e.Node] = e.Stage
+	if !p.terminal && !s.reached[e.Stage] {
 		s.reached[e.Stage] = true
 		p.say(s)
 	}
@@ -136,7 +141,10 @@ func (p *progress) show(last bool) {
 	}
 	for _, s := range p.sets {
 		text, finished, _ := s.tally()
-		if since := time.Since(s.saidAt); text != s.said && (last || since > lineTime) || since > quietTime && finished < len(s.nodes) {
+		since := time.Since(s.saidAt)
+		news := text != s.said && (last || since > lineTime)
+		tooQuiet := since > quietTime && finished < len(s.nodes)
+		if news || tooQuiet {
 			p.say(s)
 		}
 	}
@@ -170,7 +178,8 @@ func (p *progress) draw(last bool) {
 			lines = append(lines, line)
 		}
 	}
-	if lines = append(lines, idle...); !last {
+	lines = append(lines, idle...)
+	if !last {
 		lines = append(lines[:min(len(lines), p.height-3)], p.paint(faint, "  "+time.Since(p.began).Round(time.Second).String()))
 	}
 	frame := "\r"

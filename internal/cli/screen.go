@@ -5,12 +5,13 @@ import (
 	"io"
 	"os"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/fatih/color"
 	"github.com/mitchellh/go-wordwrap"
 	"golang.org/x/term"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/input"
 )
 
 const (
@@ -45,7 +46,9 @@ func newScreen(w io.Writer) *screen {
 
 func (s *screen) line(text string) { _, _ = fmt.Fprintln(s.w, strings.TrimRight(text, " ")) }
 
+// paint makes any text fit for the screen, and gives it a colour.
 func (s *screen) paint(attribute color.Attribute, text string) string {
+	text = input.Printable(text)
 	if !s.colours || attribute == plain || text == "" {
 		return text
 	}
@@ -57,7 +60,8 @@ func (s *screen) paint(attribute color.Attribute, text string) string {
 // hang prints a text after its label, wrapped so that it stays to the right of the label.
 func (s *screen) hang(labelColour color.Attribute, label string, colour color.Attribute, text string) {
 	indent := strings.Repeat(" ", width(label))
-	if text = printable(text); s.terminal {
+	text = input.Printable(text)
+	if s.terminal {
 		text = wordwrap.WrapString(text, uint(max(s.width-len(indent), 20)))
 	}
 	lead := s.paint(labelColour, label)
@@ -69,16 +73,6 @@ func (s *screen) hang(labelColour color.Attribute, label string, colour color.At
 
 func (s *screen) notice(colour color.Attribute, label, text string) {
 	s.hang(colour, label, plain, text)
-}
-
-// printable keeps what a guest or a file says from steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' {
-			return ' '
-		}
-		return r
-	}, text)
 }
 
 // cell is one coloured text of a table.
@@ -99,7 +93,7 @@ func (s *screen) table(rows [][]cell) []string {
 	for n, row := range rows {
 		for i, c := range row {
 			if widths[i] > 0 {
-				lines[n] += s.paint(c.colour, printable(c.text)) + strings.Repeat(" ", widths[i]-width(c.text)+2)
+				lines[n] += s.paint(c.colour, c.text) + strings.Repeat(" ", widths[i]-width(c.text)+2)
 			}
 		}
 	}

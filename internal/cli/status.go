@@ -42,7 +42,8 @@ func (a *app) status(ctx context.Context, in *input.Input) {
 	}
 	if !a.json {
 		showStatus(a.out, r)
-		if a.out.line(a.out.paint(bold, r.Msg)); !planned.Failed && len(r.Plan) > 0 {
+		a.out.line(a.out.paint(bold, r.Msg))
+		if !planned.Failed && len(r.Plan) > 0 {
 			a.out.notice(plain, "", "apply: "+planned.Msg)
 		}
 	}
@@ -75,7 +76,8 @@ func showStatus(s *screen, r *apply.Result) {
 				own = append(own, "  "+lines[i+1])
 			}
 		}
-		if s.line(hostLine(s, h, len(own))); len(own) > 0 {
+		s.line(hostLine(s, h, len(own)))
+		if len(own) > 0 {
 			own = slices.Insert(own, 0, "  "+lines[0])
 		}
 		for _, line := range append(own, "") {
@@ -129,7 +131,8 @@ func nodeRow(n apply.Node, changes []plan.Change) []cell {
 	}
 	due, actions := cell{colour: cyan}, []string{}
 	for _, c := range changes {
-		if actions = append(actions, c.Action); c.Pending {
+		actions = append(actions, c.Action)
+		if c.Pending {
 			due.colour = yellow
 		}
 	}

@@ -49,12 +49,19 @@ func (b *Budget) meter(expr hclsyntax.Expression, shared string) hclsyntax.Expre
 	case *hclsyntax.SplatExpr:
 		e.Each = b.meter(e.Each, "") // it reads the current item, which no variable names
 	case *hclsyntax.FunctionCallExpr:
-		expr = b.charged(b.call(e, shared), false)
+		expr = b.call(e, shared)
+		if len(e.Variables()) == 0 {
+			expr = remembered(expr, "") // a constant, such as range(1000) inside a loop
+		}
+		expr = b.charged(expr, false)
 	case *hclsyntax.TemplateJoinExpr, *hclsyntax.ConditionalExpr:
 	default:
 		return expr
 	}
-	return b.remembered(expr, shared)
+	if reads(expr, shared) {
+		return remembered(expr, shared)
+	}
+	return expr
 }
 
 // operands points at the expressions directly inside one, but for a splat's Each.
@@ -191,12 +198,9 @@ func pick(call *hclsyntax.FunctionCallExpr, scope *hcl.EvalContext) (cty.Value, 
 	return list.Index(cty.NumberIntVal(index % length)), true
 }
 
-// remembered keeps the last value of an expression that reads the shared variable, for as long as
-// its other inputs stay the same.
-func (b *Budget) remembered(expr hclsyntax.Expression, shared string) hclsyntax.Expression {
-	if !reads(expr, shared) {
-		return expr
-	}
+// remembered keeps the last value of an expression for as long as its inputs stay the same. The
+// shared variable always does.
+func remembered(expr hclsyntax.Expression, shared string) hclsyntax.Expression {
 	others := slices.DeleteFunc(expr.Variables(), func(ref hcl.Traversal) bool { return ref.RootName() == shared })
 	var last *cty.Value
 	var lastInputs []cty.Value

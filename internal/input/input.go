@@ -16,114 +16,167 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// Source holds the options that take a deployment from HCL.
+// Source holds the options that take a deployment from a file.
 type Source struct {
-	// An HCL file, or a folder of them, in place of `name` and `sets`. Options beside it override its own, field by field.
+	// A YAML, JSON or HCL file as the command line takes it, or a folder of HCL files, in place of `name` and `sets`.
+	// Options beside it override its own, field by field.
 	Src string `json:"src"`
-	// Values for its variables. They override those of `var_files`.
+	// Values for its HCL variables. They override those of `var_files`.
 	Variables map[string]any `json:"variables"`
 	// Variable files: `.tfvars`, `.pkrvars.hcl` or JSON.
 	VarFiles []string `json:"var_files"`
 }
 
+// maxSources bounds a chain of files that each name the next in src.
+const maxSources = 8
+
 // Input is one deployment as the user gave it.
 type Input struct {
-	// Tree is in the module's shape. It may be changed until Decode.
-	Tree map[string]any
+	// tree is in the module's shape.
+	tree map[string]any
+	// blanked is nil, unless tree has a value where a blank was given in its place. It then has the blanks.
+	blanked map[string]any
+	// blankSources names the options of Source that were given as "".
+	blankSources []string
 
+	// config is the HCL at the bottom, if there is any, and layers are what lies on it, the topmost first.
 	config *hcl.Config
-	// beside are the options that were given beside src.
-	beside map[string]any
-	// file and text are those of YAML or JSON.
-	file       string
-	text       []byte
+	layers []layer
+
 	deployment *spec.Deployment
 }
 
+// layer is a YAML or JSON file, or the module's options, which have no file.
+type layer struct {
+	file string
+	text []byte
+	tree map[string]any
+}
+
 // FromFile reads a file by its extension, or a folder as HCL.
-func FromFile(path string, values hcl.Values) (*Input, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
+func FromFile(path string, values hcl.Values) (*Input, error) { return fromFile(path, values, 0) }
+
+// FromOptions takes the module's options. Their relative paths start from dir.
+func FromOptions(options map[string]any, dir string, values hcl.Values) (*Input, error) {
+	return fromLayer(layer{tree: options}, dir, values, 0)
+}
+
+func fromFile(path string, values hcl.Values, depth int) (*Input, error) {
+	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
 	parse := spec.ParseYAML
 	switch extension := strings.ToLower(filepath.Ext(path)); {
 	case info.IsDir() || extension == ".hcl" || extension == ".tf":
-		return fromHCL(path, values, nil)
+		return fromHCL(path, values)
 	case extension == ".tfvars":
 		return nil, fmt.Errorf("%s holds only variables: name the HCL file, and give this one with --var-file", path)
 	case extension == ".json":
 		parse = spec.ParseJSON
 	}
-	text, err := spec.Read(file)
+	text, err := spec.ReadFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, err
 	}
 	tree, err := parse(text)
 	if faults, ok := errors.AsType[spec.Faults](err); ok {
 		faults[0].Path = path
 		return nil, faults
 	}
-	in, err := FromOptions(tree, filepath.Dir(path), values)
-	if err == nil {
-		in.file, in.text = path, text
-	}
-	return in, err
+	return fromLayer(layer{path, text, tree}, filepath.Dir(path), values, depth)
 }
 
-// FromOptions takes the module's options. Their relative paths start from dir.
-func FromOptions(options map[string]any, dir string, values hcl.Values) (*Input, error) {
-	var source Source
-	own, options := map[string]any{}, maps.Clone(options)
-	for _, o := range spec.Options(reflect.TypeFor[Source]()) {
-		own[o.Name] = options[o.Name]
-		delete(options, o.Name)
+// fromLayer reads what the layer's src names, and lays the layer's other options over that.
+func fromLayer(top layer, dir string, values hcl.Values, depth int) (*Input, error) {
+	top.tree = maps.Clone(top.tree)
+	source, blanks, err := takeSource(top.tree)
+	if err != nil {
+		return nil, err
 	}
-	if faults := spec.DecodeInto(own, &source, ""); len(faults) > 0 {
-		return nil, faults
-	}
-	from := func(name string) string {
-		if filepath.IsAbs(name) {
-			return name
-		}
-		return filepath.Join(dir, name)
-	}
+	anchor(top.tree, dir)
 	for _, name := range slices.Backward(source.VarFiles) {
-		values.Files = slices.Insert(values.Files, 0, from(name))
+		values.Files = slices.Insert(slices.Clone(values.Files), 0, startFrom(dir, name))
 	}
-	anchor(options, dir)
-	if values.Tree = source.Variables; source.Src != "" {
-		return fromHCL(from(source.Src), values, options)
-	}
-	if len(values.Files)+len(values.Assignments)+len(values.Tree) > 0 {
+	values.Tree = overlay(source.Variables, values.Tree, true)
+
+	switch {
+	case source.Src == "" && len(values.Files)+len(values.Assignments)+len(values.Tree) > 0:
 		return nil, spec.Faults{{Path: "src", Problem: "variables are given, and only HCL has variables", Remedy: "name an HCL file, or drop them"}}
+	case source.Src == "":
+		return &Input{tree: top.tree, layers: []layer{top}, blankSources: blanks}, nil
+	case depth == maxSources:
+		return nil, spec.Faults{{Path: "src", Problem: fmt.Sprintf("more than %d files name each other, up to %s", maxSources, top.file), Remedy: "break the cycle"}}
 	}
-	return &Input{Tree: options}, nil
+	in, err := fromFile(startFrom(dir, source.Src), values, depth+1)
+	if err != nil {
+		return nil, err
+	}
+	in.lay(top)
+	in.blankSources = append(in.blankSources, blanks...)
+	return in, nil
 }
 
-func fromHCL(path string, values hcl.Values, beside map[string]any) (*Input, error) {
+// takeSource takes the options of Source out of a tree. It names those that are blank, or have a blank entry.
+func takeSource(tree map[string]any) (source Source, blanks []string, err error) {
+	own := map[string]any{}
+	for _, o := range spec.Options(reflect.TypeFor[Source]()) {
+		own[o.Name] = tree[o.Name]
+		delete(tree, o.Name)
+		entries, _ := own[o.Name].([]any)
+		if own[o.Name] == "" || slices.Contains(entries, "") {
+			blanks = append(blanks, o.Name)
+		}
+	}
+	err = spec.DecodeInto(own, &source, "").Err()
+	return source, blanks, err
+}
+
+func startFrom(dir, name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(dir, name)
+}
+
+func fromHCL(path string, values hcl.Values) (*Input, error) {
 	values.Environ = os.Environ()
 	config, err := hcl.Load(path, values)
 	if err != nil {
 		return nil, err
 	}
 	anchor(config.Tree, config.Dir)
-	return &Input{Tree: overlay(config.Tree, beside), config: config, beside: beside}, nil
+	return &Input{tree: config.Tree, blanked: config.Blanked, config: config}, nil
 }
 
-// overlay is base with the values of over in their places. Maps combine key by key.
-func overlay(base, over map[string]any) map[string]any {
-	out := maps.Clone(base)
+// lay puts a layer on top. A blank in it leaves the value below, and is kept for Decode to judge.
+func (in *Input) lay(top layer) {
+	below := in.blanked
+	if below == nil {
+		below = in.tree
+	}
+	in.tree = overlay(in.tree, top.tree, false)
+	in.blanked = overlay(below, top.tree, true)
+	if reflect.DeepEqual(in.tree, in.blanked) {
+		in.blanked = nil
+	}
+	in.layers = slices.Insert(in.layers, 0, top)
+}
+
+// overlay is base with the values of over in their places. Maps combine key by key. A null takes
+// the place of no value, and nor does "" unless blanks is set.
+func overlay(base, over map[string]any, blanks bool) map[string]any {
+	out := map[string]any{}
+	maps.Copy(out, base)
 	for key, value := range over {
 		inner, isMap := value.(map[string]any)
-		if earlier, was := out[key].(map[string]any); was && isMap {
-			out[key] = overlay(earlier, inner)
-		} else if _, had := out[key]; !had || value != nil && value != "" {
+		earlier, wasMap := out[key].(map[string]any)
+		switch {
+		case isMap && wasMap:
+			out[key] = overlay(earlier, inner, blanks)
+		case value == nil && out[key] != nil:
+		case value == "" && out[key] != nil && !blanks:
+		default:
 			out[key] = value
 		}
 	}
@@ -140,28 +193,13 @@ func anchor(tree map[string]any, dir string) {
 				anchor(value, dir)
 			}
 		case string:
-			if strings.HasSuffix(key, "_file") || key == "known_hosts" || key == "kubeconfig" {
-				if info, err := os.Stat(filepath.Join(dir, value)); err == nil && !info.IsDir() && !filepath.IsAbs(value) {
-					tree[key] = filepath.Join(dir, value)
-				}
+			namesFile := strings.HasSuffix(key, "_file") || key == "known_hosts" || key == "kubeconfig"
+			if !namesFile || filepath.IsAbs(value) {
+				continue
+			}
+			if info, err := os.Stat(filepath.Join(dir, value)); err == nil && !info.IsDir() {
+				tree[key] = filepath.Join(dir, value)
 			}
 		}
 	}
-}
-
-// Decode is spec.Decode. With a deployment, the faults are for apply.Options.
-func (in *Input) Decode() (*spec.Deployment, spec.Faults) {
-	d, err := spec.Decode(in.Tree)
-	faults, _ := errors.AsType[spec.Faults](err)
-	in.deployment = d
-	return d, faults
-}
-
-// DecodeConnection decodes all but the sets, for what only looks at the platform.
-func (in *Input) DecodeConnection() (*spec.Deployment, error) {
-	tree := maps.Clone(in.Tree)
-	for _, key := range []string{"sets", "defaults", "state"} {
-		delete(tree, key)
-	}
-	return spec.Decode(tree)
 }

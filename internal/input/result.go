@@ -16,34 +16,43 @@ import (
 )
 
 // Finish returns a result as the user may see it: each fault with its place in the files, the
-// outputs evaluated, and no sensitive value.
+// outputs evaluated, no sensitive value, and no message that could steer a terminal.
 func (in *Input) Finish(raw *apply.Result) *apply.Result {
 	r := *raw
 	if len(r.Faults) > 0 {
 		r.Faults = in.explain(r.Faults)
 		r.Msg = r.Faults.Error()
 	}
-	if in.config == nil {
-		return &r
-	}
-	r.Msg, r.Plan, r.Nodes = in.Hide(r.Msg), in.hidePlan(r.Plan), slices.Clone(r.Nodes)
-	r.Diff = apply.DiffOf(r.Plan)
+	r.Msg = in.Hide(r.Msg)
+	r.Nodes = slices.Clone(r.Nodes)
 	for i := range r.Nodes {
 		r.Nodes[i].Error = in.Hide(r.Nodes[i].Error)
 	}
 	r.Warnings = append(slices.Clone(r.Warnings), in.Warnings()...)
-	if !r.Failed && (in.deployment == nil || in.deployment.State != spec.Absent) {
-		var err error
-		// An output may need a node that does not exist yet, or an address that only its guest will know.
-		waiting := in.deployment == nil || slices.ContainsFunc(r.Nodes, func(n apply.Node) bool { return len(n.Addresses) == 0 })
-		if r.Outputs, err = in.config.Outputs(nodeTrees(r.Nodes)); err != nil && !waiting {
-			r.Warnings = append(r.Warnings, "an output is null: "+err.Error())
-		}
+	if in.config != nil {
+		r.Plan = in.hidePlan(r.Plan)
+		r.Diff = apply.DiffOf(r.Plan)
+		in.addOutputs(&r)
 	}
 	for i, warning := range r.Warnings {
 		r.Warnings[i] = in.Hide(warning)
 	}
+	r.Diff = apply.Diff{Before: Printable(r.Diff.Before), After: Printable(r.Diff.After)}
 	return &r
+}
+
+func (in *Input) addOutputs(r *apply.Result) {
+	removed := in.deployment != nil && in.deployment.State == spec.Absent
+	if r.Failed || removed {
+		return
+	}
+	outputs, err := in.config.Outputs(nodeTrees(r.Nodes))
+	r.Outputs = outputs
+	// An output may need a node that does not exist yet, or an address that only its guest will know.
+	waiting := in.deployment == nil || slices.ContainsFunc(r.Nodes, func(n apply.Node) bool { return len(n.Addresses) == 0 })
+	if err != nil && !waiting {
+		r.Warnings = append(r.Warnings, "an output is null: "+err.Error())
+	}
 }
 
 // Warnings tell of values that were given and not used.
@@ -54,12 +63,12 @@ func (in *Input) Warnings() []string {
 	return in.config.Warnings
 }
 
-// Hide takes the sensitive values out of a text.
+// Hide takes the sensitive values and the control characters out of a text.
 func (in *Input) Hide(text string) string {
-	if in.config == nil {
-		return text
+	if in.config != nil {
+		text = in.config.Hide(text)
 	}
-	return in.config.Hide(text)
+	return Printable(spec.HideTokens(text))
 }
 
 // declaredBy names the option behind each field of a plan that is not an option itself.
@@ -84,13 +93,15 @@ func (in *Input) hidePlan(changes []plan.Change) []plan.Change {
 			n := nodes[c.Node]
 			secret := n != nil && in.config.Sensitive(n.Path(cmp.Or(declaredBy[d.Field], d.Field)))
 			for _, text := range []*string{&d.Old, &d.New} {
-				if *text = in.Hide(*text); secret && *text != "" {
+				*text = in.Hide(*text)
+				if secret && *text != "" {
 					*text, hides = hcl.Hidden, true
 				}
 			}
 			d.Why, fields = in.Hide(d.Why), append(fields, d.Field)
 		}
-		if c.Reason = in.Hide(c.Reason); hides && c.Action != plan.Create {
+		c.Reason = in.Hide(c.Reason)
+		if hides && c.Action != plan.Create {
 			c.Reason = strings.Join(fields, ", ") + " changed"
 		}
 	}
@@ -114,25 +125,43 @@ func nodeTrees(nodes []apply.Node) (trees []map[string]any) {
 // Fail is the finished result of an error.
 func (in *Input) Fail(err error) *apply.Result { return in.Finish(apply.Fail(err)) }
 
+// Fail is the finished result of an error that came before there was any input.
+func Fail(err error) *apply.Result { return new(Input).Fail(err) }
+
 func (in *Input) explain(faults spec.Faults) spec.Faults {
 	faults = slices.Clone(faults)
 	if in.config != nil {
 		faults = in.config.Explain(faults)
 	}
-	var doc yaml.Node
-	parsed := in.text != nil && yaml.Unmarshal(in.text, &doc) == nil && len(doc.Content) > 0 // JSON is YAML too
-	for i, f := range faults {
-		if in.config != nil && !holds(in.beside, f.Path) {
+	docs := make([]yaml.Node, len(in.layers))
+	for i, l := range in.layers {
+		_ = yaml.Unmarshal(l.text, &docs[i]) // JSON is YAML too; without a document, no line is named
+	}
+	for i := range faults {
+		f := &faults[i]
+		f.Path, f.Problem, f.Remedy = in.Hide(f.Path), in.Hide(f.Problem), in.Hide(f.Remedy)
+		at := in.layerOf(f.Path)
+		if at < 0 {
 			continue
 		}
-		if faults[i].Source = ""; !parsed {
+		f.Source = ""
+		if len(docs[at].Content) == 0 {
 			continue
 		}
-		if line := lineOf(doc.Content[0], f.Path, f.Line); line > 0 {
-			faults[i].Source = fmt.Sprintf("    on %s:%d", in.file, line)
+		if line := lineOf(docs[at].Content[0], f.Path, f.Line); line > 0 {
+			f.Source = fmt.Sprintf("    on %s:%d", in.layers[at].file, line)
 		}
 	}
 	return faults
+}
+
+// layerOf is the position of the layer that gives a path its value, or should. It is -1 for the HCL.
+func (in *Input) layerOf(path string) int {
+	at := slices.IndexFunc(in.layers, func(l layer) bool { return holds(l.tree, path) })
+	if at < 0 && in.config == nil {
+		return len(in.layers) - 1
+	}
+	return at
 }
 
 // holds reports whether the tree has the value at a path.
@@ -157,10 +186,11 @@ func lineOf(n *yaml.Node, path string, offset int) int {
 			step, path = at.Value, strings.TrimPrefix(path, ".")
 		}
 		rest, found := strings.CutPrefix(path, step)
+		whole := rest == "" || rest[0] == '.' || rest[0] == '['
 		switch {
 		case found && rest == "" && child.Style == yaml.LiteralStyle:
 			return at.Line + offset
-		case found && (rest == "" || rest[0] == '.' || rest[0] == '['):
+		case found && whole:
 			return cmp.Or(lineOf(child, rest, offset), at.Line)
 		}
 	}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +40,14 @@ proxmox:
   token: "{{ lookup('env', 'PROXMOX_TOKEN') }}"
 keyed_groups:
   - key: drover_host
-    prefix: on
+    prefix: hypervisor
 """
 
 # The keys that Ansible reads. All others go to the binary, which refuses those that it does not know.
 OWN_KEYS = ("plugin", "strict", "compose", "groups", "keyed_groups", "use_extra_vars", "leading_separator")
+
+# Ansible reads a host's name as a pattern and as a template, so a name from an edited mark is left out.
+PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 
 
 class InventoryModule(BaseInventoryPlugin, Constructable):
@@ -51,6 +55,11 @@ class InventoryModule(BaseInventoryPlugin, Constructable):
 
     def verify_file(self, path: str) -> bool:
         return bool(super().verify_file(path)) and path.endswith(("drover.yml", "drover.yaml"))
+
+    def set_options(self, task_keys: Any = None, var_options: Any = None, direct: Any = None) -> None:
+        """Keep the binary's options from Ansible, which checks a type before it fills in a Jinja expression."""
+        own = {key: value for key, value in (direct or {}).items() if key in OWN_KEYS or key == "name"}
+        super().set_options(task_keys=task_keys, var_options=var_options, direct=own)
 
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)
@@ -70,7 +79,9 @@ class InventoryModule(BaseInventoryPlugin, Constructable):
         for warning in result.get("warnings") or []:
             self.display.warning(warning)
         for node in result["nodes"]:
-            if node["state"] not in ("holder", "planned"):
+            if not all(PLAIN_NAME.fullmatch(node[field]) for field in ("name", "set")):
+                self.display.warning(f"VM {node['id']} is left out: its mark holds a name that Drover never gives")
+            elif node["state"] not in ("holder", "planned"):
                 self._add(node)
 
     def _add(self, node: dict[str, Any]) -> None:

@@ -100,7 +100,7 @@ class DroverAction(ActionBase):
         if len(files) > MAX_FILES:
             raise AnsibleError(
                 f"src: {root} holds more than {MAX_FILES} files, and all would be copied to the host; "
-                "give the HCL file and its templates a folder of their own"
+                "give the deployment and the files that it reads a folder of their own"
             )
         tmp = self._tmp()
         target = posixpath.join(tmp, hashlib.sha256(bytes(root)).hexdigest()[:8])

@@ -61,8 +61,16 @@ def with_file_texts(options: Mapping[str, Any], read: Callable[[str], bytes | No
             content = read(str(value))
             if content is not None:
                 del sent[key]
-                sent[FILE_OPTIONS[key]] = content.decode("utf-8-sig", "replace")
+                sent[FILE_OPTIONS[key]] = as_text(content, str(value))
     return sent
+
+
+def as_text(content: bytes, name: str) -> str:
+    """A file's text, in UTF-8 or in the encoding of its byte order mark, as the binary would read it."""
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        raise AnsibleError(f"{name}: the encoding is not UTF-8; save the file as UTF-8") from None
 
 
 def encode(request: Mapping[str, Any]) -> str:

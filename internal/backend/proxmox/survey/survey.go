@@ -1,0 +1,177 @@
+// Package survey reads a whole Proxmox cluster, for `drover import` and `drover init`. It never writes.
+package survey
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/discovery"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// parallelReads is enough to keep a host's API workers busy.
+const parallelReads = 8
+
+// Read connects, and reads the hosts and every VM that the token may see.
+func Read(ctx context.Context, connection spec.Proxmox) (*discovery.Site, error) {
+	client, err := api.Open(ctx, connection)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	permissions, err := client.Permissions(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("read the token's privileges: %w", err)
+	}
+	hosts, live, err := readHosts(ctx, client, permissions)
+	if err != nil {
+		return nil, err
+	}
+	vms, err := readVMs(ctx, client, live)
+	if err != nil {
+		return nil, err
+	}
+	return &discovery.Site{Hosts: hosts, VMs: vms, Pool: requiredPool(permissions)}, nil
+}
+
+// readHosts also gives each VM's state as its host knows it. The cluster's own list may be 10 s old.
+func readHosts(ctx context.Context, client *api.Client, permissions api.Permissions) ([]discovery.Host, map[api.VM]api.Resource, error) {
+	nodes, err := client.Nodes(ctx)
+	if err != nil {
+		return nil, nil, fmt.Errorf("list the hosts: %w", err)
+	}
+	var hosts []discovery.Host
+	live := map[api.VM]api.Resource{}
+	for _, node := range nodes {
+		if node.Status == "offline" {
+			continue
+		}
+		vms, err := client.VMs(ctx, node.Name)
+		if api.IsUnreachable(err) {
+			continue
+		}
+		if err != nil {
+			return nil, nil, fmt.Errorf("list the VMs of %s: %w", node.Name, err)
+		}
+		for _, vm := range vms {
+			live[vm.VM()] = vm
+		}
+		host, err := readHost(ctx, client, node.Name, permissions)
+		if err != nil {
+			return nil, nil, err
+		}
+		hosts = append(hosts, host)
+	}
+	return hosts, live, nil
+}
+
+func readHost(ctx context.Context, client *api.Client, name string, permissions api.Permissions) (discovery.Host, error) {
+	bridges, err := client.Bridges(ctx, name)
+	if err != nil {
+		return discovery.Host{}, fmt.Errorf("list the bridges of %s: %w", name, err)
+	}
+	storages, err := client.Storages(ctx, name)
+	if err != nil {
+		return discovery.Host{}, fmt.Errorf("list the storages of %s: %w", name, err)
+	}
+	host := discovery.Host{Name: name, Bridges: bridges}
+	for _, s := range storages {
+		path := "/storage/" + s.Name
+		host.Storages = append(host.Storages, discovery.Storage{
+			Name:    s.Name,
+			Disks:   s.Accepts("images") && permissions.Has(path, "Datastore.AllocateSpace"),
+			Uploads: s.Accepts("import") && permissions.Has(path, "Datastore.AllocateTemplate"),
+			Shared:  bool(s.Shared),
+			Files:   slices.Contains([]string{"dir", "nfs", "cifs", "glusterfs"}, s.Type),
+			Free:    int64(s.Avail),
+		})
+	}
+	return host, nil
+}
+
+func requiredPool(permissions api.Permissions) string {
+	if permissions.Has("/vms", "VM.Allocate") {
+		return ""
+	}
+	for _, path := range slices.Sorted(maps.Keys(permissions)) {
+		if pool, isPool := strings.CutPrefix(path, "/pool/"); isPool && permissions.Has(path, "VM.Allocate") {
+			return pool
+		}
+	}
+	return ""
+}
+
+func readVMs(ctx context.Context, client *api.Client, live map[api.VM]api.Resource) ([]discovery.VM, error) {
+	resources, err := client.Resources(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the VMs: %w", err)
+	}
+	resources = slices.DeleteFunc(resources, func(r api.Resource) bool { return r.Type != "qemu" })
+	vms := make([]discovery.VM, len(resources))
+	var group errgroup.Group
+	group.SetLimit(parallelReads)
+	for i, resource := range resources {
+		group.Go(func() error {
+			vms[i] = readVM(ctx, client, resource, live)
+			return ctx.Err()
+		})
+	}
+	return vms, group.Wait()
+}
+
+// readVM notes a failure in the VM. It counts only if that VM is asked for.
+func readVM(ctx context.Context, client *api.Client, resource api.Resource, live map[api.VM]api.Resource) discovery.VM {
+	vm := discovery.VM{
+		ID: strconv.Itoa(int(resource.ID)), Name: string(resource.Name), Pool: string(resource.Pool),
+		Tags: splitList(string(resource.Tags)), IsTemplate: bool(resource.Template),
+	}
+	state, listed := live[resource.VM()]
+	if !listed {
+		vm.Unreadable = "its host " + resource.Host + " is offline, or the VM has just been made or moved"
+		return vm
+	}
+	// As it runs, without pending changes: that is what a plan compares.
+	var config api.Config
+	err := client.Get(ctx, resource.VM().Path("config"), api.Params{"current": true}, &config)
+	if err != nil {
+		vm.Unreadable = err.Error()
+		return vm
+	}
+	if len(config) == 0 {
+		vm.Unreadable = "Proxmox gave no configuration for it"
+		return vm
+	}
+	vm.Name, vm.Tags, vm.IsTemplate = config["name"], splitList(config["tags"]), config.Bool("template")
+	readMarks(&vm, config["description"])
+	describe(&vm, config, state.Status == "running", resource.HAState != "")
+	return vm
+}
+
+func readMarks(vm *discovery.VM, description string) {
+	if build, _ := mark.ReadTemplate(description); build != nil && build.ID == vm.ID {
+		vm.BuildOf = build.Name
+	}
+	node, err := mark.ReadNode(description)
+	switch {
+	case err != nil:
+		vm.MarkErr = err
+	case node == nil:
+	case node.ID == vm.ID:
+		vm.Owner, vm.Set = node.Deployment, node.Set
+	default:
+		vm.IsCopy = true
+	}
+}
+
+// splitList takes each separator that Proxmox takes.
+func splitList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(";, ", r) })
+}

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// allowable are the options of `update` that --allow turns on. All but force are actions of a plan too.
+var allowable = []string{"restart", "replace", "remove", "migrate", "force"}
+
+// overrides are the flags that take the place of the file's options for one run.
+type overrides struct {
+	allow, only, rebuild []string
+	timeout              string
+	destroy              bool
+}
+
+func (a *app) addVariableFlags(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar(&a.values.Assignments, "var", nil, "set an HCL variable, as `NAME=VALUE`")
+	cmd.Flags().StringArrayVar(&a.values.Files, "var-file", nil, "read HCL variables from `FILE`")
+}
+
+// addRunFlags adds what plan, apply and destroy share.
+func (a *app) addRunFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.BoolVar(&a.unfold, "unfold", false, "show each node on its own")
+	flags.StringSliceVar(&a.overrides.allow, "allow", nil, "allow `CHANGES` in this run: "+strings.Join(allowable, ","))
+	flags.StringSliceVar(&a.overrides.only, "only", nil, "take down no other nodes than these `NODES`")
+	flags.StringVar(&a.overrides.timeout, "timeout", "", "wait this `DURATION` for each node, such as 20m")
+	// This fails only for a flag that is not there.
+	_ = cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(allowable, cobra.ShellCompDirectiveNoFileComp))
+	cmd.PreRunE = func(*cobra.Command, []string) error { return a.overrides.check() }
+}
+
+func (a *app) addRebuildFlag(cmd *cobra.Command) {
+	cmd.Flags().StringSliceVar(&a.overrides.rebuild, "rebuild", nil, "replace these `NODES`, even if they are not out of date")
+}
+
+// refuseBlankFlags keeps an unset shell variable from standing for "all nodes" or "no plan".
+// A blank --allow allows nothing, so it may pass.
+func refuseBlankFlags(cmd *cobra.Command) error {
+	var err error
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		values := []string{flag.Value.String()}
+		if list, isList := flag.Value.(pflag.SliceValue); isList {
+			values = list.GetSlice()
+		}
+		blank := len(values) == 0 || slices.ContainsFunc(values, func(value string) bool { return strings.TrimSpace(value) == "" })
+		if blank && flag.Name != "allow" {
+			err = fmt.Errorf("--%s is blank, or has a blank entry; is a variable unset? Give it a value, or leave the flag out", flag.Name)
+		}
+	})
+	return err
+}
+
+func (o *overrides) check() error {
+	for i, word := range o.allow {
+		o.allow[i] = strings.ToLower(strings.TrimSpace(word))
+		if !slices.Contains(allowable, o.allow[i]) {
+			return fmt.Errorf("--allow: %q is not a kind of change; %s", word, spec.Suggest(word, allowable))
+		}
+	}
+	if o.timeout == "" {
+		return nil
+	}
+	return spec.DecodeInto(o.timeout, new(spec.Duration), "--timeout").Err()
+}
+
+// edit writes the flags into a tree of options, so that they are checked as the file's own are.
+func (o *overrides) edit(tree map[string]any) {
+	if o.destroy {
+		tree["state"] = spec.Absent
+	}
+	sets, _ := tree["sets"].(map[string]any)
+	if o.timeout != "" {
+		tree["timeout"] = o.timeout
+		deleteOption(tree["defaults"], "timeout")
+		for _, set := range sets {
+			deleteOption(set, "timeout")
+		}
+	}
+	if len(o.allow)+len(o.only)+len(o.rebuild) == 0 {
+		return
+	}
+	o.editUpdate(block(block(tree, "defaults"), "update"))
+	for _, set := range sets {
+		options, _ := set.(map[string]any)
+		if update, own := options["update"].(map[string]any); own {
+			o.editUpdate(update)
+		}
+	}
+}
+
+func (o *overrides) editUpdate(update map[string]any) {
+	for _, option := range o.allow {
+		if option == "replace" {
+			update[option] = withAllCauses(update[option])
+		} else {
+			update[option] = true
+		}
+	}
+	for option, nodes := range map[string][]string{"only": o.only, "rebuild": o.rebuild} {
+		if len(nodes) > 0 {
+			update[option] = strings.Join(nodes, ",")
+		}
+	}
+}
+
+// withAllCauses adds to update.replace the causes of `replace: true`. A cause that the file names stays.
+func withAllCauses(replace any) string {
+	var named spec.Causes
+	_ = spec.DecodeInto(replace, &named, "") // the flag takes the place of a wrong value too
+	causes := slices.Sorted(slices.Values(slices.Concat(named, spec.AllCauses)))
+	return strings.Join(slices.Compact(causes), ",")
+}
+
+// block is the map under a key, made if there is none. A value of another kind stays, for Decode to refuse.
+func block(tree map[string]any, key string) map[string]any {
+	if tree[key] == nil || tree[key] == "" {
+		tree[key] = map[string]any{}
+	}
+	if inner, isMap := tree[key].(map[string]any); isMap {
+		return inner
+	}
+	return map[string]any{}
+}
+
+func deleteOption(options any, name string) {
+	if tree, isMap := options.(map[string]any); isMap {
+		delete(tree, name)
+	}
+}

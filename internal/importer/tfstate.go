@@ -1,0 +1,257 @@
+package importer
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/discovery"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// stateVersion is the format that Terraform has written since 0.12, and OpenTofu from its start.
+const stateVersion = 4
+
+// The resource types of the providers bpg/proxmox and Telmate/proxmox.
+var (
+	vmTypes        = []string{"proxmox_virtual_environment_vm", "proxmox_virtual_environment_vm2", "proxmox_virtual_environment_cloned_vm", "proxmox_vm", "proxmox_cloned_vm", "proxmox_vm_qemu"}
+	containerTypes = []string{"proxmox_virtual_environment_container", "proxmox_lxc", "proxmox_lxc_guest"}
+)
+
+// State is what a Terraform state file says of Proxmox. Its attributes hold secrets, and are never shown.
+type State struct {
+	resources  []resource
+	vms        []*recordedVM
+	containers []string
+}
+
+type resource struct {
+	Module, Mode, Type, Name, Provider string
+	Instances                          []instance
+}
+
+type instance struct {
+	IndexKey   json.RawMessage `json:"index_key"`
+	Deposed    string
+	Attributes json.RawMessage
+}
+
+// attributes are those of any resource type that tell which object it is.
+type attributes struct {
+	ID, Name   any
+	VMID       any `json:"vm_id"`
+	ResourceID any `json:"resource_id"`
+	PoolID     any `json:"pool_id"`
+	// Clone is a template's name for Telmate, and a block for bpg.
+	Clone   any
+	CloneID any `json:"clone_id"`
+}
+
+type recordedVM struct {
+	address, id, name string
+	// clonedFrom is its template's id or name.
+	clonedFrom string
+	attributes []byte
+}
+
+// ReadState reads a state file.
+func ReadState(file string) (*State, error) {
+	text, err := spec.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	const pull = "give the output of `terraform state pull`"
+	var head struct {
+		Version       any
+		EncryptedData any `json:"encrypted_data"`
+	}
+	// The parser's error is not shown: it may quote a secret.
+	if err := json.Unmarshal(text, &head); err != nil {
+		return nil, spec.Fault{Path: file, Problem: "it is not a state file, which is one JSON object", Remedy: pull}
+	}
+	switch {
+	case head.EncryptedData != nil:
+		return nil, spec.Fault{Path: file, Problem: "the state is encrypted", Remedy: "give the output of `tofu state pull`"}
+	case head.Version == nil:
+		return nil, spec.Fault{Path: file, Problem: "it is not a state file, as it has no version", Remedy: pull}
+	case plainText(head.Version) != strconv.Itoa(stateVersion):
+		problem := fmt.Sprintf("the state has version %.20s, and only version %d can be read", plainText(head.Version), stateVersion)
+		return nil, spec.Fault{Path: file, Problem: problem, Remedy: pull + ", or choose the VMs with --pool, --tag or --match"}
+	}
+	var body struct{ Resources []resource }
+	if err := json.Unmarshal(text, &body); err != nil {
+		return nil, spec.Fault{Path: file, Problem: "its resources are not as Terraform writes them", Remedy: pull}
+	}
+	state := &State{resources: slices.DeleteFunc(body.Resources, func(r resource) bool { return r.Mode != "managed" })}
+	if err := state.findVMs(); err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	return state, nil
+}
+
+var providerName = regexp.MustCompile(`[\w-]+/[\w-]+"\]`)
+
+func (s *State) findVMs() error {
+	providers := map[string]bool{}
+	for _, r := range s.resources {
+		providers[cmp.Or(strings.TrimSuffix(providerName.FindString(r.Provider), `"]`), r.Provider, r.Type)] = true
+		for _, i := range r.Instances {
+			switch {
+			case i.Deposed != "": // the old half of a replacement
+			case slices.Contains(containerTypes, r.Type):
+				s.containers = append(s.containers, r.addressOf(i))
+			case slices.Contains(vmTypes, r.Type):
+				vm, err := readVM(r, i)
+				if err != nil {
+					return err
+				}
+				s.vms = append(s.vms, vm)
+			}
+		}
+	}
+	switch {
+	case len(s.vms) > 0:
+		return nil
+	case len(providers) == 0:
+		return spec.Fault{Problem: "the state has no resource", Remedy: "with a remote back end, give the output of `terraform state pull`"}
+	}
+	return spec.Fault{Problem: "the state has no VM of bpg/proxmox or Telmate/proxmox, only resources of " + spec.Names(slices.Sorted(maps.Keys(providers)))}
+}
+
+func readVM(r resource, i instance) (*recordedVM, error) {
+	given := i.identity()
+	// Telmate's id is NODE/qemu/VMID.
+	id := plainText(given.ID)
+	id = cmp.Or(id[strings.LastIndex(id, "/")+1:], plainText(given.VMID))
+	if _, err := strconv.Atoi(id); err != nil {
+		return nil, spec.Fault{Path: r.addressOf(i), Problem: "it has no VM id", Remedy: "run `terraform apply -refresh-only`"}
+	}
+	clone := given.Clone
+	if blocks, isList := clone.([]any); isList && len(blocks) > 0 {
+		clone = blocks[0]
+	}
+	if block, isBlock := clone.(tree); isBlock {
+		clone = cmp.Or(plainText(block["vm_id"]), plainText(block["source_vm_id"]), plainText(block["id"]))
+	}
+	return &recordedVM{
+		address: r.addressOf(i), id: id, name: plainText(given.Name),
+		clonedFrom: cmp.Or(plainText(clone), plainText(given.CloneID)), attributes: bytes.ToLower(i.Attributes),
+	}, nil
+}
+
+func (i instance) identity() attributes {
+	var given attributes
+	_ = json.Unmarshal(i.Attributes, &given) // without attributes, it is nothing that we know
+	return given
+}
+
+// plainText is a text or a number as text, and "" for anything else.
+func plainText(value any) string {
+	switch value := value.(type) {
+	case string:
+		return value
+	case float64:
+		return strconv.FormatFloat(value, 'f', -1, 64)
+	}
+	return ""
+}
+
+func (r resource) address() string {
+	return strings.TrimPrefix(r.Module+"."+r.Type+"."+r.Name, ".")
+}
+
+func (r resource) addressOf(i instance) string {
+	if len(i.IndexKey) == 0 {
+		return r.address()
+	}
+	return fmt.Sprintf("%s[%s]", r.address(), i.IndexKey)
+}
+
+// find is nil for a VM that the state does not have, and for no state.
+func (s *State) find(id string) *recordedVM {
+	if s == nil {
+		return nil
+	}
+	at := slices.IndexFunc(s.vms, func(vm *recordedVM) bool { return vm.id == id })
+	if at < 0 {
+		return nil
+	}
+	return s.vms[at]
+}
+
+// is reports whether a VM with the recorded id is still the recorded one: by its name, or else by a MAC address.
+func (r *recordedVM) is(vm discovery.VM) bool {
+	sameMAC := slices.ContainsFunc(vm.MACs, func(mac string) bool {
+		return mac != "" && bytes.Contains(r.attributes, []byte(strings.ToLower(mac)))
+	})
+	return r.name == "" || vm.Unreadable != "" || r.name == vm.Name || sameMAC
+}
+
+var moduleKey = regexp.MustCompile(`\[(?:\d+|"(?:[^"\\]|\\.)*")\]`)
+
+// release says how to make Terraform forget the VMs, and all that they would miss if it were destroyed.
+func (s *State) release(vms []discovery.VM) string {
+	var forget []string
+	// whole tells for each resource block whether all of its instances go, in every copy of its module.
+	whole := map[string]bool{}
+	var blocks []string
+	for _, r := range s.resources {
+		var going []string
+		for _, i := range r.Instances {
+			if r.serves(i, vms) {
+				going = append(going, r.addressOf(i))
+			}
+		}
+		all := len(going) == len(r.Instances)
+		block := moduleKey.ReplaceAllString(r.address(), "")
+		earlier, seen := whole[block]
+		whole[block] = all && (earlier || !seen)
+		if len(going) > 0 && !slices.Contains(blocks, block) {
+			blocks = append(blocks, block)
+		}
+		if all && len(going) > 0 {
+			going = []string{r.address()}
+		}
+		forget = append(forget, going...)
+	}
+
+	var text strings.Builder
+	text.WriteString("Make Terraform let go of the VMs, and of what they need, without destroying anything. Run this, and then\n")
+	text.WriteString("take these resources out of its files. The other way round, Terraform would destroy them.\n\n")
+	for _, address := range forget {
+		fmt.Fprintf(&text, "  terraform state rm %s\n", shellescape.Quote(address))
+	}
+	if slices.ContainsFunc(blocks, func(block string) bool { return !whole[block] }) {
+		return strings.TrimSuffix(text.String(), "\n") // a removed block cannot name single instances
+	}
+	text.WriteString("\nOr, with Terraform 1.7 or OpenTofu 1.10 and later, put this in the place of their blocks and apply it:\n")
+	for _, block := range blocks {
+		fmt.Fprintf(&text, "\n  removed {\n    from = %s\n    lifecycle { destroy = false }\n  }\n", block)
+	}
+	return strings.TrimSuffix(text.String(), "\n")
+}
+
+// serves reports whether an instance is one of the VMs, or their file, pool, HA entry or firewall.
+func (r resource) serves(i instance, vms []discovery.VM) bool {
+	if !strings.HasPrefix(r.Type, "proxmox_") {
+		return false
+	}
+	given := i.identity()
+	id := plainText(given.ID)
+	return slices.ContainsFunc(vms, func(vm discovery.VM) bool {
+		if slices.Contains(vmTypes, r.Type) {
+			recorded, err := readVM(r, i)
+			return err == nil && recorded.id == vm.ID
+		}
+		isPool := strings.HasSuffix(r.Type, "_pool") && vm.Pool != "" && strings.TrimPrefix(cmp.Or(plainText(given.PoolID), id), "pools/") == vm.Pool
+		return isPool || slices.Contains(vm.Volumes, id) || plainText(given.VMID) == vm.ID || plainText(given.ResourceID) == "vm:"+vm.ID
+	})
+}

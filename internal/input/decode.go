@@ -1,0 +1,83 @@
+package input
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// Edit changes the tree of options before Decode, as a flag does.
+func (in *Input) Edit(change func(tree map[string]any)) {
+	change(in.tree)
+	if in.blanked != nil {
+		change(in.blanked)
+	}
+}
+
+// Decode is spec.Decode. With a deployment, the faults are for apply.Options.
+func (in *Input) Decode() (*spec.Deployment, spec.Faults) {
+	d, faults := decode(in.tree)
+	faults.Join(in.refusedBlanks()...)
+	if d != nil && mayDestroy(d) {
+		for _, option := range in.blankSources {
+			faults.Add(option, "it is blank, and this run may destroy what the missing values would have kept", "is a variable unset? Give it a value, or leave it out")
+		}
+	}
+	in.deployment = d
+	return d, faults
+}
+
+// DecodeConnection decodes all but the sets, for what only looks at the platform.
+func (in *Input) DecodeConnection() (*spec.Deployment, error) {
+	tree := maps.Clone(in.tree)
+	for _, key := range []string{"sets", "defaults", "state", "prune", "plan_id"} {
+		delete(tree, key)
+	}
+	return spec.Decode(tree)
+}
+
+func decode(tree map[string]any) (*spec.Deployment, spec.Faults) {
+	d, err := spec.Decode(tree)
+	faults, _ := errors.AsType[spec.Faults](err)
+	return d, faults
+}
+
+// refusedBlanks judges the blanks that an earlier value stands in for. spec.Decode knows where a blank
+// must not be passed over: there it finds a fault in "" that it does not find in null.
+func (in *Input) refusedBlanks() spec.Faults {
+	if in.blanked == nil {
+		return nil
+	}
+	_, withBlanks := decode(in.blanked)
+	_, withNulls := decode(nullForBlank(in.blanked).(map[string]any))
+	return slices.DeleteFunc(withBlanks, func(f spec.Fault) bool { return slices.Contains(withNulls, f) })
+}
+
+func nullForBlank(value any) any {
+	switch value := value.(type) {
+	case map[string]any:
+		out := make(map[string]any, len(value))
+		for key, item := range value {
+			out[key] = nullForBlank(item)
+		}
+		return out
+	case []any:
+		out := make([]any, len(value))
+		for i, item := range value {
+			out[i] = nullForBlank(item)
+		}
+		return out
+	}
+	if value == "" {
+		return nil
+	}
+	return value
+}
+
+// mayDestroy reports whether the input allows any removal or replacement.
+func mayDestroy(d *spec.Deployment) bool {
+	allows := func(g *spec.Group) bool { return spec.On(g.Update.Remove) || len(g.Update.Replace) > 0 }
+	return d.State == spec.Absent || d.Prune || slices.ContainsFunc(d.Groups, allows)
+}

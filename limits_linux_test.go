@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+const asDrover = "DROVER_TEST_AS_MAIN"
+
+// TestMain lets the test binary stand in for drover, for what only a process of its own can show.
+func TestMain(m *testing.M) {
+	if os.Getenv(asDrover) == "" {
+		os.Exit(m.Run())
+	}
+	// If a limit fails, this keeps the test from taking the machine down. The race detector needs more.
+	if !raceDetector() {
+		_ = syscall.Setrlimit(syscall.RLIMIT_DATA, &syscall.Rlimit{Cur: 2 << 30, Max: 2 << 30})
+	}
+	main()
+}
+
+func drover(t *testing.T, dir string, args ...string) *exec.Cmd {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	t.Cleanup(cancel)
+	self, err := os.Executable()
+	must(t, err)
+	cmd := exec.CommandContext(ctx, self, args...)
+	cmd.Dir, cmd.Env = dir, []string{asDrover + "=1", "HOME=" + dir}
+	return cmd
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func write(t *testing.T, dir, name, text string) {
+	t.Helper()
+	must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+}
+
+// runaways are small expressions that would take all memory, overflow the stack or never end.
+func runaways() map[string]string {
+	aliases, doubled, calls := `a0: &a0 [x]\n`, "[1]", "path.root"
+	for i := range 40 {
+		aliases += fmt.Sprintf(`a%d: &a%[1]d [*a%d, *a%[2]d]\n`, i+1, i)
+		calls = "try(" + calls + ")"
+	}
+	for range 20 {
+		doubled = "[for x in [" + doubled + "] : [x, x, x, x, x, x, x, x]]"
+	}
+	const megabyte = `format("%1000000s", "")`
+	return map[string]string{
+		"setproduct":     "setproduct(range(1000), range(1000), range(1000))",
+		"nested loops":   "[for a in range(1000) : [for b in range(1000) : [for c in range(1000) : c]]]",
+		"format":         `format("%9999999999s", "a")`,
+		"aliases":        `yamldecode("` + aliases + `")`,
+		"minus signs":    strings.Repeat("-", 400_000) + "1",
+		"sums":           strings.Repeat("1+", 100_000) + "1",
+		"conditions":     strings.Repeat("true?1:", 50_000) + "1",
+		"directives":     `"` + strings.Repeat("%{if true}", 20_000) + `"`,
+		"hidden by try":  `try(indent(9999999999, "a\nb"), "")`,
+		"join":           `join(` + megabyte + `, range(1000))`,
+		"replace":        `replace(` + megabyte + `, " ", ` + megabyte + `)`,
+		"loops of text":  `"%{for a in range(1000)}${` + megabyte + `}%{endfor}"`,
+		"shared values":  "jsonencode(" + doubled + ")",
+		"filtered loops": "[for a in range(1000) : [for b in range(1000) : 1 if length([for c in range(1000) : c if c < 0]) > 0]]",
+		"nested calls":   calls,
+	}
+}
+
+// expectRefusal holds the run to 512 MB, and to 5 s of processor time on each of two cores, as the
+// machine may be busy with other tests.
+func expectRefusal(t *testing.T, dir, file string) {
+	t.Helper()
+	cmd := drover(t, dir, "render", file, "--out", "out")
+	cmd.Env = append(cmd.Env, "GOMAXPROCS=2")
+	out, _ := cmd.CombinedOutput()
+	if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(out), "limit") || !strings.Contains(string(out), file) {
+		t.Fatalf("%s ended with %s:\n%.1000s", file, cmd.ProcessState, out)
+	}
+	spent := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	megabytes := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss * 1024 / 1e6
+	t.Logf("%s: %s, %d MB", file, spent, megabytes)
+	if !raceDetector() && (spent > 10*time.Second || megabytes > 512) {
+		t.Errorf("%s took %s and %d MB", file, spent, megabytes)
+	}
+}
+
+func inHCL(lines string) string {
+	return "deployment \"d\" {}\nset \"web\" {\ncount = 1\ntemplate = \"t\"\n" + lines + "\n}\n"
+}
+
+func TestARunawayExpressionIsRefusedWithinTheLimits(t *testing.T) {
+	for name, expr := range runaways() {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			write(t, dir, "a.hcl", inHCL("notes = "+expr))
+			expectRefusal(t, dir, "a.hcl")
+			if slices.Contains([]string{"filtered loops", "nested calls", "shared values"}, name) {
+				return // these wait for the limit on time, which is the same for a template
+			}
+			template := strings.ReplaceAll("${"+expr+"}", "'", "''")
+			write(t, dir, "a.yml", "name: d\nsets: {web: {count: 50, template: t, cloud_init: {user_data_template: '"+template+"'}}}")
+			expectRefusal(t, dir, "a.yml")
+		})
+	}
+}
+
+func TestAFilePastALimitIsRefusedWithinTheLimits(t *testing.T) {
+	doubling := "locals {\nl0 = [1]\n"
+	for i := range 60 {
+		doubling += fmt.Sprintf("l%d = [local.l%d, local.l%[2]d]\n", i+1, i)
+	}
+	for name, text := range map[string]string{
+		"brackets":        inHCL("cores = " + strings.Repeat("(", 100) + "1" + strings.Repeat(")", 100)),
+		"size":            inHCL(`notes = "` + strings.Repeat("x", spec.MaxInput) + `"`),
+		"tokens":          strings.Repeat("a ", spec.MaxInput/2),
+		"blocks":          inHCL("network { for_each = setproduct(range(200), range(60)) }"),
+		"doubling locals": inHCL("") + doubling + "}",
+		"a huge number":   inHCL("cores = 1e99999999"),
+		"an endless file": inHCL(`notes = filebase64("/dev/zero")`),
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			write(t, dir, "a.hcl", text)
+			expectRefusal(t, dir, "a.hcl")
+		})
+	}
+}
+
+func raceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
