@@ -11,43 +11,84 @@ import (
 // Check finds what is wrong with the nodes' own files and templates, as far as that shows without
 // an allocation. What a template renders to is checked by Render.
 func Check(nodes []*spec.Node) spec.Faults {
+	checkData := memo(func(text string) error {
+		_, err := parsePayload(clean(text))
+		return err
+	})
+	checkMeta := memo(func(text string) error {
+		_, err := parseMapping(clean(text))
+		return err
+	})
+	checkNetwork := memo(func(text string) error { return checkNetworkConfig(clean(text)) })
+	anyText := func(string) error { return nil }
+
 	var faults spec.Faults
-	data := memo(func(text string) error { _, err := parsePayload(clean(text)); return err })
-	meta := memo(func(text string) error { _, err := parseMapping(clean(text)); return err })
-	network := memo(func(text string) error { return checkNetworkConfig(clean(text)) })
 	for _, n := range nodes {
-		check := func(s source, plain func(string) error) {
-			var err error
-			switch {
-			case s.text == "":
-			case s.twice:
-				err = spec.Fault{Problem: "it is given both as plain text and as a template", Remedy: "keep one of them"}
-			case !utf8.ValidString(s.text):
-				err = spec.Fault{Problem: "it is not UTF-8 text", Remedy: "save it as UTF-8, uncompressed"}
-			case s.templated:
-				err = parseTemplate(s.text).check(n.CloudInit.Vars)
-			case plain != nil:
-				err = plain(s.text)
-			}
-			if err != nil {
+		check := func(s source, checkPlain func(string) error) {
+			if err := s.check(n.CloudInit.Vars, checkPlain); err != nil {
 				faults.Join(at(n.Path(s.field), err))
 			}
 		}
-		in := sourcesOf(n)
-		check(in.user, data)
-		check(in.vendor, data)
-		check(in.meta, meta)
-		check(in.network, network)
-		for _, file := range in.files {
-			check(file, nil)
+		sources := sourcesOf(n)
+		if n.CloudInit.Raw() {
+			check(sources.user, anyText)
+			check(sources.vendor, anyText)
+			faults.Join(checkRaw(n)...)
+		} else {
+			check(sources.user, checkData)
+			check(sources.vendor, checkData)
 		}
-		for i, name := range n.CloudInit.Packages {
-			if strings.HasPrefix(name, "-") {
-				faults.Add(n.Path(fmt.Sprintf("cloud_init.packages[%d]", i)), "it would be read as an option", "give a package's name")
-			}
+		check(sources.meta, checkMeta)
+		check(sources.network, checkNetwork)
+		for _, file := range sources.files {
+			check(file, anyText)
+		}
+		faults.Join(checkPackages(n)...)
+		faults.Join(checkMounts(n)...)
+		if sources.network.text != "" {
+			faults.Join(checkNoRoutes(n)...)
 		}
 		if len(faults) >= spec.MaxFaults {
 			break
+		}
+	}
+	return faults
+}
+
+func (s source) check(vars map[string]any, checkPlain func(string) error) error {
+	switch {
+	case s.text == "":
+		return nil
+	case s.twice:
+		return spec.Fault{Problem: "it is given both as plain text and as a template", Remedy: "keep one of them"}
+	case !utf8.ValidString(s.text):
+		return spec.Fault{Problem: "it is not UTF-8 text", Remedy: "save it as UTF-8, uncompressed"}
+	case s.templated:
+		return parseTemplate(s.text).check(vars)
+	}
+	return checkPlain(s.text)
+}
+
+func checkPackages(n *spec.Node) spec.Faults {
+	var faults spec.Faults
+	for i, name := range n.CloudInit.Packages {
+		if strings.HasPrefix(name, "-") {
+			faults.Add(n.Path(fmt.Sprintf("cloud_init.packages[%d]", i)), "it would be read as an option", "give a package's name")
+		}
+	}
+	return faults
+}
+
+// checkNoRoutes is for a node with a network-config of its own, which takes the place of ours.
+func checkNoRoutes(n *spec.Node) spec.Faults {
+	const problem, remedy = "your own network-config takes the place of the one that would carry it", "write it there"
+	var faults spec.Faults
+	for i, nic := range n.Networks {
+		if len(nic.Routes) > 0 {
+			faults.Add(n.Path(fmt.Sprintf("networks[%d].routes", i)), problem, remedy)
+		}
+		if nic.Metric != nil {
+			faults.Add(n.Path(fmt.Sprintf("networks[%d].metric", i)), problem, remedy)
 		}
 	}
 	return faults

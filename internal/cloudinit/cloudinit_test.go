@@ -130,7 +130,7 @@ func TestAUserWithAHyphenGetsItsDoasRuleAsAFile(t *testing.T) {
 
 func TestAlpineGetsAnUnlockedUserDoasAndAResolver(t *testing.T) {
 	seed := render(t, Options{Quirks: spec.Quirks{Doas: true, Unlock: true, ResolvConf: true}}, static+"cloud_init: {user: ops, ssh_keys: [KEY]}")
-	has(t, seed.UserData, `hashed_passwd: "*"`, "permit nopass ops", "lock_passwd: false", "/etc/resolv.conf", "nameserver 192.0.2.53", "!sudo")
+	has(t, seed.UserData, "permit nopass ops", `hashed_passwd: "$6$no.password$`, "lock_passwd: false", "/etc/resolv.conf", "nameserver 192.0.2.53", "!sudo")
 }
 
 func TestATransactionalDistroNeverIgnoresPackages(t *testing.T) {
@@ -193,7 +193,7 @@ func TestBadTextIsRefusedWithItsLine(t *testing.T) {
 	for _, c := range [][3]string{
 		{"user_data", "#cloud-config\na: 1\nb:\n\t- c\n", "line 4: invalid YAML"},
 		{"user_data", "packages: [a]", "line 1: cloud-init would ignore"},
-		{"user_data", "#cloud-config\nruncmd: [a]\nruncmd: [b]\n", `line 3: duplicate key "runcmd"`},
+		{"user_data", "#cloud-config-archive\n- content: 'runcmd: x'\n", "part 1: line 1: runcmd is not a list"},
 		{"user_data", "#cloud-config\npassword: *hunter2\n", "is no alias"},
 		{"user_data", "#cloud-config\na: " + strings.Repeat("[", 99) + strings.Repeat("]", 99), "nests deeper"},
 		{"user_data", bomb, "over the limit"},
@@ -275,7 +275,7 @@ func TestImageReadsBack(t *testing.T) {
 		t.Fatal(err)
 	}
 	data, err := io.ReadAll(reader)
-	if err != nil || len(data) != 1<<20 {
+	if err != nil || len(data) >= 1<<20 || len(data)%sector != 0 {
 		t.Fatal(len(data), err)
 	}
 	image, err := iso9660.OpenImage(bytes.NewReader(data))
@@ -297,10 +297,11 @@ func TestImageReadsBack(t *testing.T) {
 
 func TestAGuestsErrorsFailItAndADegradedRunDoesNot(t *testing.T) {
 	for text, want := range map[string]string{
-		`{"init-local": {"start": 1, "finished": 2}, "init": {"start": null, "finished": null}, "stage": null}`:     "{false init [] []}",
-		`{"modules-final": {"start": 1, "finished": null, "errors": []}, "stage": "modules-final"}`:                 "{false modules-final [] []}",
-		`{"init": {"recoverable_errors": {"WARNING": ["w"]}}, "modules-final": {"finished": 2.5, "errors": ["e"]}}`: "{true  [e] [w]}",
-		`{"datasource": "DataSourceNone", "modules-final": {"finished": 2}}`:                                        "{true  [cloud-init found no seed",
+		`{"init-local": {"start": 1, "finished": 2}, "init": {"start": null, "finished": null}, "stage": null}`:                                                                 "{false init [] []}",
+		`{"modules-final": {"start": 1, "finished": null, "errors": []}, "stage": "modules-final"}`:                                                                             "{false modules-final [] []}",
+		`{"init": {"recoverable_errors": {"WARNING": ["w"]}}, "modules-final": {"finished": 2.5, "errors": ["e"]}}`:                                                             "{true  [e] [w]}",
+		`{"init": {"recoverable_errors": {"DEPRECATED": ["'user' of type string is deprecated in 22.2 and scheduled to be removed in 27.2. Use 'users' list instead.", "d"]}}}`: "{false init-local [] [d]}",
+		`{"datasource": "DataSourceNone", "modules-final": {"finished": 2}}`:                                                                                                    "{true  [cloud-init found no seed",
 	} {
 		got, err := ParseStatus([]byte(`{"v1": ` + text + `}`))
 		if err != nil || !strings.HasPrefix(fmt.Sprint(got), want) {

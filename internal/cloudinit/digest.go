@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"golang.org/x/crypto/argon2"
@@ -16,64 +17,129 @@ import (
 // Digest stands for what the user declared for this node's seed. A node whose mark holds another
 // digest is out of date, so its form can never change: a new input must be left out while unset.
 func Digest(m spec.Member, salt string) string {
-	c := m.CloudInit
-	d := digest{deployment: m.Deployment.Name, in: map[string]any{}}
+	return fmt.Sprintf("%.8x", sum(inputsOf(m), salt))
+}
+
+// FieldDigests has a digest for each declared field of cloud_init, such as "cloud_init.ssh_keys",
+// and for "distro", "reboot_window" and "disks.mount". With the same networks and FQDN, Digest
+// changes exactly when one of them does.
+func FieldDigests(m spec.Member, salt string) map[string]string {
+	byField := map[string]map[string]any{}
+	for key, input := range inputsOf(m) {
+		field := fieldOf(key)
+		if field == "" {
+			continue
+		}
+		if byField[field] == nil {
+			byField[field] = map[string]any{}
+		}
+		byField[field][key] = input
+	}
+	digests := map[string]string{}
+	for field, inputs := range byField {
+		digests[field] = fmt.Sprintf("%.5x", sum(inputs, salt))
+	}
+	return digests
+}
+
+// fieldOf is the field that a key of inputsOf comes from. It is "" for the networks and the FQDN.
+func fieldOf(key string) string {
+	first, rest, _ := strings.Cut(strings.TrimPrefix(key, "cloud_init."), ".")
+	first, _, _ = strings.Cut(first, "[")
+	switch first {
+	case "networks", "fqdn":
+		return ""
+	case "distro":
+		return "distro"
+	case "reboot_window", "reboot_duration":
+		return "reboot_window"
+	case "disks":
+		return "disks.mount"
+	case "login":
+		if rest == "name" {
+			return "cloud_init.user"
+		}
+		return "cloud_init." + rest
+	}
+	return "cloud_init." + first
+}
+
+func sum(inputs map[string]any, salt string) []byte {
+	text, _ := json.Marshal(inputs) // sorted by key; strings, flags and trees of them cannot fail
+	mac := hmac.New(sha256.New, []byte(salt))
+	mac.Write(text)
+	return mac.Sum(nil)
+}
+
+// inputsOf lists the declared inputs of a node's seed. The keys are part of every stored digest.
+func inputsOf(m spec.Member) map[string]any {
+	values := m.CloudInit
+	d := digest{deployment: m.Deployment.Name, inputs: map[string]any{}}
 	d.put("fqdn", m.FQDN)
 	d.put("distro", strings.ToLower(m.Distro))
-	d.user("login.", spec.User{Name: c.User, SSHKeys: c.SSHKeys, Password: c.Password})
-	for i, u := range c.Users {
-		d.user(fmt.Sprintf("users.%d.", i), u)
+	d.user("login.", spec.User{Name: values.User, SSHKeys: values.SSHKeys, Password: values.Password})
+	for i, user := range values.Users {
+		d.user(fmt.Sprintf("users.%d.", i), user)
 	}
-	d.put("packages", c.Packages)
-	d.put("upgrade", spec.On(c.Upgrade))
-	d.put("timezone", c.Timezone)
-	d.put("ntp", c.NTP)
-	d.put("dns", texts(c.DNS))
-	d.put("search", c.Search)
-	for i, command := range c.Commands {
+	d.put("packages", values.Packages)
+	d.put("upgrade", spec.On(values.Upgrade))
+	d.put("timezone", values.Timezone)
+	d.put("ntp", values.NTP)
+	d.put("dns", texts(values.DNS))
+	d.put("search", values.Search)
+	d.put("user_data_format", values.Raw())
+	for i, command := range values.Commands {
 		d.text(fmt.Sprintf("commands.%d", i), command)
 	}
-	for i, f := range c.Files {
+	for i, file := range values.Files {
 		at := fmt.Sprintf("files.%d.", i)
-		d.put(at+"path", f.Path)
-		d.put(at+"permissions", strings.TrimPrefix(string(f.Permissions), "0644"))
-		d.put(at+"owner", f.Owner)
-		d.put(at+"append", f.Append)
-		d.put(at+"defer", f.Defer)
+		d.put(at+"path", file.Path)
+		d.put(at+"permissions", strings.TrimPrefix(string(file.Permissions), "0644"))
+		d.put(at+"owner", file.Owner)
+		d.put(at+"append", file.Append)
+		d.put(at+"defer", file.Defer)
 	}
 	for _, s := range sourcesOf(m.Node).all() {
 		text := s.text
 		if !strings.Contains(s.field, "files[") {
 			text = strings.TrimRight(text, "\r\n") // Ansible's file lookup drops the last newline, and HCL's file keeps it
 		}
-		if d.text(s.field, text); s.templated {
+		d.text(s.field, text)
+		if s.templated {
 			d.uses(m, parseTemplate(s.text).uses)
 		}
+	}
+	for _, disk := range m.Disks {
+		d.put("disks."+disk.Name+".mount", disk.Mount)
+		d.put("disks."+disk.Name+".filesystem", filesystemOf(disk))
 	}
 	for i, n := range m.Networks {
 		d.nic(i, n)
 	}
-	text, _ := json.Marshal(d.in) // sorted by key; strings, flags and trees of them cannot fail
-	mac := hmac.New(sha256.New, []byte(salt))
-	mac.Write(text)
-	return fmt.Sprintf("%.8x", mac.Sum(nil))
+	return d.inputs
 }
 
+// digest collects the inputs.
 type digest struct {
 	deployment string
-	in         map[string]any
+	inputs     map[string]any
 }
 
-func (d digest) put(key string, v any) {
-	if list, ok := v.([]string); ok && len(list) > 0 || !ok && v != "" && v != false {
-		d.in[key] = v
+// put adds a text, a flag or a list of texts, unless it is unset.
+func (d digest) put(key string, input any) {
+	if list, isList := input.([]string); isList {
+		if len(list) > 0 {
+			d.inputs[key] = list
+		}
+	} else if input != "" && input != false {
+		d.inputs[key] = input
 	}
 }
 
 // A mark can be read by anyone who may see the VM, so a password enters through a slow hash.
 // That hash is salted by the deployment alone, to be paid once and not for each node.
-var slowHash = memo(func(in [2]string) string {
-	return fmt.Sprintf("%x", argon2.IDKey([]byte(in[1]), []byte("drover\x00"+in[0]), 2, 19*1024, 1, 32))
+var slowHash = memo(func(in salted) string {
+	return fmt.Sprintf("%x", argon2.IDKey([]byte(in.text), []byte("drover\x00"+in.salt), 2, 19*1024, 1, 32))
 })
 
 var (
@@ -81,17 +147,17 @@ var (
 	namesPassword = regexp.MustCompile(`(?i)pass|pwd|secret|token`)
 )
 
-var textHash = memo(func(in [2]string) string {
-	text := clean(in[1])
+var textHash = memo(func(in salted) string {
+	text := clean(in.text)
 	if setsPassword.MatchString(text) {
-		return slowHash([2]string{in[0], text})
+		return slowHash(salted{text: text, salt: in.salt})
 	}
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(text)))
 })
 
 func (d digest) text(key, text string) {
 	if clean(text) != "" {
-		d.put(key, textHash([2]string{d.deployment, text}))
+		d.put(key, textHash(salted{text: text, salt: d.deployment}))
 	}
 }
 
@@ -104,7 +170,7 @@ func (d digest) user(at string, u spec.User) {
 	if isHash(u.Password) {
 		d.put(at+"password", HashPassword(u.Password, ""))
 	} else if u.Password != "" {
-		d.put(at+"password", slowHash([2]string{d.deployment, string(u.Password)}))
+		d.put(at+"password", slowHash(salted{text: string(u.Password), salt: d.deployment}))
 	}
 }
 
@@ -113,7 +179,7 @@ func (d digest) uses(m spec.Member, uses []use) {
 	vars := m.CloudInit.Vars
 	variable := func(name string) {
 		v, given := vars[name]
-		if !given || d.in["vars."+name] != nil {
+		if !given || d.inputs["vars."+name] != nil {
 			return
 		}
 		// Ansible sends numbers and flags as text, and none as "".
@@ -124,7 +190,7 @@ func (d digest) uses(m spec.Member, uses []use) {
 			return clean(fmt.Sprint(leaf))
 		}))
 		if namesPassword.MatchString(name) {
-			d.put("vars."+name, slowHash([2]string{d.deployment, string(text)}))
+			d.put("vars."+name, slowHash(salted{text: string(text), salt: d.deployment}))
 		} else {
 			d.text("vars."+name, string(text))
 		}
@@ -158,6 +224,10 @@ func (d digest) nic(i int, n spec.Network) {
 	if n.Interface != fmt.Sprintf("eth%d", i) {
 		d.put(at+"interface", n.Interface)
 	}
+	d.put(at+"metric", metricText(n.Metric))
+	for j, route := range n.Routes {
+		d.put(fmt.Sprintf("%sroutes.%d", at, j), []string{route.Prefix().String(), viaText(route), metricText(route.Metric)})
+	}
 	for _, p := range n.Pools() {
 		family := fmt.Sprintf("%s%d.", at, p.Subnet.Addr().BitLen())
 		d.put(family+"subnet", p.Subnet.String())
@@ -168,4 +238,18 @@ func (d digest) nic(i int, n spec.Network) {
 			d.put(family+"gateway", p.Gateway.String())
 		}
 	}
+}
+
+func metricText(metric *int) string {
+	if metric == nil {
+		return ""
+	}
+	return strconv.Itoa(*metric)
+}
+
+func viaText(route spec.Route) string {
+	if !route.Via.IsValid() {
+		return ""
+	}
+	return route.Via.String()
 }

@@ -1,6 +1,7 @@
 package cloudinit
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -38,10 +39,17 @@ const (
 	firstFileSector
 )
 
-// Image gives the seed as an ISO 9660 image labelled cidata. It is padded to whole MiB, so that it
-// serves as a raw disk too. The library's own writer stages files on disk, and a seed holds
-// secrets, so its records are laid out here.
+// Image gives the seed as an ISO 9660 image labelled cidata, which serves as a CD or a raw disk.
 func Image(seed spec.Seed) (*io.SectionReader, error) {
+	image, err := isoImage(seed)
+	return io.NewSectionReader(bytes.NewReader(image), 0, int64(len(image))), err
+}
+
+// imageUnit is what an image is padded to, as programs that probe a device read ahead.
+const imageUnit = 128 << 10
+
+// isoImage lays the records out itself: the library's writer stages files on disk, and a seed holds secrets.
+func isoImage(seed spec.Seed) ([]byte, error) {
 	// A fixed date keeps the image the same for the same seed.
 	date := time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
 	root := iso9660.DirectoryEntry{
@@ -61,23 +69,24 @@ func Image(seed spec.Seed) (*io.SectionReader, error) {
 			entry.FileFlags, entry.Identifier = 0, f.Name+";1"
 			entry.ExtentLocation, entry.ExtentLength = int32(len(image)/sector), uint32(len(f.Text))
 			entries = append(entries, entry)
-			image = append(append(image, f.Text...), make([]byte, roundUp(len(f.Text), sector)-len(f.Text))...)
+			image = pad(append(image, f.Text...), sector)
 		}
 	}
-	size := roundUp(len(image), 1<<20)
+	image = pad(image, imageUnit)
 
 	var errs error
 	at := rootSector * sector
 	for _, entry := range entries {
 		record, err := entry.MarshalBinary()
-		at, errs = at+copy(image[at:], record), errors.Join(errs, err)
+		errs = errors.Join(errs, err)
+		at += copy(image[at:], record)
 	}
 	copy(image[littlePathSector*sector:], append(binary.LittleEndian.AppendUint32([]byte{1, 0}, rootSector), 1, 0))
 	copy(image[bigPathSector*sector:], append(binary.BigEndian.AppendUint32([]byte{1, 0}, rootSector), 0, 1))
 
 	stamp := iso9660.VolumeDescriptorTimestampFromTime(date)
 	volume, err := iso9660.PrimaryVolumeDescriptorBody{
-		VolumeIdentifier: "cidata", VolumeSpaceSize: int32(size / sector), VolumeSetSize: 1, VolumeSequenceNumber: 1,
+		VolumeIdentifier: "cidata", VolumeSpaceSize: int32(len(image) / sector), VolumeSetSize: 1, VolumeSequenceNumber: 1,
 		LogicalBlockSize: sector, PathTableSize: 10, TypeLPathTableLoc: littlePathSector, TypeMPathTableLoc: bigPathSector,
 		RootDirectoryEntry: &root, FileStructureVersion: 1,
 		VolumeCreationDateAndTime: stamp, VolumeModificationDateAndTime: stamp, VolumeEffectiveDateAndTime: stamp,
@@ -85,15 +94,13 @@ func Image(seed spec.Seed) (*io.SectionReader, error) {
 	copy(image[volumeSector*sector:], volume)
 	copy(image[volumeSector*sector:], "\x01CD001\x01")
 	copy(image[terminatorSector*sector:], "\xffCD001\x01")
-	return io.NewSectionReader(padded(image), 0, int64(size)), errors.Join(errs, err)
+	return image, errors.Join(errs, err)
 }
 
-func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
-
-// padded reads as zeros past its end. Hundreds of seeds wait for their upload at once, and each is mostly padding.
-type padded []byte
-
-func (p padded) ReadAt(into []byte, at int64) (int, error) {
-	clear(into[copy(into, p[min(at, int64(len(p))):]):])
-	return len(into), nil
+func pad(data []byte, unit int) []byte {
+	return append(data, make([]byte, roundUp(len(data), unit)-len(data))...)
 }
+
+func divideUp(n, unit int) int { return (n + unit - 1) / unit }
+
+func roundUp(n, unit int) int { return divideUp(n, unit) * unit }

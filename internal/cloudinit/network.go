@@ -12,8 +12,8 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// networkConfig is theirs, or else ours in version 1, with DNS both on the subnets and globally:
-// the one spelling that every renderer of cloud-init 22.4 and later converts without loss.
+// networkConfig is theirs, or else ours. Version 1 converts best on most renderers, so version 2
+// is written only where netplan would lose something of version 1.
 func (r *rendering) networkConfig(theirs string) ([]byte, error) {
 	if strings.TrimSpace(theirs) != "" {
 		return []byte(theirs), checkNetworkConfig(theirs)
@@ -21,32 +21,148 @@ func (r *rendering) networkConfig(theirs string) ([]byte, error) {
 	if len(r.m.Networks) == 0 {
 		return nil, nil
 	}
-	var config []*yaml.Node
-	for i := range r.m.Networks {
+	var nics []nic
+	needsVersion2 := false
+	for i, declared := range r.m.Networks {
 		nic := nicOf(r.m, i)
-		var subnets []*yaml.Node
-		if nic.UsesDHCP() {
-			subnets = append(subnets, mapping("type", "dhcp4"))
+		nics = append(nics, nic)
+		// Version 1 has no metric for a lease. An image that needs its resolver written has no netplan.
+		hasLeaseMetric := declared.Metric != nil && nic.isDynamic()
+		if hasLeaseMetric || (!r.Quirks.ResolvConf && nic.netplanNeedsVersion2()) {
+			needsVersion2 = true
 		}
-		for _, prefix := range nic.addresses {
-			kind := "static"
-			if prefix.Addr().Is6() {
-				kind = "static6"
-			}
-			subnets = append(subnets, mapping("type", kind, "address", prefix.String(), "gateway", nic.gateway(prefix.Addr().Is6())))
-		}
-		if nic.IPv6 != "" {
-			subnets = append(subnets, mapping("type", map[string]string{"dhcp": "dhcp6", "slaac": "ipv6_slaac"}[nic.IPv6]))
-		}
-		if len(subnets) > 0 {
-			merge(subnets[0], mapping("dns_nameservers", texts(nic.DNS), "dns_search", nic.Search))
-		}
-		config = append(config, mapping("type", "physical", "name", nic.Interface, "mac_address", nic.MAC, "subnets", subnets))
 	}
-	if servers, search := allDNS(r.m.Node); len(servers) > 0 {
+	if needsVersion2 {
+		return encode("", version2(nics))
+	}
+	return encode("", version1(r.m.Node, nics))
+}
+
+// netplanNeedsVersion2 reports whether the NIC has settings for a subnet that is not static,
+// of which cloud-init's netplan renderer keeps nothing in version 1.
+func (n nic) netplanNeedsVersion2() bool {
+	for _, r := range n.routes() {
+		if _, isStatic := n.Pool(r.is6()); !isStatic {
+			return true
+		}
+	}
+	hasDNS := len(n.DNS) > 0 || len(n.Search) > 0
+	return n.isDynamic() && (n.Metric != nil || (hasDNS && len(n.addresses) == 0))
+}
+
+// version1 has DNS both on the subnets and globally, as each place is lost by some renderer.
+func version1(node *spec.Node, nics []nic) *yaml.Node {
+	var config []*yaml.Node
+	for _, nic := range nics {
+		config = append(config, mapping("type", "physical", "name", nic.Interface, "mac_address", nic.MAC, "mtu", nic.guestMTU(), "subnets", nic.subnets()))
+	}
+	if servers, search := allDNS(node); len(servers) > 0 {
 		config = append(config, mapping("type", "nameserver", "address", servers, "search", search))
 	}
-	return encode("", mapping("version", 1, "config", config))
+	return mapping("version", 1, "config", config)
+}
+
+var dynamicIPv6 = map[string]string{"dhcp": "dhcp6", "slaac": "ipv6_slaac"}
+
+// subnets is the NIC's addressing in version 1.
+func (n nic) subnets() []*yaml.Node {
+	var subnets []*yaml.Node
+	if n.UsesDHCP() {
+		subnets = append(subnets, n.withRoutes(mapping("type", "dhcp4"), false))
+	}
+	firstStatic := len(subnets)
+	for _, prefix := range n.addresses {
+		kind := "static"
+		if prefix.Addr().Is6() {
+			kind = "static6"
+		}
+		subnets = append(subnets, n.withRoutes(mapping("type", kind, "address", prefix.String()), prefix.Addr().Is6()))
+	}
+	if n.IPv6 != "" {
+		subnet := mapping("type", dynamicIPv6[n.IPv6])
+		if _, isStatic := n.Pool(true); !isStatic {
+			subnet = n.withRoutes(subnet, true)
+		}
+		subnets = append(subnets, subnet)
+	}
+	for i, subnet := range subnets {
+		// netplan reads DNS only on a static subnet.
+		if i == 0 || (i == firstStatic && len(n.addresses) > 0) {
+			merge(subnet, mapping("dns_nameservers", texts(n.DNS), "dns_search", n.Search))
+		}
+	}
+	return subnets
+}
+
+// withRoutes adds the NIC's routes of one family to a subnet of version 1.
+func (n nic) withRoutes(subnet *yaml.Node, v6 bool) *yaml.Node {
+	var entries []*yaml.Node
+	for _, r := range n.routes() {
+		switch {
+		case r.is6() != v6:
+		case r.isGateway && r.metric == nil:
+			set(subnet, "gateway", r.via.String())
+		default:
+			entries = append(entries, mapping("network", r.to.String(), "gateway", r.via.String(), "metric", r.metric))
+		}
+	}
+	set(subnet, "routes", entries)
+	return subnet
+}
+
+func version2(nics []nic) *yaml.Node {
+	ethernets := mapping()
+	for _, nic := range nics {
+		set(ethernets, nic.Interface, nic.ethernet())
+	}
+	return mapping("version", 2, "ethernets", ethernets)
+}
+
+// ethernet is the NIC in version 2.
+func (n nic) ethernet() *yaml.Node {
+	entry := mapping()
+	if n.MAC != "" {
+		entry = mapping("match", mapping("macaddress", n.MAC), "set-name", n.Interface)
+	}
+	set(entry, "mtu", n.guestMTU())
+	set(entry, "dhcp4", n.UsesDHCP())
+	// Renderers other than netplan leave a NIC down that only accepts router advertisements.
+	onlySLAAC := n.IPv6 == "slaac" && !n.UsesDHCP() && len(n.addresses) == 0
+	dhcp6 := n.IPv6 == "dhcp" || onlySLAAC
+	if dhcp6 {
+		set(entry, "dhcp6", true)
+	}
+	if n.IPv6 == "slaac" {
+		set(entry, "accept-ra", true)
+	}
+	if n.Metric != nil && n.UsesDHCP() {
+		set(entry, "dhcp4-overrides", mapping("route-metric", n.Metric))
+	}
+	if n.Metric != nil && dhcp6 {
+		set(entry, "dhcp6-overrides", mapping("route-metric", n.Metric))
+	}
+	set(entry, "addresses", texts(n.addresses))
+	var routes []*yaml.Node
+	for _, r := range n.routes() {
+		routes = append(routes, r.version2())
+	}
+	set(entry, "routes", routes)
+	if len(n.DNS) > 0 || len(n.Search) > 0 {
+		set(entry, "nameservers", mapping("addresses", texts(n.DNS), "search", n.Search))
+	}
+	return entry
+}
+
+func (r route) version2() *yaml.Node {
+	// cloud-init 22.4 crashes on `to: default`, so a default route is written as a subnet.
+	entry := mapping("to", r.to.String(), "via", r.via.String(), "metric", r.metric)
+	if r.onLink {
+		set(entry, "on-link", true)
+	}
+	if r.via.IsUnspecified() {
+		set(entry, "scope", "link")
+	}
+	return entry
 }
 
 func checkNetworkConfig(text string) error {
@@ -55,7 +171,8 @@ func checkNetworkConfig(text string) error {
 		return err
 	}
 	doc = cmp.Or(get(doc, "network"), doc)
-	if version := value(doc, "version"); version != "1" && version != "2" && value(doc, "config") != "disabled" {
+	version := value(doc, "version")
+	if version != "1" && version != "2" && value(doc, "config") != "disabled" {
 		return spec.Fault{Line: max(doc.Line, 1), Problem: "it is not a network-config that cloud-init knows", Remedy: "give `version: 1` or `version: 2`"}
 	}
 	return nil
@@ -70,8 +187,10 @@ type nic struct {
 func nicOf(m spec.Member, i int) nic {
 	n := nic{Network: m.Networks[i]}
 	n.Interface = cmp.Or(n.Interface, fmt.Sprintf("eth%d", i))
+	n.Metric = metricOf(m.Networks, i)
 	if i < len(m.NICs) {
-		n.MAC, n.addresses = cmp.Or(m.NICs[i].MAC, n.MAC), m.NICs[i].Addresses
+		n.MAC = cmp.Or(m.NICs[i].MAC, n.MAC)
+		n.addresses = m.NICs[i].Addresses
 	}
 	n.MAC = strings.ToLower(n.MAC) // cloud-init compares it as text with the kernel's
 	if len(n.DNS) == 0 {
@@ -83,13 +202,24 @@ func nicOf(m spec.Member, i int) nic {
 	return n
 }
 
-func (n nic) gateway(v6 bool) string {
-	for _, pool := range n.Pools() {
-		if pool.Gateway.IsValid() && pool.Gateway.Is6() == v6 {
-			return pool.Gateway.String()
-		}
+// isDynamic reports whether the NIC gets an address from the network.
+func (n nic) isDynamic() bool { return n.UsesDHCP() || n.IPv6 != "" }
+
+// guestMTU is the MTU that the guest must set itself, or nil. A virtio NIC learns it from the
+// hypervisor, and so follows a later change.
+func (n nic) guestMTU() *int {
+	if n.MTU <= 1 || n.Model == "" || n.Model == "virtio" {
+		return nil
 	}
-	return ""
+	return &n.MTU
+}
+
+func (n nic) gateway(v6 bool) string {
+	pool, _ := n.Pool(v6)
+	if !pool.Gateway.IsValid() {
+		return ""
+	}
+	return pool.Gateway.String()
 }
 
 // allDNS lists the name servers and search domains of every NIC, each once.
@@ -99,7 +229,8 @@ func allDNS(n *spec.Node) (servers, search []string) {
 	}
 	for i := range n.Networks {
 		nic := nicOf(spec.Member{Node: n}, i)
-		servers, search = union(servers, texts(nic.DNS)), union(search, nic.Search)
+		servers = union(servers, texts(nic.DNS))
+		search = union(search, nic.Search)
 	}
 	return servers, search
 }

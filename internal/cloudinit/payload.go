@@ -1,9 +1,7 @@
 package cloudinit
 
 import (
-	"bytes"
 	"cmp"
-	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -22,30 +20,46 @@ import (
 
 const (
 	cloudConfigHeader = "#cloud-config"
-	cloudConfigType   = "text/cloud-config"
-	// joinLists makes cloud-init combine a part with the earlier ones as merge does.
-	joinLists = "list(append)+dict(no_replace,recurse_list)+str()"
+
+	cloudConfigType = "text/cloud-config"
+	archiveType     = "text/cloud-config-archive"
+	jinjaType       = "text/jinja2"
+	scriptType      = "text/x-shellscript"
+	boothookType    = "text/cloud-boothook"
+
+	// maxNesting bounds parts within parts.
+	maxNesting = 8
 )
 
 // formats are the first lines by which cloud-init tells what a text is. Longer ones come first.
-var formats = [][2]string{
-	{"#cloud-config-archive", "text/cloud-config-archive"},
+var formats = []struct{ start, kind string }{
+	{"#cloud-config-archive", archiveType},
 	{"#cloud-config-jsonp", "text/cloud-config-jsonp"},
 	{cloudConfigHeader, cloudConfigType},
-	{"#cloud-boothook", "text/cloud-boothook"},
+	{"#cloud-boothook", boothookType},
 	{"#include-once", "text/x-include-once-url"},
 	{"#include", "text/x-include-url"},
 	{"#part-handler", "text/part-handler"},
-	{"## template: jinja", "text/jinja2"},
-	{"#!", "text/x-shellscript"},
+	{"## template: jinja", jinjaType},
+	{"#!", scriptType},
+}
+
+// looseTypes are the types of part for which the first line decides.
+var looseTypes = []string{"", "text/plain", "text/x-not-multipart", scriptType, cloudConfigType}
+
+// opaqueTypes are the types of part that may bring any cloud-config, which only the guest can read.
+var opaqueTypes = []string{
+	"text/cloud-config-jsonp", "text/x-include-once-url", "text/x-include-url",
+	"application/gzip", "application/gzip-compressed", "application/gzipped", "application/x-compress",
+	"application/x-compressed", "application/x-gunzip", "application/x-gzip", "application/x-gzip-compressed",
 }
 
 func formatOf(text string) string {
 	text = strings.TrimSpace(text)
 	start := strings.ToLower(text[:min(len(text), 32)])
-	for _, f := range formats {
-		if strings.HasPrefix(start, f[0]) {
-			return f[1]
+	for _, format := range formats {
+		if strings.HasPrefix(start, format.start) {
+			return format.kind
 		}
 	}
 	return ""
@@ -55,7 +69,10 @@ func formatOf(text string) string {
 type payload struct {
 	text  string
 	parts []*part
-	mime  bool
+	// bundled is set for a multipart or an archive.
+	bundled bool
+	// repeated are the YAML keys that stand twice in one mapping.
+	repeated []spec.Fault
 }
 
 type part struct {
@@ -64,7 +81,16 @@ type part struct {
 	// config is the parsed body of a cloud-config. It is written in the body's place once edited.
 	config *yaml.Node
 	edited bool
+
+	// static and dynamic are the keys of a Jinja part whose values are known, and unknown.
+	static  *yaml.Node
+	dynamic map[string]dynamicKey
+	// opaque is set where the part may hold any key.
+	opaque bool
 }
+
+// settings are the part's keys with known values. It is nil for a script.
+func (p *part) settings() *yaml.Node { return cmp.Or(p.config, p.static) }
 
 func parsePayload(text string) (*payload, error) {
 	p := &payload{text: strings.TrimLeft(text, " \t\n")}
@@ -72,18 +98,21 @@ func parsePayload(text string) (*payload, error) {
 		return p, nil
 	}
 	if format := formatOf(text); format != "" {
-		return p, p.add(textproto.MIMEHeader{"Content-Type": {format}}, text)
+		return p, p.add(textproto.MIMEHeader{"Content-Type": {format}}, text, 0)
 	}
 	message, err := mail.ReadMessage(strings.NewReader(p.text))
 	if err != nil || message.Header.Get("Content-Type") == "" {
-		return nil, spec.Fault{Line: 1, Problem: "cloud-init would ignore this text", Remedy: "start it with #cloud-config, #! or a MIME header; give the file's text, not its name"}
+		return nil, spec.Fault{Line: 1, Problem: "cloud-init would ignore this text",
+			Remedy: "start it with #cloud-config, #! or a MIME header; give the file's text, not its name; for a guest without cloud-init, set `user_data_format: raw`"}
 	}
 	if message.Header.Get("MIME-Version") == "" {
 		p.text = "MIME-Version: 1.0\n" + p.text // cloud-init looks for it
 	}
-	p.mime = true
+	p.bundled = true
 	return p, p.addEntity(textproto.MIMEHeader(message.Header), message.Body, 0)
 }
+
+var errNested = fmt.Errorf("its parts nest deeper than the limit of %d", maxNesting)
 
 // addEntity adds the leaves of a MIME entity.
 func (p *payload) addEntity(header textproto.MIMEHeader, body io.Reader, depth int) error {
@@ -94,20 +123,15 @@ func (p *payload) addEntity(header textproto.MIMEHeader, body io.Reader, depth i
 		}
 		text, err := io.ReadAll(body)
 		if err == nil {
-			err = p.add(header, string(text))
+			err = p.add(header, string(text), depth)
 		}
-		if err != nil {
-			fault := at("", err)
-			fault.Problem = fmt.Sprintf("part %d: %s", len(p.parts)+1, spec.Fault{Line: fault.Line, Problem: fault.Problem})
-			fault.Line = 0
-			return fault
-		}
-		return nil
+		return p.inPart(err)
 	}
-	if depth > 8 {
-		return errors.New("its parts nest deeper than the limit of 8")
+	if depth > maxNesting {
+		return errNested
 	}
-	for reader := multipart.NewReader(body, params["boundary"]); ; {
+	reader := multipart.NewReader(body, params["boundary"])
+	for {
 		next, err := reader.NextPart()
 		if err == io.EOF { // a wrapped EOF is a multipart that was cut short
 			return nil
@@ -121,97 +145,110 @@ func (p *payload) addEntity(header textproto.MIMEHeader, body io.Reader, depth i
 	}
 }
 
-func (p *payload) add(header textproto.MIMEHeader, body string) error {
+// inPart says that a fault's line is one of the part that is being read.
+func (p *payload) inPart(err error) error {
+	if err == nil {
+		return nil
+	}
+	fault := at("", err)
+	fault.Problem = fmt.Sprintf("part %d: %s", len(p.parts)+1, spec.Fault{Line: fault.Line, Problem: fault.Problem})
+	fault.Line = 0
+	return fault
+}
+
+func (p *payload) add(header textproto.MIMEHeader, body string, depth int) error {
 	next := &part{header: header, body: body}
 	kind, _, _ := mime.ParseMediaType(header.Get("Content-Type"))
-	if kind == "" || kind == "text/plain" || kind == cloudConfigType {
+	if slices.Contains(looseTypes, kind) {
 		kind = cmp.Or(formatOf(body), kind)
 	}
-	if kind == cloudConfigType {
-		var err error
-		if next.config, err = parseMapping(body); err != nil {
+	switch kind {
+	case archiveType:
+		return p.addArchive(body, depth+1)
+	case jinjaType:
+		next.readJinja()
+	case cloudConfigType:
+		if err := p.readConfig(next); err != nil {
 			return err
 		}
-		for _, key := range []string{"bootcmd", "runcmd", "write_files"} {
-			if n := get(next.config, key); n != nil && n.Kind != yaml.SequenceNode {
-				return spec.Fault{Line: n.Line, Problem: key + " is not a list", Remedy: "start each entry with '- '"}
-			}
-		}
+	default:
+		next.opaque = slices.Contains(opaqueTypes, kind)
 	}
-	if !p.mime {
+	if !p.bundled {
 		next.body = p.text // a script must start with its #!
 	}
 	p.parts = append(p.parts, next)
 	return nil
 }
 
-// get is a key's value in the last cloud-config that has it.
-func (p *payload) get(key string) *yaml.Node {
-	for _, part := range slices.Backward(p.parts) {
-		if n := get(part.config, key); n != nil {
-			return n
+func (p *payload) readConfig(next *part) error {
+	doc, err := parseDocument(next.body)
+	if err != nil {
+		return err
+	}
+	next.config, err = doc.mapping()
+	if err != nil {
+		return err
+	}
+	for _, key := range []string{"bootcmd", "runcmd", "write_files"} {
+		if n := get(next.config, key); n != nil && n.Kind != yaml.SequenceNode {
+			return spec.Fault{Line: n.Line, Problem: key + " is not a list", Remedy: "start each entry with '- '"}
+		}
+	}
+	for _, repeated := range doc.repeated {
+		if p.bundled {
+			repeated = at("", p.inPart(repeated))
+		}
+		p.repeated = append(p.repeated, repeated)
+	}
+	return nil
+}
+
+// addArchive adds each entry of a #cloud-config-archive as the part that cloud-init makes of it.
+func (p *payload) addArchive(text string, depth int) error {
+	if depth > maxNesting {
+		return errNested
+	}
+	p.bundled = true
+	doc, err := parseDocument(text)
+	if err != nil || doc.root == nil {
+		return err
+	}
+	if doc.root.Kind != yaml.SequenceNode {
+		return spec.Fault{Line: doc.root.Line, Problem: "an archive is a list of parts", Remedy: "start each with '- content:'"}
+	}
+	for _, entry := range doc.root.Content {
+		header, content, err := archiveEntry(entry)
+		if err == nil {
+			err = p.add(header, content, depth)
+		}
+		if err != nil {
+			return p.inPart(err)
 		}
 	}
 	return nil
 }
 
-// with writes the payload with our cloud-config added: as one document if theirs is one, and as
-// a multipart otherwise. With nothing to add or edit, it is their text.
-func (p *payload) with(ours *yaml.Node) ([]byte, error) {
-	switch {
-	case len(ours.Content) == 0 && !slices.ContainsFunc(p.parts, func(p *part) bool { return p.edited }):
-		if p.text == "" {
-			return nil, nil
+func archiveEntry(entry *yaml.Node) (textproto.MIMEHeader, string, error) {
+	if entry.Kind != yaml.MappingNode {
+		entry = mapping("content", entry)
+	}
+	var content string
+	if given := get(entry, "content"); given != nil && given.Decode(&content) != nil {
+		return nil, "", errors.New("its content is not text")
+	}
+	header := textproto.MIMEHeader{"Content-Type": {cmp.Or(formatOf(content), cloudConfigType)}}
+	for pair := range slices.Chunk(entry.Content, 2) {
+		name, text := pair[0].Value, strings.Join(strings.Fields(pair[1].Value), " ")
+		switch {
+		case name == "content" || text == "":
+		case name == "type":
+			header.Set("Content-Type", text)
+		case name == "filename":
+			header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": text}))
+		case plainText.MatchString(name):
+			header.Set(name, text)
 		}
-		return []byte(p.text), nil
-	case len(p.parts) == 0:
-		return encode(cloudConfigHeader+"\n", ours)
-	case !p.mime && p.parts[0].config != nil:
-		merge(p.parts[0].config, ours)
-		return encode(cloudConfigHeader+"\n", p.parts[0].config)
 	}
-	parts := p.parts
-	if len(ours.Content) > 0 {
-		header := textproto.MIMEHeader{"Content-Type": {cloudConfigType}, "Merge-Type": {joinLists}}
-		parts = append(parts, &part{header: header, config: ours, edited: true})
-	}
-	var out bytes.Buffer
-	w := multipart.NewWriter(&out)
-	sum := sha256.New() // no text can hold its own digest
-	for _, part := range parts {
-		if part.edited {
-			body, err := encode(cloudConfigHeader+"\n", part.config)
-			if err != nil {
-				return nil, err
-			}
-			part.body = string(body)
-		}
-		sum.Write([]byte(part.body))
-	}
-	err := w.SetBoundary(fmt.Sprintf("drover-%.16x", sum.Sum(nil)))
-	out.WriteString("Content-Type: multipart/mixed; boundary=\"" + w.Boundary() + "\"\r\nMIME-Version: 1.0\r\n\r\n")
-	for _, part := range parts {
-		err = errors.Join(err, part.write(w))
-	}
-	err = errors.Join(err, w.Close())
-	return out.Bytes(), err
-}
-
-func (p *part) write(w *multipart.Writer) error {
-	body := p.body
-	p.header.Del("Content-Transfer-Encoding")
-	// cloud-init garbles a part that is not ASCII unless it is encoded.
-	if strings.ContainsFunc(body, func(r rune) bool { return r > '~' || r == '\r' || r == 0 }) {
-		p.header.Set("Content-Transfer-Encoding", "base64")
-		var lines []string
-		for chunk := range slices.Chunk([]byte(body), 57) {
-			lines = append(lines, base64.StdEncoding.EncodeToString(chunk))
-		}
-		body = strings.Join(lines, "\n")
-	}
-	out, err := w.CreatePart(p.header)
-	if err == nil {
-		_, err = io.WriteString(out, body)
-	}
-	return err
+	return header, content, nil
 }

@@ -49,28 +49,43 @@ type rendering struct {
 func (r *Renderer) Render(m spec.Member, o Options) (spec.Seed, error) {
 	job := &rendering{Renderer: r, Options: o, m: m}
 	var seed spec.Seed
-	var user, vendor *payload
-	in := sourcesOf(m.Node)
-	job.read(in.user, func(text string) (err error) { user, err = parsePayload(text); return err })
-	job.read(in.vendor, func(text string) (err error) { vendor, err = parsePayload(text); return err })
-	job.read(in.meta, func(text string) (err error) { seed.MetaData, err = job.metaData(text); return err })
-	job.read(in.network, func(text string) (err error) { seed.NetworkConfig, err = job.networkConfig(text); return err })
-	if len(job.faults) == 0 {
-		ours := job.cloudConfig(user, vendor)
-		var userErr, vendorErr error
-		seed.UserData, userErr = user.with(ours)
-		seed.VendorData, vendorErr = vendor.with(mapping())
-		if err := errors.Join(userErr, vendorErr); err != nil {
-			job.fault("cloud_init", "it cannot be written as YAML: "+err.Error(), "save all text as UTF-8")
-		}
+	sources := sourcesOf(m.Node)
+	if m.CloudInit.Raw() {
+		seed.UserData, seed.VendorData = job.untouched(sources.user), job.untouched(sources.vendor)
+	} else {
+		seed.UserData, seed.VendorData = job.userAndVendorData(sources)
 	}
+	job.read(sources.meta, func(text string) (err error) {
+		seed.MetaData, err = job.metaData(text)
+		return err
+	})
+	job.read(sources.network, func(text string) (err error) {
+		seed.NetworkConfig, err = job.networkConfig(text)
+		return err
+	})
 	if len(job.faults) > 0 {
 		return spec.Seed{}, job.faults
 	}
-	if len(seed.UserData) == 0 {
-		seed.UserData = []byte(cloudConfigHeader + "\n{}\n") // NoCloud needs the file
-	}
 	return seed, nil
+}
+
+func (r *rendering) userAndVendorData(sources sources) (userData, vendorData []byte) {
+	parse := func(s source) (p *payload) {
+		r.read(s, func(text string) (err error) {
+			p, err = parsePayload(text)
+			return err
+		})
+		return p
+	}
+	user, vendor := parse(sources.user), parse(sources.vendor)
+	if len(r.faults) > 0 {
+		return nil, nil
+	}
+	userData, vendorData = r.compose(user, vendor)
+	if len(userData) == 0 {
+		userData = []byte(cloudConfigHeader + "\n{}\n") // NoCloud needs the file
+	}
+	return userData, vendorData
 }
 
 func (r *rendering) fault(field, problem, remedy string) {
@@ -82,7 +97,8 @@ func (r *rendering) read(s source, use func(text string) error) {
 	text := s.text
 	if s.templated {
 		var err error
-		if text, err = r.expand(text); err != nil {
+		text, err = r.expand(text)
+		if err != nil {
 			r.faults.Join(at(r.m.Path(s.field), err))
 			return
 		}
@@ -109,7 +125,11 @@ func (r *rendering) metaData(text string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	merge(theirs, mapping("instance-id", r.instanceID(), "local-hostname", r.m.Name))
+	hostname := r.m.Name
+	if r.m.CloudInit.Raw() {
+		hostname = cmp.Or(r.m.FQDN, hostname) // nothing else can carry the full name
+	}
+	merge(theirs, mapping("instance-id", r.instanceID(), "local-hostname", hostname))
 	theirs.Style &^= yaml.FlowStyle
 	return encode("", theirs)
 }

@@ -25,6 +25,12 @@ type Status struct {
 
 var stages = []string{"init-local", "init", "modules-config", "modules-final"}
 
+// isProxmoxsOwn reports whether cloud-init complains of the `user: NAME` that Proxmox's own seed
+// always has. It works, and the node's owner cannot change it.
+func isProxmoxsOwn(complaint string) bool {
+	return strings.Contains(complaint, "'user' of type string is deprecated")
+}
+
 // ParseStatus reads StatusFile.
 func ParseStatus(statusJSON []byte) (Status, error) {
 	var file struct {
@@ -61,6 +67,7 @@ func ParseStatus(statusJSON []byte) (Status, error) {
 			s.Stage = name
 		}
 	}
+	s.Degraded = slices.DeleteFunc(s.Degraded, isProxmoxsOwn)
 	if s.Done && strings.HasPrefix(string(file.V1["datasource"]), `"DataSourceNone`) {
 		s.Errors = append(s.Errors, "cloud-init found no seed and fell back to DataSourceNone")
 	}

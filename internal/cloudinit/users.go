@@ -2,168 +2,246 @@ package cloudinit
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/GehirnInc/crypt/sha512_crypt"
 	"gopkg.in/yaml.v3"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-var (
-	cryptHash = regexp.MustCompile(`^\$(1|2[abxy]|5|6|7|y|gy)(\$[\w./=,+-]*)+\$[\w./]{22,}$`)
-	// Under its `password` key, cloud-init takes any other hash for plain text.
-	classicHash = regexp.MustCompile(`^\$(1|2[ay]|5|6)\$`)
-	// cloud-init drops the doas rule of a user with any other name, such as one with a hyphen.
-	doasName = regexp.MustCompile(`^\w+$`)
-)
-
-func isHash(p spec.Secret) bool { return cryptHash.MatchString(strings.TrimSpace(string(p))) }
-
-// HashPassword gives the SHA-512 crypt hash of a password, the same for the same salt.
-// A crypt hash passes through.
-func HashPassword(p spec.Secret, salt string) string {
-	if p == "" || isHash(p) {
-		return strings.TrimSpace(string(p))
-	}
-	return sha512Crypt([2]string{string(p), salt})
-}
-
-var sha512Crypt = memo(func(in [2]string) string {
-	salt := fmt.Sprintf("$6$%.8x", sha256.Sum256([]byte("password\x00"+in[1])))
-	hash, _ := sha512_crypt.New().Generate([]byte(in[0]), []byte(salt)) // only a malformed salt fails
-	return hash
-})
-
-func (r *rendering) hash(u spec.User) string {
-	return HashPassword(u.Password, cmp.Or(r.Salt, r.m.Deployment.Name)+"\x00"+u.Name)
-}
-
-// users adds the accounts to ours. One that they list too is completed in place, as cloud-init
+// addUsers adds the accounts. One that they list too is completed in its own entry, as cloud-init
 // would drop the keys of a second entry with the same name.
-func (r *rendering) users(ours *yaml.Node, user, vendor *payload) {
-	c := r.m.CloudInit
-	login := spec.User{Name: c.User, SSHKeys: c.SSHKeys, Password: c.Password, Sudo: true}
-	hasLogin := len(c.SSHKeys) > 0 || c.Password != ""
-	if login.Name == "" && hasLogin && (r.Quirks.User == "root" || r.Quirks.User == "" && r.Quirks.Transactional) {
-		login.Name = "root" // the image has no default user
-	}
-	accounts := c.Users
+func (c *composing) addUsers() {
+	login := c.loginUser()
+	hasCredentials := len(login.SSHKeys) > 0 || c.hash(login) != ""
+	usesDefault := login.Name == "" && hasCredentials
+	accounts := c.m.CloudInit.Users
 	if login.Name != "" {
 		accounts = append([]spec.User{login}, accounts...)
-	} else if hasLogin {
-		r.defaultUser(ours, login)
 	}
-
-	theirs := cmp.Or(user.get("users"), vendor.get("users"))
-	needsDefault := login.Name == "" && hasLogin && theirs != nil
-	if len(accounts) == 0 && !needsDefault {
+	if usesDefault {
+		c.addToDefaultUser(login)
+	}
+	inUser, inVendor := c.user.lookup("users"), c.vendor.lookup("users")
+	mayList := inUser.present || inUser.unread || inVendor.present || inVendor.unread
+	if len(accounts) == 0 && (!usesDefault || !mayList) {
 		return
 	}
-	entries := userList(theirs)
-	// A list without "default" drops the image's user, which only a named login user may do.
-	if theirs == nil {
-		needsDefault = login.Name == "" || slices.ContainsFunc([]string{"ssh_authorized_keys", "password", "chpasswd"},
-			func(key string) bool { return user.get(key) != nil || vendor.get(key) != nil })
+
+	theirs := inUser
+	if !inUser.present && !inUser.unread {
+		theirs = inVendor
 	}
-	if needsDefault && !slices.ContainsFunc(entries, func(e *yaml.Node) bool { return e.Value == "default" }) {
-		entries = append([]*yaml.Node{node("default")}, entries...)
+	// A list without "default" drops the image's user. Theirs may do that, and so may a named login user.
+	surelyListed := inUser.value != nil || inVendor.value != nil || (theirs.present && theirs.unread)
+	keepsDefault := usesDefault
+	if !surelyListed {
+		keepsDefault = login.Name == "" || c.reliesOnDefaultUser()
 	}
-	for _, u := range accounts {
-		i := slices.IndexFunc(entries, func(e *yaml.Node) bool { return e.Value == u.Name || value(e, "name") == u.Name })
-		if i < 0 {
-			i, entries = len(entries), append(entries, node(u.Name))
-		}
-		if entries[i].Kind != yaml.MappingNode {
-			entries[i] = mapping("name", u.Name)
-		}
-		r.account(entries[i], u)
-		if r.Quirks.Doas && u.Sudo && !doasName.MatchString(u.Name) {
-			merge(ours, mapping("write_files", list(mapping("path", "/etc/doas.conf", "append", true, "permissions", "0440", "content", "\npermit nopass "+u.Name+"\n"))))
-		}
-		if u.Name == "root" && len(u.SSHKeys) > 0 {
-			set(ours, "disable_root", false)
-		}
+
+	switch {
+	case !theirs.unread:
+		set(c.ours.replaced, "users", c.completeList(userEntries(theirs.value), accounts, keepsDefault))
+	case !inUser.unread:
+		c.checkAppendable(inVendor, accounts, sourcesOf(c.m.Node).vendor.field)
+		c.forVendor.add("users", c.completeList(nil, accounts, keepsDefault))
+	case inUser.present:
+		c.checkAppendable(inUser, accounts, sourcesOf(c.m.Node).user.field)
+		c.ours.add("users", c.completeList(nil, accounts, keepsDefault))
+	case inVendor.jinja != "":
+		c.refuseUnread("users")
+	default: // user-data may turn out to have no list, and then ours would hide the vendor's
+		c.checkAppendable(inUser, accounts, sourcesOf(c.m.Node).user.field)
+		c.ours.add("users", c.completeList(userEntries(inVendor.value), accounts, keepsDefault))
 	}
-	for _, part := range slices.Backward(user.parts) {
-		if get(part.config, "users") != nil {
-			set(part.config, "users", entries)
-			part.edited = true
-			return
-		}
-	}
-	set(ours, "users", entries)
 }
 
-// defaultUser gives keys and a password to the image's own user.
-func (r *rendering) defaultUser(ours *yaml.Node, login spec.User) {
-	set(ours, "ssh_authorized_keys", login.SSHKeys)
-	switch hash := r.hash(login); {
+// loginUser has no name where it is the image's default user.
+func (c *composing) loginUser() spec.User {
+	values := c.m.CloudInit
+	login := spec.User{Name: values.User, SSHKeys: values.SSHKeys, Password: values.Password, Sudo: true}
+	hasOnlyRoot := c.Quirks.User == "root" || (c.Quirks.User == "" && c.Quirks.Transactional)
+	hasCredentials := len(values.SSHKeys) > 0 || values.Password != ""
+	if login.Name == "" && hasCredentials && hasOnlyRoot {
+		login.Name = "root"
+	}
+	return login
+}
+
+// addToDefaultUser gives keys and a password to the image's own user.
+func (c *composing) addToDefaultUser(login spec.User) {
+	c.ours.add("ssh_authorized_keys", login.SSHKeys)
+	switch hash := c.hash(login); {
 	case hash == "":
 	case classicHash.MatchString(hash):
-		merge(ours, mapping("password", hash, "chpasswd", mapping("expire", false)))
+		c.ours.add("password", hash, "chpasswd", mapping("expire", false))
 	default:
-		r.fault("cloud_init.password", "cloud-init takes this kind of hash only for a named user", "set cloud_init.user, or give a $6$ hash")
+		c.fault("cloud_init.password", "cloud-init takes this kind of hash only for a named user", "set cloud_init.user, or give a $6$ hash")
 	}
 }
 
-// account completes one entry of `users`.
-func (r *rendering) account(entry *yaml.Node, u spec.User) {
-	has := func(keys ...string) bool {
-		return slices.ContainsFunc(keys, func(key string) bool { return get(entry, key) != nil })
-	}
-	ours := mapping("ssh_authorized_keys", u.SSHKeys, "shell", u.Shell)
-	if len(u.Groups) > 0 {
-		set(entry, "groups", slices.Concat(words(get(entry, "groups")), items(node(u.Groups))))
-	}
-	if u.Name != "root" {
-		set(ours, "shell", cmp.Or(u.Shell, r.Quirks.Shell))
-		switch {
-		case !u.Sudo:
-		case r.Quirks.Doas:
-			if doasName.MatchString(u.Name) {
-				set(ours, "doas", list("permit nopass "+u.Name))
+// reliesOnDefaultUser reports whether their files may set something that only the image's user gets.
+func (c *composing) reliesOnDefaultUser() bool {
+	for _, key := range []string{"ssh_authorized_keys", "ssh_import_id", "password", "chpasswd"} {
+		for _, theirs := range []setting{c.user.lookup(key), c.vendor.lookup(key)} {
+			if theirs.value != nil || theirs.unread {
+				return true
 			}
-		case !has("sudo"):
-			set(ours, "sudo", "ALL=(ALL) NOPASSWD:ALL")
 		}
 	}
-	hash := r.hash(u)
-	if hash == "" && r.Quirks.Unlock {
-		hash = "*"
-	}
-	if hash != "" && (!has("passwd", "hashed_passwd", "plain_text_passwd") || value(entry, "hashed_passwd") == "*") {
-		set(entry, "hashed_passwd", hash)
-		set(ours, "lock_passwd", false)
-	}
-	merge(entry, ours)
+	return strings.Contains(sourcesOf(c.m.Node).meta.text, "public-keys")
 }
 
-// userList reads `users` in each of its three shapes: a list, "a, b" or a mapping by name.
-func userList(users *yaml.Node) []*yaml.Node {
-	if users == nil || users.Kind != yaml.MappingNode {
-		return slices.Clone(words(users))
+var (
+	startsList = regexp.MustCompile(`^[^:]*:(\s|#.*)*[-\[]`)
+	// hidesNames finds Jinja that could make an entry or its name.
+	hidesNames = regexp.MustCompile(`\{%|\bname["']?\s*:[^\n,]*\{\{|^[^:]*:(\s|#.*)*[-\[]\s*["']?\{\{|(?m:^ {0,2}-\s*["']?\{\{)`)
+)
+
+// checkAppendable refuses a list that we cannot edit, unless ours can safely follow it.
+func (c *composing) checkAppendable(theirs setting, accounts []spec.User, field string) {
+	const remedy = "declare that user in one place only, or write `users` as a plain list without Jinja"
+	isList := theirs.value == nil || theirs.value.Kind == yaml.SequenceNode
+	if theirs.jinja != "" {
+		isList = isList && startsList.MatchString(theirs.jinja) && !hidesNames.MatchString(theirs.jinja)
 	}
+	if !isList {
+		c.fault(field, "Drover cannot tell which users its `users` names, and so cannot add its own", "write `users` as a list with plain names, or declare all users in one place")
+		return
+	}
+	for _, account := range accounts {
+		named := regexp.MustCompile(`\bname["']?\s*:\s*["']?` + regexp.QuoteMeta(account.Name) + `["']?\s*([,}#\n]|$)`)
+		if named.MatchString(theirs.jinja) || findUser(items(theirs.value), account.Name) != nil {
+			c.fault(field, "its `users` depends on what only the guest can read and names "+account.Name+" too, so cloud-init would drop the keys of one side", remedy)
+		}
+	}
+}
+
+// completeList adds our accounts to their entries.
+func (c *composing) completeList(entries []*yaml.Node, accounts []spec.User, keepsDefault bool) []*yaml.Node {
+	if keepsDefault && !slices.ContainsFunc(entries, func(entry *yaml.Node) bool { return entry.Value == "default" }) {
+		entries = append([]*yaml.Node{node("default")}, entries...)
+	}
+	for _, account := range accounts {
+		entry := findUser(entries, account.Name)
+		if entry == nil {
+			entry = mapping("name", account.Name)
+			// A bare name says nothing more, so the entry takes its place.
+			i := slices.IndexFunc(entries, func(other *yaml.Node) bool { return other.Value == account.Name })
+			if i < 0 {
+				entries = append(entries, entry)
+			} else {
+				entries[i] = entry
+			}
+		}
+		c.keepDefaultUsersKeys(entry, entries)
+		c.completeEntry(entry, account)
+	}
+	return entries
+}
+
+// keepDefaultUsersKeys repeats the keys that they gave the default user, if the entry is for that
+// same user: cloud-init would let the entry's keys hide them.
+func (c *composing) keepDefaultUsersKeys(entry *yaml.Node, entries []*yaml.Node) {
+	override := cmp.Or(c.user.get("user"), c.vendor.get("user"), mapping())
+	if value(entry, "name") != cmp.Or(value(override, "name"), override.Value, c.Quirks.User) {
+		return
+	}
+	for _, other := range []*yaml.Node{findUser(entries, "default"), override} {
+		if isKind(other, yaml.MappingNode) && other != entry {
+			merge(entry, mapping("ssh_authorized_keys", get(underscored(other), "ssh_authorized_keys")))
+		}
+	}
+}
+
+// findUser is the entry with settings for a user, or nil. One without a name is the default user's.
+func findUser(entries []*yaml.Node, name string) *yaml.Node {
+	for _, entry := range entries {
+		if entry.Kind == yaml.MappingNode && cmp.Or(value(entry, "name"), "default") == name {
+			return entry
+		}
+	}
+	return nil
+}
+
+// userEntries reads `users` in each of its shapes, and gives each user one entry, as cloud-init does.
+func userEntries(users *yaml.Node) []*yaml.Node {
 	var entries []*yaml.Node
-	for pair := range slices.Chunk(users.Content, 2) {
-		if pair[1].Kind == yaml.MappingNode {
-			set(pair[1], "name", pair[0])
-			entries = append(entries, pair[1])
-		} else if isTrue(pair[1].Value) {
-			entries = append(entries, pair[0])
+	for _, entry := range listedUsers(users) {
+		if entry.Kind != yaml.MappingNode {
+			entries = append(entries, words(entry)...)
+			continue
+		}
+		entry = underscored(entry)
+		if earlier := findUser(entries, cmp.Or(value(entry, "name"), "default")); earlier != nil {
+			merge(earlier, entry)
+		} else {
+			entries = append(entries, entry)
 		}
 	}
 	return entries
 }
 
-// words is items for the keys where cloud-init also takes "a, b".
+// listedUsers takes a list, "a, b" or a mapping by name.
+func listedUsers(users *yaml.Node) []*yaml.Node {
+	if !isKind(users, yaml.MappingNode) {
+		return items(users)
+	}
+	var entries []*yaml.Node
+	for pair := range slices.Chunk(users.Content, 2) {
+		name, settings := pair[0], pair[1]
+		if settings.Kind == yaml.MappingNode {
+			set(settings, "name", name)
+			entries = append(entries, settings)
+		} else if isTrue(settings.Value) {
+			entries = append(entries, name)
+		}
+	}
+	return entries
+}
+
+// underscored copies an entry with each key spelled one way, and its SSH keys as a list. cloud-init
+// takes `ssh-authorized-keys` too, but of two spellings it keeps only one.
+func underscored(entry *yaml.Node) *yaml.Node {
+	out := mapping()
+	for pair := range slices.Chunk(entry.Content, 2) {
+		key, setting := strings.ReplaceAll(pair[0].Value, "-", "_"), pair[1]
+		if key == "ssh_authorized_keys" {
+			setting = list(slices.Concat(items(get(out, key)), keyList(setting))...)
+		}
+		set(out, key, setting)
+	}
+	return out
+}
+
+// keyList takes a list of SSH keys, one key, or a mapping of names to keys.
+func keyList(keys *yaml.Node) []*yaml.Node {
+	if keys.Tag == "!!null" {
+		return nil
+	}
+	if keys.Kind != yaml.MappingNode {
+		return items(keys)
+	}
+	var all []*yaml.Node
+	for pair := range slices.Chunk(keys.Content, 2) {
+		all = append(all, pair[1])
+	}
+	return all
+}
+
+// words is items for the keys where cloud-init also takes "a, b", or a mapping for its keys.
 func words(n *yaml.Node) []*yaml.Node {
-	if n != nil && n.Kind == yaml.ScalarNode {
-		n = node(strings.Fields(strings.ReplaceAll(n.Value, ",", " ")))
+	switch {
+	case isKind(n, yaml.ScalarNode):
+		return items(node(strings.Fields(strings.ReplaceAll(n.Value, ",", " "))))
+	case isKind(n, yaml.MappingNode):
+		var keys []*yaml.Node
+		for pair := range slices.Chunk(n.Content, 2) {
+			keys = append(keys, pair[0])
+		}
+		return keys
 	}
 	return items(n)
 }

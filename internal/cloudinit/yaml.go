@@ -18,28 +18,54 @@ import (
 // The user's YAML is kept as nodes and never decoded: cloud-init reads YAML 1.1, where 0644 is
 // a number and no is false, so each scalar must go out spelled as it came in.
 
-// parseMapping reads a YAML mapping with its aliases and merge keys expanded. No text is an empty one.
-func parseMapping(text string) (*yaml.Node, error) {
-	dec := yaml.NewDecoder(strings.NewReader(text))
-	var doc, next yaml.Node
+// document is YAML with its aliases and merge keys expanded.
+type document struct {
+	// root is nil where there is no text.
+	root *yaml.Node
+	// repeated are the keys that stand twice in one mapping. As in cloud-init, the last counts.
+	repeated []spec.Fault
+}
+
+func parseDocument(text string) (document, error) {
 	if strings.Count(text, "\n")+strings.Count(text, ",") > spec.MaxValues {
-		return nil, errTooBig
+		return document{}, errTooBig
 	}
-	err := dec.Decode(&doc)
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	var first, second yaml.Node
+	err := decoder.Decode(&first)
 	if err == nil {
-		if err = dec.Decode(&next); err == nil {
-			return nil, spec.Fault{Line: next.Line, Problem: "a second YAML document starts here", Remedy: "cloud-init reads only one: drop the ---"}
-		}
+		err = decoder.Decode(&second)
 	}
 	switch {
+	case err == nil:
+		return document{}, spec.Fault{Line: second.Line, Problem: "a second YAML document starts here", Remedy: "cloud-init reads only one: drop the ---"}
 	case !errors.Is(err, io.EOF):
-		return nil, syntaxFault(err)
-	case doc.Kind == 0 || doc.Content[0].Tag == "!!null":
-		return mapping(), nil
-	case doc.Content[0].Kind != yaml.MappingNode:
-		return nil, spec.Fault{Line: doc.Content[0].Line, Problem: "it is not a YAML mapping", Remedy: "write `key: value` lines; give the file's text, not its name"}
+		return document{}, syntaxFault(err)
+	case first.Kind == 0 || first.Content[0].Tag == "!!null":
+		return document{}, nil
 	}
-	return new(expansion).copy(doc.Content[0], 0)
+	var e expansion
+	root, err := e.copy(first.Content[0], 0)
+	return document{root: root, repeated: e.repeated}, err
+}
+
+// mapping is the document's root. No text is an empty mapping.
+func (d document) mapping() (*yaml.Node, error) {
+	if d.root == nil {
+		return mapping(), nil
+	}
+	if d.root.Kind != yaml.MappingNode {
+		return nil, spec.Fault{Line: d.root.Line, Problem: "it is not a YAML mapping", Remedy: "write `key: value` lines; give the file's text, not its name"}
+	}
+	return d.root, nil
+}
+
+func parseMapping(text string) (*yaml.Node, error) {
+	doc, err := parseDocument(text)
+	if err != nil {
+		return nil, err
+	}
+	return doc.mapping()
 }
 
 var yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
@@ -59,7 +85,10 @@ func syntaxFault(err error) error {
 var errTooBig = spec.Fault{Problem: fmt.Sprintf("with aliases expanded, it is over the limit of %d values or %s", spec.MaxValues, spec.Size(int64(spec.MaxInput)))}
 
 // expansion counts what a copy has built, so that aliases cannot blow a small file up.
-type expansion struct{ values, bytes int }
+type expansion struct {
+	values, bytes int
+	repeated      spec.Faults
+}
 
 func (e *expansion) copy(n *yaml.Node, depth int) (*yaml.Node, error) {
 	e.values++
@@ -84,26 +113,31 @@ func (e *expansion) copy(n *yaml.Node, depth int) (*yaml.Node, error) {
 		out.Content = append(out.Content, item)
 	}
 	if out.Kind == yaml.MappingNode {
-		return out, flatten(out)
+		return out, e.flatten(out)
 	}
 	return out, nil
 }
 
-// flatten resolves a mapping's << keys, and refuses a repeated key, whose first value would be lost.
-func flatten(m *yaml.Node) error {
-	pairs, seen := m.Content, map[string]bool{}
-	var bases []*yaml.Node
+// flatten resolves a mapping's << keys and its repeated keys.
+func (e *expansion) flatten(m *yaml.Node) error {
+	pairs := m.Content
 	m.Content = nil
+	valueAt := map[string]int{}
+	var bases []*yaml.Node
 	for pair := range slices.Chunk(pairs, 2) {
-		switch key := pair[0]; {
+		key := pair[0]
+		earlier, isRepeated := valueAt[key.Value]
+		switch {
 		case key.Kind != yaml.ScalarNode:
 			return spec.Fault{Line: key.Line, Problem: "a key must be plain text", Remedy: "quote a value that starts with {{, or start the file with `## template: jinja`"}
 		case key.Tag == "!!merge":
 			bases = append(bases, items(pair[1])...)
-		case seen[key.Value]:
-			return spec.Fault{Line: key.Line, Problem: fmt.Sprintf("duplicate key %.60q", key.Value), Remedy: "cloud-init would drop the first: join them"}
+		case isRepeated:
+			e.repeated.Join(spec.Fault{Line: key.Line, Problem: fmt.Sprintf("duplicate key %.60q: cloud-init takes only the last", key.Value), Remedy: "join them"})
+			m.Content[earlier] = pair[1]
 		default:
-			seen[key.Value], m.Content = true, append(m.Content, pair...)
+			m.Content = append(m.Content, pair...)
+			valueAt[key.Value] = len(m.Content) - 1
 		}
 	}
 	for _, base := range bases {
@@ -111,8 +145,9 @@ func flatten(m *yaml.Node) error {
 			return spec.Fault{Line: base.Line, Problem: "<< merges only mappings"}
 		}
 		for pair := range slices.Chunk(base.Content, 2) {
-			if !seen[pair[0].Value] {
-				seen[pair[0].Value], m.Content = true, append(m.Content, pair...)
+			if _, isOwn := valueAt[pair[0].Value]; !isOwn {
+				m.Content = append(m.Content, pair...)
+				valueAt[pair[0].Value] = len(m.Content) - 1
 			}
 		}
 	}
@@ -146,6 +181,11 @@ func node(v any) *yaml.Node {
 			n.Style = quoting(v)
 		}
 		return n
+	case *int:
+		if v == nil {
+			return nil
+		}
+		return node(*v)
 	case []string:
 		return list(v...)
 	case []*yaml.Node:
@@ -167,6 +207,16 @@ func list[T any](values ...T) *yaml.Node {
 	return n
 }
 
+func sequence(content []*yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: yaml.SequenceNode, Content: content}
+}
+
+func shallowCopy(n *yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: n.Kind, Content: slices.Clone(n.Content)}
+}
+
+func isKind(n *yaml.Node, kind yaml.Kind) bool { return n != nil && n.Kind == kind }
+
 // mapping takes keys and values in turn, and leaves out the empty values.
 func mapping(pairs ...any) *yaml.Node {
 	m := &yaml.Node{Kind: yaml.MappingNode}
@@ -176,17 +226,29 @@ func mapping(pairs ...any) *yaml.Node {
 	return m
 }
 
-// get is nil where the key is missing or null, or m is no mapping.
-func get(m *yaml.Node, key string) *yaml.Node {
-	if m == nil || m.Kind != yaml.MappingNode {
-		return nil
+// indexOf is where a key's value is in m.Content, or -1.
+func indexOf(m *yaml.Node, key string) int {
+	if !isKind(m, yaml.MappingNode) {
+		return -1
 	}
-	for pair := range slices.Chunk(m.Content, 2) {
-		if pair[0].Value == key && pair[1].Tag != "!!null" {
-			return pair[1]
+	for i := 0; i < len(m.Content); i += 2 {
+		if m.Content[i].Value == key {
+			return i + 1
 		}
 	}
-	return nil
+	return -1
+}
+
+// hasKey is true for a key that is null too.
+func hasKey(m *yaml.Node, key string) bool { return indexOf(m, key) >= 0 }
+
+// get is nil where the key is missing or null, or m is no mapping.
+func get(m *yaml.Node, key string) *yaml.Node {
+	i := indexOf(m, key)
+	if i < 0 || m.Content[i].Tag == "!!null" {
+		return nil
+	}
+	return m.Content[i]
 }
 
 // value is the text at key, or "".
@@ -197,19 +259,30 @@ func value(m *yaml.Node, key string) string {
 	return ""
 }
 
+func values(scalars []*yaml.Node) []string {
+	var all []string
+	for _, scalar := range scalars {
+		all = append(all, scalar.Value)
+	}
+	return all
+}
+
 // set gives key a value. An empty value removes the key.
 func set(m *yaml.Node, key string, v any) {
-	n := node(v)
-	for i := 0; i < len(m.Content); i += 2 {
-		if m.Content[i].Value == key {
-			if m.Content[i+1] = n; n == nil {
-				m.Content = slices.Delete(m.Content, i, i+2)
-			}
-			return
-		}
-	}
-	if n != nil {
+	n, i := node(v), indexOf(m, key)
+	switch {
+	case n == nil:
+		remove(m, key)
+	case i >= 0:
+		m.Content[i] = n
+	default:
 		m.Content = append(m.Content, node(key), n)
+	}
+}
+
+func remove(m *yaml.Node, key string) {
+	if i := indexOf(m, key); i >= 0 {
+		m.Content = slices.Delete(m.Content, i-1, i+1)
 	}
 }
 

@@ -38,7 +38,8 @@ func pattern(expr, remedy string) func(string) (string, error) {
 	// Compiled on first use: counted repeats are costly, and the module starts for every task.
 	re := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(?:` + expr + `)$`) })
 	return func(text string) (string, error) {
-		if text = strings.TrimSpace(text); !re().MatchString(text) {
+		text = strings.TrimSpace(text)
+		if !re().MatchString(text) {
 			return "", errors.New(remedy)
 		}
 		return text, nil
@@ -74,7 +75,7 @@ func vlanRanges(text string) (string, error) {
 	return strings.Join(ranges, ";"), nil
 }
 
-var plainPath = pattern(`/[^\x00-\x1f\x7f]{1,1024}`, "write an absolute path such as /srv/data")
+var plainPath = pattern(`/[^\x00-\x1f\x7f]{1,255}`, "write an absolute path such as /srv/data")
 
 func mountPoint(text string) (string, error) {
 	text, err := plainPath(text)
@@ -101,7 +102,8 @@ func publicKey(text string) (string, error) {
 		return "", errors.New("this is a private key: give the public one, from the .pub file")
 	}
 	text = strings.TrimSpace(text)
-	if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(text)); err != nil || strings.ContainsAny(text, "\r\n") {
+	_, _, _, _, err := ssh.ParseAuthorizedKey([]byte(text))
+	if err != nil || strings.ContainsAny(text, "\r\n") {
 		return "", errors.New(`give one whole line of a .pub file, such as "ssh-ed25519 AAAA..."`)
 	}
 	return text, nil
@@ -117,7 +119,8 @@ func keyLines(items []any) []any {
 			continue
 		}
 		for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
-			if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			line = strings.TrimSpace(line)
+			if line != "" && line[0] != '#' {
 				keys = append(keys, line)
 			}
 		}

@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"cmp"
 	"net/netip"
 	"reflect"
 )
@@ -47,10 +46,14 @@ func mergeNetworks(base, over []Network) []Network {
 	nics := make([]Network, len(over))
 	for i, nic := range over {
 		nics[i] = nic
-		if i >= len(base) || cmp.Or(nic.Bridge, base[i].Bridge) != cmp.Or(base[i].Bridge, nic.Bridge) {
+		if i >= len(base) {
 			continue
 		}
 		inherited := base[i]
+		namesAnotherBridge := nic.Bridge != "" && inherited.Bridge != "" && nic.Bridge != inherited.Bridge
+		if namesAnotherBridge {
+			continue
+		}
 		if nic.DHCP != nil {
 			inherited.Subnet, inherited.Address, inherited.Gateway = netip.Prefix{}, Address{}, netip.Addr{}
 			inherited.Offset, inherited.Limit = Position{}, Position{}

@@ -166,6 +166,40 @@ func (n Network) UsesDHCP() bool {
 	return !n.Subnet.IsValid() && !n.Address.Addr.IsValid()
 }
 
+// Pool is the NIC's static addressing in one family, if it has any.
+func (n Network) Pool(v6 bool) (Pool, bool) {
+	for _, pool := range n.Pools() {
+		if pool.Subnet.Addr().Is6() == v6 {
+			return pool, true
+		}
+	}
+	return Pool{}, false
+}
+
+func (n Network) hasAddress(v6 bool) bool {
+	_, isStatic := n.Pool(v6)
+	if v6 {
+		return isStatic || n.IPv6 != ""
+	}
+	return isStatic || n.UsesDHCP()
+}
+
+// HasGateway reports whether the NIC declares a default route in one family, as a gateway or a route.
+func (n Network) HasGateway(v6 bool) bool {
+	for _, route := range n.Routes {
+		if to := route.Prefix(); to.Bits() == 0 && to.Addr().Is6() == v6 {
+			return true
+		}
+	}
+	pool, _ := n.Pool(v6)
+	return pool.Gateway.IsValid()
+}
+
+// HasDefaultRoute reports whether the NIC declares a default route, or may get one by DHCP.
+func (n Network) HasDefaultRoute() bool {
+	return n.HasGateway(false) || n.HasGateway(true) || n.UsesDHCP() || n.IPv6 == "dhcp"
+}
+
 // OffSubnet reports whether a next hop needs an on-link route, as the subnet does not lead to it.
 func (p Pool) OffSubnet(hop netip.Addr) bool {
 	linkLocal := hop.Is6() && hop.IsLinkLocalUnicast()
@@ -265,9 +299,10 @@ func (r *Range) UnmarshalText(text []byte) error {
 	if !strings.Contains(s, "-") {
 		s = fmt.Sprintf("%s-%[1]s", s)
 	}
-	var err error
-	if r.IPRange, err = netipx.ParseIPRange(s); err != nil {
+	parsed, err := netipx.ParseIPRange(s)
+	if err != nil {
 		return errors.New("write an address, a subnet, or a range such as 192.0.2.20-192.0.2.29")
 	}
+	r.IPRange = parsed
 	return nil
 }

@@ -5,7 +5,7 @@ package spec
 type Quirks struct {
 	// Doas grants root through doas, as the image has no sudo.
 	Doas bool `json:"doas,omitempty" yaml:"doas"`
-	// Unlock gives users the password field "*", as sshd refuses even keys for "!".
+	// Unlock gives users a hash that no password has, as sshd refuses even keys for a locked account.
 	Unlock bool `json:"unlock,omitempty" yaml:"unlock"`
 	// ResolvConf writes /etc/resolv.conf, as static networking leaves the guest without DNS.
 	ResolvConf bool `json:"resolv_conf,omitempty" yaml:"resolv_conf"`
@@ -17,4 +17,6 @@ type Quirks struct {
 	Grow []string `json:"grow,omitempty" yaml:"grow"`
 	// Transactional means that cloud-init ignores `packages`: they need transactional-update.
 	Transactional bool `json:"transactional,omitempty" yaml:"transactional"`
+	// Upgrade is the command with which transactional-update upgrades: "up" or "dup".
+	Upgrade string `json:"upgrade,omitempty" yaml:"upgrade"`
 }

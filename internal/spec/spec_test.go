@@ -79,7 +79,7 @@ func TestEachFaultHasItsPathAndRemedy(t *testing.T) {
 		{"cores: 4", "cores: 4\n    cores: 8", `line 14: duplicate key "cores"`},
 		{"2048", "2", "defaults.memory: \"2\" is not valid here; the least is 16MiB"},
 		{`"0600"`, "644", "defaults.cloud_init.files[0].permissions: \"644\" is not valid here; write the mode in octal and in quotes"},
-		{"192.0.2.1}", "192.0.3.1}", "defaults.networks[0].gateway: 192.0.3.1 is outside the subnet"},
+		{"192.0.2.1}", "224.0.0.1}", "defaults.networks[0].gateway: 224.0.0.1 cannot be a router"},
 		{"offset: 10", "offset: 255", "defaults.networks[0].subnet: 192.0.2.0/24 is too small"},
 		{"w10:", "w_10:", "sets.web.nodes.w_10: \"w_10\" is not valid here; use up to 63 letters"},
 		{"cores: 4", "depends_on: web", "dependency cycle: web -> web"},

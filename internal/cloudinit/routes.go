@@ -1,0 +1,144 @@
+package cloudinit
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// route is a route as the guest gets it.
+type route struct {
+	to netip.Prefix
+	// via is the unspecified address for a destination on the link, as some renderers crash on a route without one.
+	via    netip.Addr
+	metric *int
+	// onLink is set where no subnet of the NIC leads to via.
+	onLink bool
+	// isGateway is set for the route of `gateway` or `gateway6`.
+	isGateway bool
+}
+
+func (r route) is6() bool { return r.to.Addr().Is6() }
+
+func unspecified(like netip.Addr) netip.Addr {
+	if like.Is6() {
+		return netip.IPv6Unspecified()
+	}
+	return netip.IPv4Unspecified()
+}
+
+// routes lists the NIC's gateways and declared routes. A next hop outside its subnets gets a route
+// of its own first, as most renderers drop the on-link flag.
+func (n nic) routes() []route {
+	var all []route
+	add := func(r route) {
+		if r.metric == nil && r.to.Bits() == 0 {
+			r.metric = n.Metric
+		}
+		r.onLink = n.needsOnLink(r.via)
+		toHop := route{to: netip.PrefixFrom(r.via, r.via.BitLen()), via: unspecified(r.via)}
+		if r.onLink && !slices.Contains(all, toHop) {
+			all = append(all, toHop)
+		}
+		all = append(all, r)
+	}
+	for _, pool := range n.Pools() {
+		if pool.Gateway.IsValid() {
+			add(route{to: netip.PrefixFrom(unspecified(pool.Gateway), 0), via: pool.Gateway, isGateway: true})
+		}
+	}
+	for _, declared := range n.Routes {
+		r := route{to: declared.Prefix(), via: declared.Via, metric: declared.Metric}
+		if !r.via.IsValid() {
+			r.via = unspecified(r.to.Addr())
+		}
+		add(r)
+	}
+	return all
+}
+
+// needsOnLink reports whether a next hop is outside the NIC's static subnet of its family.
+// Where the address is leased, the subnet is not known, and the hop is taken to be inside it.
+func (n nic) needsOnLink(hop netip.Addr) bool {
+	pool, isStatic := n.Pool(hop.Is6())
+	return isStatic && !hop.IsUnspecified() && pool.OffSubnet(hop)
+}
+
+// firstMetric is that of the first NIC, where several have a default route.
+const firstMetric = 100
+
+// metricOf is the metric of a NIC's default routes, or nil where nothing competes with them.
+// Unless it is declared, an earlier NIC wins over a later one, and a declared gateway over a leased one.
+func metricOf(networks []spec.Network, i int) *int {
+	own := networks[i]
+	if own.Metric != nil || !own.HasDefaultRoute() || !defaultRoutesCompete(networks) {
+		return own.Metric
+	}
+	metric := firstMetric + i
+	if !own.HasGateway(false) && !own.HasGateway(true) && slices.ContainsFunc(networks, hasIPv4Gateway) {
+		metric += len(networks)
+	}
+	for slices.ContainsFunc(networks, func(other spec.Network) bool { return other.Metric != nil && *other.Metric == metric }) {
+		metric += 2 * len(networks) // past every metric that another NIC gets by default
+	}
+	return &metric
+}
+
+func hasIPv4Gateway(n spec.Network) bool { return n.HasGateway(false) }
+
+// defaultRoutesCompete reports whether the guest needs metrics to choose between the NICs.
+// A lone declared gateway needs none: a static route wins over a leased one.
+func defaultRoutesCompete(networks []spec.Network) bool {
+	var gateways4, gateways6, leases int
+	for _, n := range networks {
+		if n.Metric != nil {
+			return true
+		}
+		if n.HasGateway(false) {
+			gateways4++
+		}
+		if n.HasGateway(true) {
+			gateways6++
+		}
+		if n.UsesDHCP() {
+			leases++
+		}
+	}
+	return gateways4 > 1 || gateways6 > 1 || (gateways4 == 0 && leases > 1)
+}
+
+// routeCommand is the bootcmd that adds the routes which a renderer may lose, or "". eni cannot
+// write a route to the link itself, and upstream writes no route at all for SUSE's sysconfig.
+func routeCommand(m spec.Member) string {
+	var lines []string
+	for i := range m.Networks {
+		nic := nicOf(m, i)
+		for _, r := range nic.routes() {
+			if !r.isGateway || r.onLink {
+				lines = append(lines, r.command(nic.Interface))
+			}
+		}
+	}
+	if len(lines) == 0 {
+		return ""
+	}
+	return "# A route that network-config has brought up already is refused here, which is no fault.\n" + strings.Join(lines, "")
+}
+
+func (r route) command(device string) string {
+	command := "ip -4 route add " + r.to.String()
+	if r.is6() {
+		command = "ip -6 route add " + r.to.String()
+	}
+	if !r.via.IsUnspecified() {
+		command += " via " + r.via.String()
+	}
+	command += " dev " + quote(device)
+	if r.metric != nil {
+		command += fmt.Sprint(" metric ", *r.metric)
+	}
+	return command + " 2>/dev/null || true\n"
+}
