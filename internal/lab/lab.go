@@ -89,8 +89,8 @@ func (o *Options) complete() (err error) {
 	check(slices.Contains(pve.Layouts, o.Storage), "--storage must be one of "+strings.Join(pve.Layouts, ", "))
 	check(o.Faults >= 0 && o.Faults <= 1, "--faults must be from 0 to 1")
 	if o.Serve != "" {
-		info, missing := os.Stat(o.Serve)
-		check(missing == nil && info.IsDir(), "--serve must name a folder")
+		info, statErr := os.Stat(o.Serve)
+		check(statErr == nil && info.IsDir(), "--serve must name a folder")
 	}
 	if err == nil {
 		o.Dir, err = filepath.Abs(o.Dir)
@@ -179,10 +179,11 @@ func (l *Lab) claimDir() error {
 		return err
 	}
 	marker := filepath.Join(l.Dir, ".lab")
-	_, fresh := os.Stat(marker)
+	_, markerErr := os.Stat(marker)
+	usedBefore := markerErr == nil
 	owned := []string{"disks", "storage", "guests", "lab.json", "requests.jsonl", "ca.pem"}
 	for _, name := range owned {
-		if _, err := os.Lstat(filepath.Join(l.Dir, name)); err == nil && fresh != nil {
+		if _, err := os.Lstat(filepath.Join(l.Dir, name)); err == nil && !usedBefore {
 			return fmt.Errorf("%s holds %s, which no lab made: give --dir an empty folder", l.Dir, name)
 		}
 	}

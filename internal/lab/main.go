@@ -29,7 +29,7 @@ func run(ctx context.Context, args []string) error {
 	flags.StringVar(&o.Dir, "dir", "", "`folder` for lab.json, the request log and the disks (required)")
 	flags.IntVar(&o.Hosts, "hosts", 1, "`number` of hosts, named pve1, pve2, ...")
 	flags.Func("host-memory", "`size` of each host's memory; a bare number is MiB (default 256GiB)", func(text string) (err error) {
-		if _, notBare := strconv.Atoi(text); notBare == nil {
+		if _, err := strconv.Atoi(text); err == nil { // a bare number
 			text += "MiB"
 		}
 		o.HostMemory, err = units.RAMInBytes(text)
@@ -45,7 +45,8 @@ func run(ctx context.Context, args []string) error {
 	flags.StringVar(&o.Accel, "accel", "tcg", "QEMU `accelerator`: tcg is software emulation; kvm and hvf are faster where they work")
 	flags.StringVar(&o.Serve, "serve", "", "`folder` that guests can read over HTTP at their gateway")
 	flags.BoolVar(&o.Internet, "internet", false, "let guests and downloads reach the outside")
-	switch err := flags.Parse(args); {
+	err := flags.Parse(args)
+	switch {
 	case errors.Is(err, flag.ErrHelp):
 		return nil
 	case err != nil:

@@ -32,15 +32,21 @@ func (k *call) scheduleCleanup(v *vm) {
 		return
 	}
 	cleanup := k.fork()
-	k.active += flag(restart) // the cluster is not idle before the VM runs again
+	if restart {
+		k.active++ // the cluster is not idle before the VM runs again
+	}
 	k.working.Go(func() {
 		k.wait(delay)
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if cleanup.cleanUp(v) && restart {
+		stopped := cleanup.cleanUp(v)
+		if !restart {
+			return
+		}
+		k.active--
+		if stopped {
 			_ = cleanup.powerTask(v, true) // fails only while the lab closes
 		}
-		k.active -= flag(restart)
 	})
 }
 

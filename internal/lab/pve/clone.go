@@ -46,7 +46,12 @@ func (k *call) checkClone() (job cloneJob, err error) {
 			return job, fail("can't clone to non-shared storage '%s'", job.storage.name)
 		}
 	}
-	err = k.checkWritable(job.source)
+	return job, k.checkCloneSource(job)
+}
+
+// checkCloneSource returns the first obstacle in the source's lock, networks, devices and disks, or in the new id.
+func (k *call) checkCloneSource(job cloneJob) error {
+	err := k.checkWritable(job.source)
 	for _, slot := range slots(job.source.config, "net") {
 		err = cmp.Or(err, k.checkBridge(slot, job.source.config[slot]))
 	}
@@ -59,7 +64,7 @@ func (k *call) checkClone() (job cloneJob, err error) {
 	if other := k.vms[k.number("newid", 0)]; err == nil && other != nil && other.host == k.host {
 		err = fail("unable to create VM %d: config file already exists", other.id)
 	}
-	return job, err
+	return err
 }
 
 func (k *call) checkClonedDrive(job cloneJob, slot string) error {

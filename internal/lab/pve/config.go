@@ -30,7 +30,7 @@ func (k *call) options() (map[string]string, error) {
 		case "description":
 			value = strings.TrimRight(value, " \t\r\n")
 		case "tags":
-			value = cmp.Or(strings.Join(slices.Compact(slices.Sorted(slices.Values(rules.List(strings.ToLower(value))))), ";"), " ")
+			value = formatTags(value)
 		case "unused":
 			value = parseDrive(name, value)["file"]
 		case "vmgenid":
@@ -47,6 +47,13 @@ func (k *call) options() (map[string]string, error) {
 		set[name] = value
 	}
 	return set, nil
+}
+
+// formatTags writes tags in lower case, sorted and each once. None at all read back as a space.
+func formatTags(text string) string {
+	tags := rules.List(strings.ToLower(text))
+	slices.Sort(tags)
+	return cmp.Or(strings.Join(slices.Compact(tags), ";"), " ")
 }
 
 func formatNIC(nic map[string]string) string {

@@ -2,7 +2,6 @@ package pve
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"regexp"
 	"slices"
@@ -58,15 +57,6 @@ func attaches(config map[string]string, volumeID string) bool {
 	})
 }
 
-// dropAttachedFromUnused does what each write of a config does. A pending drive counts too.
-func (v *vm) dropAttachedFromUnused() {
-	for _, slot := range slots(v.config, "unused") {
-		if id := v.config[slot]; attaches(v.config, id) || attaches(v.pending, id) {
-			delete(v.config, slot)
-		}
-	}
-}
-
 // checkDrive makes the checks that come before the reply.
 func (k *call) checkDrive(slot string, d drive) error {
 	isNew := newDiskFile.MatchString(d["file"])
@@ -81,7 +71,8 @@ func (k *call) checkDrive(slot string, d drive) error {
 			return err
 		}
 	}
-	switch _, content := k.findFile(k.host, d["file"]); {
+	_, content := k.findFile(k.host, d["file"])
+	switch {
 	case d.empty():
 		return nil
 	case content == "iso" && !d.cdrom():
@@ -100,15 +91,6 @@ func (k *call) checkAttach(id string) error {
 		return nil
 	}
 	return k.checkAccess(id)
-}
-
-// checkUnused accepts only a volume that exists: unusedN can neither allocate nor import.
-func (k *call) checkUnused(slot, value string) error {
-	id := parseDrive(slot, value)["file"]
-	if k.findVolume(k.host, id) == nil {
-		return fail("unable to parse volume ID '%s'", id)
-	}
-	return k.checkAttach(id)
 }
 
 // checkReplicable refuses a local disk that a VM's replication job could not carry.
@@ -243,87 +225,6 @@ func (k *call) importVolume(source string, s *storage, owner int, format string)
 		storage: s, owner: owner, format: k.copyFormat(s, format, extension(path)), size: size, copied: info.Size(),
 		fill: func(file string) error { return k.cfg.Driver.ImportDisk(file, path, extension(path)) },
 	})
-}
-
-// release deals with the volume of a drive that has left the config: a disk of
-// the VM's own becomes unused, and a cloud-init drive is deleted.
-func (k *call) release(v *vm, d drive) {
-	vol := k.findVolume(v.host, d["file"])
-	if vol == nil || vol.owner != v.id {
-		return
-	}
-	for _, config := range []map[string]string{v.config, v.pending} {
-		for _, slot := range slots(config, append([]string{"unused"}, driveFamilies...)...) {
-			if parseDrive(slot, config[slot])["file"] == d["file"] {
-				return
-			}
-		}
-	}
-	if !d.cloudInit() {
-		v.config[v.freeUnusedSlot()] = d["file"]
-	} else if err := k.freeVolume(vol); err != nil { // the volume leaks, and the call succeeds
-		k.logf("%v", err)
-	}
-}
-
-func (v *vm) freeUnusedSlot() string {
-	for i := 0; ; i++ {
-		if slot := fmt.Sprint("unused", i); v.config[slot] == "" {
-			return slot
-		}
-	}
-}
-
-func (k *call) resize() (any, error) {
-	slot := k.p["disk"]
-	return k.vmTask("resize", func(v *vm) error {
-		d := v.drive(slot)
-		vol := k.findVolume(k.host, d["file"])
-		switch {
-		case d.cdrom():
-			return fail("you can't resize a cdrom")
-		case vol == nil:
-			return fail("disk '%s' does not exist", slot)
-		}
-		if err := cmp.Or(k.need(vol.storage.aclPath(), "Datastore.AllocateSpace"), vol.storage.activate(k.host)); err != nil {
-			return err
-		}
-		vol.active = true
-		size := rules.Bytes(k.p["size"])
-		if strings.HasPrefix(k.p["size"], "+") {
-			size += vol.size
-		}
-		k.spend(costResize)
-		if size < vol.size {
-			return fail("shrinking disks is not supported")
-		}
-		if size == vol.size {
-			return nil
-		}
-		if err := k.grow(v, slot, vol, size); err != nil {
-			return err
-		}
-		v.config[slot] = d.attachSized(vol, size)
-		return nil
-	})
-}
-
-func (k *call) grow(v *vm, slot string, vol *volume, size int64) error {
-	grown := *vol
-	grown.size = vol.storage.rounded(size, vol.format)
-	err := vol.storage.checkRoom(k.host, grown.taken()-vol.taken())
-	if err != nil {
-		return err
-	}
-	if machine := v.machine; v.running() {
-		k.unlocked(func() { err = machine.ResizeDrive(slot, grown.size) })
-	} else {
-		k.unlocked(func() { err = k.cfg.Driver.ResizeDisk(grown.file, grown.size) })
-	}
-	if err == nil {
-		vol.size = grown.size
-	}
-	return err
 }
 
 // deactivate leaves a VM's logical volumes inactive, as a stop and a clone do.

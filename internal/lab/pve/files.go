@@ -2,20 +2,15 @@ package pve
 
 import (
 	"bytes"
-	"compress/bzip2"
-	"compress/gzip"
-	"context"
 	"crypto/md5"
 	"crypto/sha1"
 	"crypto/sha256"
 	"crypto/sha512"
-	"crypto/tls"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"hash"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -131,15 +126,15 @@ func (k *call) uploadFile() (any, error) {
 		k.logf("starting file import from: %s", k.upload.path)
 		k.spend(costUpload)
 		k.unlocked(func() { err = k.verify(k.upload.path) })
-		return k.install(s, k.upload.path, path, err)
+		if err != nil {
+			return err
+		}
+		return k.install(s, k.upload.path, path)
 	})
 }
 
-// install moves a file to its storage, unless an earlier step failed.
-func (k *call) install(s *storage, from, to string, earlier error) error {
-	if earlier != nil {
-		return earlier
-	}
+// install moves a file to its storage.
+func (k *call) install(s *storage, from, to string) error {
 	if k.p["content"] == "import" {
 		if _, err := imageSize(from, extension(to)); err != nil {
 			return err
@@ -193,92 +188,4 @@ func imageSize(path, format string) (int64, error) {
 	}
 	size, err := file.Seek(0, io.SeekEnd)
 	return roundUp(size, 1024), err
-}
-
-func (k *call) downloadURL() (any, error) {
-	if !k.may("/nodes/"+k.host.name, "Sys.AccessNetwork") && (!k.may("/", "Sys.Audit") || !k.may("/", "Sys.Modify")) {
-		return nil, forbidden("")
-	}
-	s, path, err := k.destination()
-	if err != nil {
-		return nil, err
-	}
-	return k.startTask("download", filepath.Base(path), func() (err error) {
-		if k.has("compression") && k.p["content"] != "iso" {
-			return fail("decompression not supported for %s", k.p["content"])
-		}
-		k.logf("downloading %s to %s", k.p["url"], path)
-		_, missing := os.Stat(path)
-		if missing == nil && !k.has("checksum") {
-			return fail("refusing to override existing file '%s'", path)
-		}
-		if missing == nil {
-			k.unlocked(func() { err = k.verify(path) })
-			if err != nil {
-				return fail("%v, aborting", err)
-			}
-			return nil
-		}
-		var temporary string
-		k.unlocked(func() { temporary, err = k.fetch() })
-		defer func() { _ = os.Remove(temporary) }()
-		return k.install(s, temporary, path, err)
-	})
-}
-
-// fetch downloads to a temporary file. It reports failures by wget's exit codes.
-func (k *call) fetch() (string, error) {
-	transport := &http.Transport{
-		DisableKeepAlives: true, DisableCompression: true, DialContext: k.dialOut,
-		TLSClientConfig: &tls.Config{InsecureSkipVerify: k.p["verify-certificates"] == "0"}, // the caller's choice
-	}
-	request, err := http.NewRequestWithContext(k.task.ctx, http.MethodGet, k.p["url"], nil)
-	if err != nil {
-		return "", fail("download failed: exit code 1")
-	}
-	response, err := (&http.Client{Transport: transport}).Do(request)
-	if err != nil {
-		return "", fail("download failed: exit code 4")
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		return "", fail("download failed: exit code 8")
-	}
-	path, err := k.spool(response.Body)
-	if err != nil {
-		return "", fail("download failed: exit code 4")
-	}
-	if err := k.verify(path); err != nil || !k.has("compression") {
-		return path, err
-	}
-	defer func() { _ = os.Remove(path) }()
-	return k.decompress(path)
-}
-
-func (k *call) decompress(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = file.Close() }()
-	switch k.p["compression"] {
-	case "bz2":
-		return k.spool(bzip2.NewReader(file))
-	case "gz":
-		plain, err := gzip.NewReader(file)
-		if err != nil {
-			return "", err
-		}
-		return k.spool(plain)
-	}
-	return "", fail("the lab cannot decompress '%s'", k.p["compression"])
-}
-
-// dialOut keeps a lab without internet on loopback. It does not even look names up.
-func (c *Cluster) dialOut(ctx context.Context, network, address string) (net.Conn, error) {
-	name, _, _ := net.SplitHostPort(address)
-	if !c.cfg.Internet && name != "localhost" && !net.ParseIP(name).IsLoopback() {
-		return nil, errors.New("the lab has no internet")
-	}
-	return new(net.Dialer).DialContext(ctx, network, address)
 }

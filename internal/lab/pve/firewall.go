@@ -152,9 +152,12 @@ func (k *call) updateRule(f *firewall) (any, error) {
 		return nil, err
 	}
 	rule := maps.Clone(f.rules[position])
-	if to := min(k.number("moveto", position), len(f.rules)); k.number("moveto", position) != position {
+	if to := k.number("moveto", position); to != position {
+		if to > position { // the rules below close the gap
+			to = min(to, len(f.rules)) - 1
+		}
 		f.rules = slices.Delete(f.rules, position, position+1)
-		f.rules = slices.Insert(f.rules, to-flag(to > position), rule)
+		f.rules = slices.Insert(f.rules, to, rule)
 		return nil, nil
 	}
 	k.update(rule, rules.FirewallRule)

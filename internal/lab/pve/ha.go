@@ -49,7 +49,8 @@ func (k *call) listHA() (any, error) {
 	list := []object{}
 	for _, id := range sortedKeys(k.ha[kind]) {
 		entry := k.ha[kind][id]
-		if (!k.has("type") || entry["type"] == k.p["type"]) && (!k.has("resource") || slices.Contains(members(entry), k.p["resource"])) {
+		covers := !k.has("resource") || slices.Contains(members(entry), k.p["resource"])
+		if covers && k.matches("type", fmt.Sprint(entry["type"])) {
 			list = append(list, maps.Clone(entry))
 		}
 	}

@@ -121,10 +121,10 @@ func (k *call) makeTemplate() (any, error) {
 // checkedTask checks a VM before the reply, and again in the task that changes it.
 func (k *call) checkedTask(kind string, check, change func(*vm) error) (any, error) {
 	v, err := k.findVM()
-	if err == nil {
-		err = check(v)
-	}
 	if err != nil {
+		return nil, err
+	}
+	if err := check(v); err != nil {
 		return nil, err
 	}
 	return k.vmTask(kind, func(v *vm) error {

@@ -2,6 +2,7 @@ package pve
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -275,7 +276,7 @@ func (k *call) migrationBlocker(v *vm, slot string, vol *volume) string {
 	case vol.isCloudInit():
 		return ""
 	case vol.owner != v.id:
-		return fail("owned by other VM (owner = VM %d)", vol.owner).Error()
+		return fmt.Sprintf("owned by other VM (owner = VM %d)", vol.owner)
 	case snapshotted && v.running() && v.replica == nil:
 		return "online storage migration not possible if non-replicated snapshot exists"
 	case snapshotted && !carriesSnapshots:

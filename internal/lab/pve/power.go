@@ -60,7 +60,7 @@ func (k *call) hardware(v *vm) (guest.Spec, error) {
 		Serial: v.config["serial0"] != "", Agent: v.hasAgent(), ExitOnReboot: v.config["reboot"] == "0", SCSI: cmp.Or(v.config["scsihw"], "lsi"),
 	}
 	order := v.bootOrder()
-	for _, slot := range slots(v.config, driveFamilies[:4]...) {
+	for _, slot := range slots(v.config, buses...) {
 		d := v.drive(slot)
 		if d.empty() {
 			continue
@@ -186,7 +186,8 @@ func (k *call) powerTask(v *vm, on bool) error {
 	}
 	kind, change := "qmstart", k.boot
 	if !on {
-		kind, change, k.p["forceStop"] = "qmshutdown", k.powerDown, "1"
+		kind, change = "qmshutdown", k.powerDown
+		k.p["forceStop"] = "1"
 	}
 	k.host = v.host
 	_, err := k.startTask(kind, v.id, func() error { return k.withVM(v.id, change) })

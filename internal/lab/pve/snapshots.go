@@ -4,8 +4,6 @@ import (
 	"maps"
 	"slices"
 	"time"
-
-	"github.com/drover-infra/packer-plugin-drover/internal/lab/rules"
 )
 
 // savedState is a snapshot. It keeps the config and holds on to the disks, but saves no data.
@@ -77,18 +75,17 @@ func (k *call) listSnapshots() (any, error) {
 	return list, nil
 }
 
-func isUnused(name, _ string) bool { return rules.Family(name) == "unused" }
-
 func (k *call) takeSnapshot() (any, error) {
 	name := k.p["snapname"]
 	if name == "current" || name == "pending" {
 		return nil, fail("unable to use snapshot name '%s' (reserved name)", name)
 	}
 	return k.vmTask("qmsnapshot", func(v *vm) error {
-		switch _, missing := v.findSnapshot(name); {
+		_, lookErr := v.findSnapshot(name)
+		switch {
 		case v.template():
 			return fail("you can't take a snapshot if it's a template")
-		case missing == nil:
+		case lookErr == nil:
 			return fail("snapshot name '%s' already used", name)
 		case !k.supports(v, "snapshot"):
 			return fail("snapshot feature is not available")

@@ -76,12 +76,17 @@ func slots(config map[string]string, families ...string) []string {
 		}
 	}
 	slices.SortFunc(list, func(a, b string) int {
-		return cmp.Or(slices.Index(families, rules.Family(a))-slices.Index(families, rules.Family(b)), len(a)-len(b), cmp.Compare(a, b))
+		byFamily := slices.Index(families, rules.Family(a)) - slices.Index(families, rules.Family(b))
+		return cmp.Or(byFamily, len(a)-len(b), cmp.Compare(a, b)) // scsi2 comes before scsi10
 	})
 	return list
 }
 
-var driveFamilies = []string{"ide", "scsi", "virtio", "sata", "efidisk", "tpmstate"}
+var (
+	// buses are the drive families that a guest sees as disks or CDs.
+	buses         = []string{"ide", "scsi", "virtio", "sata"}
+	driveFamilies = slices.Concat(buses, []string{"efidisk", "tpmstate"})
+)
 
 func (v *vm) drives() []string { return slots(v.config, driveFamilies...) }
 
@@ -100,7 +105,7 @@ func (v *vm) bootOrder() []string {
 // defaultBootOrder is the first disk, the first CD and the first NIC.
 func (v *vm) defaultBootOrder() []string {
 	var disk, cd []string
-	for _, slot := range slots(v.config, driveFamilies[:4]...) {
+	for _, slot := range slots(v.config, buses...) {
 		if v.drive(slot).cdrom() {
 			cd = append(cd, slot)
 		} else {

@@ -22,9 +22,9 @@ func (c *Client) crowd(host string) *atomic.Int64 {
 // nextPoll is the pause before the next look at a task of some age. It aims at the moment when
 // such tasks have lately ended. Past that, polls grow apart as the task ages.
 func (c *Client) nextPoll(upid UPID, age time.Duration) time.Duration {
-	others := time.Duration(c.crowd(upid.Host).Load() - 1)
+	others := c.crowd(upid.Host).Load() - 1
 	expected := c.expected(upid.Type)
-	crowding := min(others*pollShare, 2*max(expected, age)) // a host that ends its tasks at once is not crowded
+	crowding := min(time.Duration(others)*pollShare, 2*max(expected, age)) // a host that ends its tasks at once is not crowded
 	return min(max(expected-age, age/3, crowding), longestPoll)
 }
 

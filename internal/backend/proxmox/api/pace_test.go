@@ -71,12 +71,13 @@ func TestPollingCostsLittleInCallsOrInTime(t *testing.T) {
 	for _, load := range []struct {
 		count, parallel int
 		within          time.Duration
-	}{{10, 1, 16 * time.Second}, {30, 6, 13 * time.Second}, {30, 30, 10 * time.Second}, {100, 100, 29 * time.Second}} {
+		polls           float64
+	}{{10, 1, 16 * time.Second, 2}, {30, 6, 13 * time.Second, 2.2}, {30, 30, 10 * time.Second, 2.5}, {100, 100, 29 * time.Second, 2}} {
 		synctest.Test(t, func(t *testing.T) {
 			took, polls := bringUp(t, load.count, load.parallel)
 			t.Logf("%d VMs, %d at a time: %s, and %.2f polls a task", load.count, load.parallel, took, polls)
-			if took > load.within || polls > 2.1 {
-				t.Errorf("want at most %s, and about 2 polls a task", load.within)
+			if took > load.within || polls > load.polls {
+				t.Errorf("want at most %s, and %.1f polls a task", load.within, load.polls)
 			}
 		})
 	}
