@@ -80,6 +80,7 @@ var named = map[string]shape{
 	"spec.GiB":      {kind: kindText, label: "size"},
 	"spec.Position": {kind: kindText, label: "number or address"},
 	"spec.Causes":   {kind: kindRaw, label: "flag or list"},
+	"spec.Share":    {kind: kindRaw, label: "number or percentage"},
 	"netip.Addr":    {kind: kindText, label: "address"},
 	"netip.Prefix":  {kind: kindText, label: "subnet"},
 	"time.Duration": {kind: kindText, label: "duration"},

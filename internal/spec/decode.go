@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/netip"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,6 +22,7 @@ func Decode(tree map[string]any) (*Deployment, error) {
 	d := &Deployment{declared: map[string]bool{}}
 	dec := decoder{declared: d.declared}
 	dec.value(tree, reflect.ValueOf(d).Elem(), "", "")
+	d.blanks, d.Warnings = dec.blanks, dec.warnings
 	d.State = cmp.Or(d.State, Present)
 	d.Wait = cmp.Or(d.Wait, WaitCloudInit)
 	d.Timeout = cmp.Or(d.Timeout, DefaultTimeout)
@@ -51,6 +53,8 @@ func DecodeInto(tree, target any, path string) Faults {
 type decoder struct {
 	faults   Faults
 	declared map[string]bool
+	blanks   []string
+	warnings []string
 }
 
 // valueDecoder is a type that can be written in more than one shape.
@@ -63,6 +67,9 @@ func (d *decoder) value(v any, out reflect.Value, path string, tag reflect.Struc
 	if out.Kind() == reflect.Interface && v != nil {
 		out.Set(reflect.ValueOf(v))
 		return
+	}
+	if v == "" {
+		d.blank(path, tag)
 	}
 	if unset(v) || len(d.faults) >= MaxFaults {
 		return
@@ -90,14 +97,16 @@ func (d *decoder) value(v any, out reflect.Value, path string, tag reflect.Struc
 		d.list(v, out, path, tag)
 	case reflect.Bool:
 		flag, ok := asBool(v)
-		if out.SetBool(flag); !ok {
+		out.SetBool(flag)
+		if !ok {
 			d.refuse(path, v, "write true or false")
 		}
 	case reflect.String:
 		d.text(v, out, path, tag)
 	default:
 		n, ok := asInt(v)
-		if out.SetInt(n); !ok {
+		out.SetInt(n)
+		if !ok {
 			d.refuse(path, v, "write a whole number")
 			return
 		}
@@ -166,14 +175,16 @@ func (d *decoder) text(v any, out reflect.Value, path string, tag reflect.Struct
 	}
 	if enum := tag.Get("enum"); enum != "" {
 		known := strings.Split(enum, ",")
-		if text = strings.ToLower(strings.TrimSpace(text)); !slices.Contains(known, text) {
+		text = strings.ToLower(strings.TrimSpace(text))
+		if !slices.Contains(known, text) {
 			d.refuse(path, v, "use one of "+strings.Join(known, ", "))
 			return
 		}
 	}
 	if format := tag.Get("format"); format != "" {
 		var err error
-		if text, err = formats[format](text); err != nil && format == "ssh-key" {
+		text, err = formats[format](text)
+		if err != nil && format == "ssh-key" {
 			d.faults.Add(path, "it is not an SSH public key", err.Error()) // not shown: it may be a private one
 		} else if err != nil {
 			d.refuse(path, v, err.Error())
@@ -184,6 +195,7 @@ func (d *decoder) text(v any, out reflect.Value, path string, tag reflect.Struct
 
 func (d *decoder) list(v any, out reflect.Value, path string, tag reflect.StructTag) {
 	items := asList(v, tag.Get("words") != "")
+	items = d.withoutBlanks(items, path, tag)
 	if tag.Get("format") == "ssh-key" {
 		items = keyLines(items)
 	}
@@ -237,7 +249,7 @@ func (d *decoder) object(v any, out reflect.Value, path string) {
 		i := slices.IndexFunc(options, func(o Option) bool { return o.Name == key })
 		if i < 0 {
 			if len(d.faults) < MaxFaults {
-				d.faults.Add(join(path, fmt.Sprintf("%.60s", key)), "unknown key", Suggest(key, optionNames(options)))
+				d.unknownKey(path, key, options)
 			}
 			continue
 		}
@@ -250,6 +262,23 @@ func (d *decoder) object(v any, out reflect.Value, path string) {
 		if o.Field.Tag.Get("required") != "" && unset(entries[o.Name]) {
 			d.faults.Add(join(path, o.Name), "it is required", "add it")
 		}
+	}
+}
+
+// keyStart matches the part of a key that can be an option's name.
+var keyStart = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{0,29}`)
+
+// unknownKey shows no more of a key than could be a name. YAML reads `{token:SECRET}` as one key,
+// and so does a secret that stands alone in a map.
+func (d *decoder) unknownKey(path, key string, options []Option) {
+	name := keyStart.FindString(key)
+	switch {
+	case name == key:
+		d.faults.Add(join(path, key), "unknown key", Suggest(key, optionNames(options)))
+	case name != "" && strings.ContainsAny(key[len(name):len(name)+1], ":= "):
+		d.faults.Add(join(path, name), "unknown key, which runs on into its value", "put a colon and a space between the key and the value")
+	default:
+		d.faults.Add(path, "it has an unknown key, which is not shown as it may be a secret", Suggest("", optionNames(options)))
 	}
 }
 
@@ -275,7 +304,8 @@ func Options(t reflect.Type) []Option {
 	}
 	var options []Option
 	for _, f := range reflect.VisibleFields(t) {
-		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" && name != "-" {
+		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+		if name != "" && name != "-" {
 			options = append(options, Option{name, f})
 		}
 	}

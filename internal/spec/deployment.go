@@ -9,6 +9,7 @@
 //	min, max  the bounds of a number
 //	format    a named check from formats.go
 //	words     the list may also be written as "a,b"
+//	blank     "refuse" if the value bounds what is destroyed, so that "" must not stand for "left out"
 //	platform  the block belongs to the platform of that name
 //
 // A zero value or nil pointer means "not declared": the option is inherited, or left as it is.
@@ -51,7 +52,7 @@ type Deployment struct {
 	Defaults Set `json:"defaults"`
 	// The node sets, by name.
 	Sets map[string]Set `json:"sets" format:"name"`
-	// Remove the deployment's sets that `sets` does not name.
+	// Remove the deployment's sets that `sets` does not name. It needs at least one set.
 	Prune bool `json:"prune" default:"false"`
 	// What success means: cloud-init has finished, or the VM runs. With `none`, no guest is asked anything.
 	Wait string `json:"wait" enum:"cloud-init,running,none" default:"cloud-init"`
@@ -61,30 +62,43 @@ type Deployment struct {
 	Overcommit int `json:"overcommit" min:"1" max:"1000" default:"100"`
 	// How many nodes to write to at once. By default the platform's own limits decide.
 	Parallel int `json:"parallel" min:"1" max:"1000"`
+	// The `plan_id` of a plan that was reviewed. The run is refused if it would now do anything else.
+	PlanID string `json:"plan_id" blank:"refuse"`
 
 	// Groups are the sets with their nodes expanded, each after the sets it depends on.
 	Groups []*Group `json:"-"`
+	// Warnings tell of parts of the input that were passed over.
+	Warnings []string `json:"-"`
 
+	groups   map[string]*Group
 	declared map[string]bool
+	// blanks are the paths at which the input has "".
+	blanks []string
 }
 
 // Set is a group of alike nodes, given by count or by name.
 type Set struct {
 	// How many nodes. They are named `<set>-0`, `<set>-1` and so on.
-	Count *int `json:"count" min:"0" max:"10000"`
+	Count *int `json:"count" min:"0" max:"10000" blank:"refuse"`
 	// The nodes by name, each with its own overrides. With `count`, it overrides counted nodes.
-	Nodes map[string]NodeSettings `json:"nodes" format:"label"`
+	Nodes map[string]NodeSettings `json:"nodes" format:"label" blank:"refuse"`
 	// Sets that must be ready before this one starts. Removal runs the other way.
 	DependsOn []string `json:"depends_on" words:"true"`
 	// Which disruptive changes this run may make. The others are reported as pending.
 	Update Update `json:"update"`
+	// Take over the VM that has a node's name, where the node has none yet.
+	Adopt *bool `json:"adopt" default:"false"`
+	// What success means for this set. By default, the deployment's `wait`.
+	Wait string `json:"wait" enum:"cloud-init,running,none"`
+	// How long to wait for each of its nodes. By default, the deployment's `timeout`.
+	Timeout Duration `json:"timeout"`
 
 	Settings
 }
 
 // NodeSettings is what one named node may say beyond its set.
 type NodeSettings struct {
-	// The id or name of an existing VM to take over as this node. No disk is touched.
+	// The id or name of an existing VM to take over as this node, or true for the VM of the node's name. No disk is touched.
 	Adopt string `json:"adopt"`
 	// The node's former name. The VM is renamed and not restarted.
 	MovedFrom string `json:"moved_from"`
@@ -94,33 +108,25 @@ type NodeSettings struct {
 	Settings
 }
 
-// Update says which disruptive changes are allowed, and how they roll.
-type Update struct {
-	// Restart nodes whose change needs it.
-	Restart *bool `json:"restart" default:"false"`
-	// Give nodes a fresh boot disk: true, or a list of the causes `template` and `cloud_init`.
-	Replace Causes `json:"replace" default:"false"`
-	// Remove nodes that the set no longer lists.
-	Remove *bool `json:"remove" default:"false"`
-	// How many nodes of the set may be down at once, counting those that already are.
-	MaxUnavailable int `json:"max_unavailable" min:"1" default:"1"`
-	// The only nodes that may go down in this run.
-	Only []string `json:"only" words:"true"`
-	// A shell command that must succeed in the guest before a roll moves on.
-	Health string `json:"health"`
-	// Replace or remove a VM even if that loses its snapshots, or disks that the set does not list.
-	Force *bool `json:"force" default:"false"`
-}
-
 // Group is a set after merging, with its nodes in natural order.
 type Group struct {
 	Name      string
 	DependsOn []string
 	Update    Update
-	Nodes     []*Node
-	// Released names the nodes to let go. They are not in Nodes.
-	Released []string
+	// Wait and Timeout are the set's own, or else the deployment's.
+	Wait    string
+	Timeout time.Duration
+	Nodes   []*Node
+	// Released names the nodes to let go, and Absent those that say `state: absent`. Neither are in Nodes.
+	Released, Absent []string
+	// ByName is set if the set lists its nodes, and does not count them.
+	ByName bool
+
+	merged Set
 }
+
+// Group finds a set by its name. It is nil for one that the input does not name.
+func (d *Deployment) Group(name string) *Group { return d.groups[name] }
 
 // Nodes lists the nodes of every set.
 func (d *Deployment) Nodes() []*Node {

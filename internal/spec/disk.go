@@ -30,8 +30,8 @@ type Disk struct {
 	Size GiB `json:"size" required:"true" min:"1"`
 	// Its storage. By default, the boot disk's.
 	Storage string `json:"storage" format:"object"`
-	// Keep the disk when the node is removed, for a later node of that name.
-	Keep *bool `json:"keep" default:"false"`
+	// Keep the disk when the node is removed, for a later node of that name. Once set, only `false` clears it.
+	Keep *bool `json:"keep" default:"false" blank:"refuse"`
 	// Where the guest mounts the disk. It is formatted first, but only if it is blank.
 	Mount string `json:"mount" format:"mount-point"`
 	// The file system that a blank disk gets. With `mount` alone, it is `ext4`.

@@ -81,11 +81,10 @@ func (fs Faults) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-// Suggest is the remedy for a name that is not among the known ones: the nearest, or the choice.
-func Suggest(name string, known []string) string {
-	known = slices.Compact(slices.Sorted(slices.Values(known)))
+// Nearest is the known name that a typo would turn into name, or "" if none is that near.
+func Nearest(name string, known []string) string {
 	best, least := "", min(len(name)/2+1, 4)
-	for _, k := range known {
+	for _, k := range slices.Sorted(slices.Values(known)) {
 		if len(name) > len(k)+least {
 			continue
 		}
@@ -93,6 +92,13 @@ func Suggest(name string, known []string) string {
 			best, least = k, d
 		}
 	}
+	return best
+}
+
+// Suggest is the remedy for a name that is not among the known ones: the nearest, or the choice.
+func Suggest(name string, known []string) string {
+	known = slices.Compact(slices.Sorted(slices.Values(known)))
+	best := Nearest(name, known)
 	switch {
 	case best != "":
 		return fmt.Sprintf("did you mean %q?", best)

@@ -1,9 +1,7 @@
 package spec
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -16,8 +14,10 @@ type Node struct {
 	Name string
 	Set  string
 	// Number is the node's place in a counted set, and -1 in a set of named nodes.
-	Number     int
-	Deployment *Deployment
+	Number int
+	// AdoptsByName is set if the node takes over a VM of its name, should there be one.
+	AdoptsByName bool
+	Deployment   *Deployment
 	NodeSettings
 }
 
@@ -27,19 +27,27 @@ func (n *Node) Path(field string) string {
 	if strings.HasSuffix(key, "]") {
 		key = key[:strings.LastIndex(key, "[")]
 	}
-	set := "sets." + n.Set
-	for _, layer := range []string{set + ".nodes." + n.Name, set, "defaults"} {
+	for _, layer := range n.layers() {
 		if n.Deployment.declared[layer+"."+key] {
 			return layer + "." + field
 		}
 	}
-	return set + "." + field
+	return "sets." + n.Set + "." + field
+}
+
+// layers are the paths at which the node's fields may stand. An earlier one overrides a later one.
+func (n *Node) layers() []string {
+	set := "sets." + n.Set
+	return []string{set + ".nodes." + n.Name, set, "defaults"}
 }
 
 // Ignores reports whether a field, or a block around it, counts only at creation.
-func (n *Node) Ignores(field string) bool {
-	return slices.ContainsFunc(n.IgnoreChanges, func(ignored string) bool {
-		rest, ok := strings.CutPrefix(field, ignored)
+func (n *Node) Ignores(field string) bool { return Within(field, n.IgnoreChanges...) }
+
+// Within reports whether a field is one of the blocks, or lies inside one: "networks[0].vlan" is within "networks".
+func Within(field string, blocks ...string) bool {
+	return slices.ContainsFunc(blocks, func(block string) bool {
+		rest, ok := strings.CutPrefix(field, block)
 		return ok && (rest == "" || rest[0] == '.' || rest[0] == '[')
 	})
 }
@@ -53,7 +61,8 @@ func (n *Node) Declared() []string {
 		if v.IsZero() {
 			return
 		}
-		switch v = reflect.Indirect(v); {
+		v = reflect.Indirect(v)
+		switch {
 		case v.Kind() == reflect.Struct && len(Options(v.Type())) > 0:
 			for _, o := range Options(v.Type()) {
 				walk(v.FieldByIndex(o.Field.Index), join(path, o.Name))
@@ -101,81 +110,4 @@ type Member struct {
 	*Node
 	Allocation
 	ID, Host string
-}
-
-// expand fills Groups.
-func (d *Deployment) expand() Faults {
-	var faults Faults
-	sets, total := map[string]Set{}, 0
-	for name, set := range d.Sets {
-		base := d.Defaults
-		if set.Count != nil || set.Nodes != nil {
-			base.Count, base.Nodes = nil, nil
-		}
-		set = merged(base, set)
-		if !d.declared["sets."+name+".depends_on"] {
-			// What every set waits for cannot wait for itself.
-			set.DependsOn = slices.DeleteFunc(slices.Clone(set.DependsOn), func(s string) bool { return s == name })
-		}
-		if sets[name] = set; set.Count != nil {
-			total += max(0, min(*set.Count, MaxNodes+1))
-		} else {
-			total += len(set.Nodes)
-		}
-	}
-	if total > MaxNodes {
-		faults.Add("sets", fmt.Sprintf("more than %d nodes", MaxNodes), "split the deployment")
-		return faults
-	}
-	for _, name := range order(sets, d.State == Absent, &faults) {
-		d.Groups = append(d.Groups, d.group(name, sets[name], &faults))
-	}
-	return faults
-}
-
-func (d *Deployment) group(name string, set Set, faults *Faults) *Group {
-	g := &Group{Name: name, DependsOn: set.DependsOn, Update: set.Update}
-	g.Update.MaxUnavailable = cmp.Or(g.Update.MaxUnavailable, 1)
-	names := slices.SortedFunc(maps.Keys(set.Nodes), NaturalOrder)
-	switch {
-	case set.Count != nil:
-		counted := make([]string, max(0, *set.Count))
-		for i := range counted {
-			counted[i] = fmt.Sprintf("%s-%d", name, i)
-		}
-		if _, err := formats["label"](name + "-0"); err != nil {
-			faults.Add("sets."+name, "a counted set gives its name to its nodes", err.Error())
-			return g
-		}
-		for _, node := range names {
-			if !slices.Contains(counted, node) {
-				faults.Add("sets."+name+".nodes."+node, "the set has a count, and this is not one of its nodes", "drop count, or name a counted node")
-			}
-		}
-		names = counted
-	case set.Nodes == nil && d.State != Absent:
-		faults.Add("sets."+name+".count", "the set has neither count nor nodes", "give one of them")
-	}
-	for i, nodeName := range names {
-		n := &Node{Name: nodeName, Set: name, Number: -1, Deployment: d}
-		if n.NodeSettings = merged(NodeSettings{Settings: set.Settings}, set.Nodes[nodeName]); n.Release {
-			g.Released = append(g.Released, nodeName)
-			continue
-		}
-		if set.Count != nil {
-			n.Number = i
-		}
-		if n.State == "" || d.State != Present {
-			n.State = d.State
-		}
-		n.VMName, n.FQDN = n.fill(cmp.Or(n.VMName, "{node}")), strings.TrimSuffix(n.fill(n.FQDN), ".")
-		g.Nodes = append(g.Nodes, n)
-	}
-	return g
-}
-
-func (n *Node) fill(pattern string) string {
-	pattern = strings.ReplaceAll(strings.TrimSpace(pattern), "{node}", n.Name)
-	pattern = strings.ReplaceAll(pattern, "{set}", n.Set)
-	return strings.ReplaceAll(pattern, "{deployment}", n.Deployment.Name)
 }

@@ -30,7 +30,8 @@ func order(sets map[string]Set, partial bool, faults *Faults) []string {
 			faults.Add("sets."+name+".depends_on", "dependency cycle: "+strings.Join(cycle, " -> "), "drop one of these dependencies")
 			return
 		}
-		open[name], trail = true, append(trail, name)
+		open[name] = true
+		trail = append(trail, name)
 		for _, other := range sets[name].DependsOn {
 			if _, ok := sets[other]; ok {
 				visit(other)
@@ -38,7 +39,9 @@ func order(sets map[string]Set, partial bool, faults *Faults) []string {
 				faults.Add("sets."+name+".depends_on", fmt.Sprintf("there is no set %q", other), Suggest(other, names))
 			}
 		}
-		done[name], trail, sorted = true, trail[:len(trail)-1], append(sorted, name)
+		done[name] = true
+		trail = trail[:len(trail)-1]
+		sorted = append(sorted, name)
 	}
 	for _, name := range names {
 		visit(name)

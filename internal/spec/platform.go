@@ -22,6 +22,30 @@ func (d *Deployment) platforms() (names []string) {
 	return names
 }
 
+// Secrets lists the credentials in the connection blocks.
+func (d *Deployment) Secrets() []string {
+	var secrets []string
+	var walk func(v reflect.Value)
+	walk = func(v reflect.Value) {
+		v = reflect.Indirect(v)
+		switch {
+		case !v.IsValid() || v.IsZero():
+		case v.Type() == reflect.TypeFor[Secret]():
+			secrets = append(secrets, v.String())
+		case v.Kind() == reflect.Struct:
+			for _, o := range Options(v.Type()) {
+				walk(v.FieldByIndex(o.Field.Index))
+			}
+		}
+	}
+	for _, o := range Options(reflect.TypeFor[Deployment]()) {
+		if o.Field.Tag.Get("platform") != "" {
+			walk(reflect.ValueOf(d).Elem().FieldByIndex(o.Field.Index))
+		}
+	}
+	return secrets
+}
+
 // platform refuses a second connection block, and the options of other platforms.
 func (v *validator) platform(d *Deployment) {
 	own := d.Platform()

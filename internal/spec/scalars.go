@@ -93,41 +93,11 @@ func (m *Mode) decodeValue(v any) error {
 		base, most, text = 8, 0o7777, strings.TrimPrefix(text, "0o")
 	}
 	n, err := strconv.ParseUint(text, base, 32)
-	if err != nil || n > most || !isText && slices.Contains([]uint64{400, 440, 444, 500}, n) {
+	ambiguous := !isText && slices.Contains([]uint64{400, 440, 444, 500}, n)
+	if err != nil || n > most || ambiguous {
 		return errors.New(`write the mode in octal and in quotes, such as "0644"`)
 	}
 	*m = Mode(fmt.Sprintf("%04o", n))
-	return nil
-}
-
-// The causes of a replacement.
-const (
-	CauseTemplate  = "template"
-	CauseCloudInit = "cloud_init"
-)
-
-// AllCauses allows every replacement.
-var AllCauses = Causes{CauseTemplate, CauseCloudInit}
-
-// Causes lists the causes for which a node may be replaced. It is written as a flag or a list.
-type Causes []string
-
-func (c *Causes) decodeValue(v any) error {
-	if all, ok := asBool(v); ok {
-		if *c = (Causes{}); all {
-			*c = AllCauses
-		}
-		return nil
-	}
-	*c = Causes{}
-	for _, item := range asList(v, true) {
-		text, _ := scalarText(item)
-		cause := strings.ReplaceAll(strings.ToLower(text), "-", "_")
-		if !slices.Contains(AllCauses, cause) {
-			return fmt.Errorf("write true, false, or a list of %s", strings.Join(AllCauses, ", "))
-		}
-		*c = append(*c, cause)
-	}
 	return nil
 }
 

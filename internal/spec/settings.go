@@ -6,13 +6,13 @@ type Settings struct {
 	Template string `json:"template"`
 	// The distro of a hand-made template, so that its quirks apply.
 	Distro string `json:"distro"`
-	// Whether these nodes run. The deployment's `stopped` overrides it.
-	State string `json:"state" enum:"present,stopped" default:"present"`
-	// The VM's name, as a pattern with `{deployment}`, `{set}` and `{node}`.
+	// Whether these nodes run, are stopped, or are removed. The deployment's `stopped` overrides `present`.
+	State string `json:"state" enum:"present,stopped,absent" default:"present"`
+	// The VM's name, as a pattern with `{deployment}`, `{set}`, `{node}` and `{index}`, the number that ends the node's name.
 	VMName string `json:"vm_name" default:"{node}"`
 	// The guest's full name. It takes the placeholders of `vm_name`.
 	FQDN string `json:"fqdn"`
-	// The hosts that new nodes may be placed on. By default, all that can hold them.
+	// The hosts that new nodes may be placed on, and that `update.migrate` moves nodes to. By default, all that can hold them.
 	Hosts []string `json:"hosts" words:"true"`
 
 	// CPU sockets.
@@ -51,14 +51,14 @@ type Settings struct {
 	Notes string `json:"notes" max:"4000"`
 	// Start the VM when its host boots.
 	OnBoot *bool `json:"on_boot"`
-	// Protect the VM from removal. Drover never lifts it.
+	// Protect the VM from removal and replacement. Drover never lifts it.
 	Protection *bool `json:"protection"`
 
 	// What cloud-init does in the guest.
 	CloudInit CloudInit `json:"cloud_init"`
 	// Give each node a daily reboot window of its own, for templates to use.
 	RebootWindow *RebootWindow `json:"reboot_window"`
-	// Fields that count only at creation, such as `cores`, `template` or `proxmox.options`.
+	// Fields that count only at creation, such as `cores`, `template`, `cloud_init.ssh_keys` or `proxmox.options`.
 	IgnoreChanges []string `json:"ignore_changes" words:"true"`
 
 	// Options that only Proxmox has.

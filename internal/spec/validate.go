@@ -16,8 +16,14 @@ type validator struct {
 func (d *Deployment) validate() Faults {
 	v := validator{holders: map[string]*Node{}}
 	v.platform(d)
+	v.scope(d)
+	v.login(d.Proxmox)
+	for _, g := range d.Groups {
+		v.update(d, g)
+	}
 	for _, n := range d.Nodes() {
-		if other := v.claim("node "+strings.ToLower(n.Name), n); other != nil {
+		other := v.claim("node "+strings.ToLower(n.Name), n)
+		if other != nil {
 			v.Add("sets."+n.Set+".nodes."+n.Name, fmt.Sprintf("duplicate node name: set %s has %s too", other.Set, other.Name), "rename one of them")
 		} else if d.State != Absent {
 			v.node(n)
@@ -29,6 +35,27 @@ func (d *Deployment) validate() Faults {
 		}
 	}
 	return v.Faults
+}
+
+// scope refuses an input that would remove every set only because it names none.
+func (v *validator) scope(d *Deployment) {
+	if d.State == Absent && slices.Contains(d.blanks, "sets") {
+		v.Add("sets", "it is blank, and with no set named, `state: absent` would remove the whole deployment", "name the sets, or leave `sets` out")
+	}
+	if d.State != Absent && d.Prune && len(d.Sets) == 0 {
+		v.Add("sets", "no set is named, so `prune` would remove the whole deployment", "name the sets that stay, or use `state: absent`")
+	}
+	if d.Defaults.State == Absent {
+		v.Add("defaults.state", "it would remove every node", "say `state: absent` on a node, on a set, or on the deployment")
+	}
+}
+
+// login refuses a token in the place of the user, which messages show.
+func (v *validator) login(connection *Proxmox) {
+	// A user of the form USER@REALM!ID is valid, with the bare secret as the token.
+	if connection != nil && strings.Contains(connection.User, "=") {
+		v.Add("proxmox.user", "it looks like an API token", "give it as `token`")
+	}
 }
 
 // claim returns the earlier holder of a value that only one node may have.
@@ -50,12 +77,13 @@ func (v *validator) unique(n *Node, field, kind, value string) {
 }
 
 func (v *validator) node(n *Node) {
-	if n.Template == "" {
+	if n.Template == "" && n.Adopt == "" && !n.AdoptsByName {
 		v.Add(n.Path("template"), "it is required", "name a template here or in defaults")
 	}
 	for _, name := range [][2]string{{"vm_name", n.VMName}, {"fqdn", n.FQDN}} {
 		if _, err := formats["dns-name"](name[1]); err != nil && name[1] != "" {
-			v.Add(n.Path(name[0]), "it does not give a host name", err.Error()+"; the placeholders are {deployment}, {set} and {node}")
+			v.Add(n.Path(name[0]), "it does not give a host name",
+				err.Error()+"; the placeholders are {deployment}, {set}, {node} and, where the node's name ends in a number, {index}")
 		}
 	}
 	v.unique(n, "vm_name", "VM name", n.VMName)
@@ -84,26 +112,38 @@ func (v *validator) node(n *Node) {
 		v.network(n, nic, fmt.Sprintf("networks[%d].", i))
 	}
 	for _, field := range n.IgnoreChanges {
-		v.ignorable(n, field)
+		v.field(n.Path("ignore_changes"), field)
 	}
 }
 
-func (v *validator) ignorable(n *Node, field string) {
+// field refuses a path that names no field of a node. option is where the path stands.
+func (v *validator) field(option, path string) {
 	t := reflect.TypeFor[Settings]()
-	for part := range strings.SplitSeq(field, ".") {
+	for part := range strings.SplitSeq(path, ".") {
 		if t.Kind() != reflect.Struct {
-			return
+			break
 		}
 		part, _, _ = strings.Cut(part, "[")
 		options := Options(t)
 		i := slices.IndexFunc(options, func(o Option) bool { return o.Name == part })
 		if i < 0 {
-			v.Add(n.Path("ignore_changes"), fmt.Sprintf("there is no field %q", field), Suggest(part, optionNames(options)))
+			v.Add(option, fmt.Sprintf("there is no field %q", path), Suggest(part, optionNames(options)))
 			return
 		}
 		t = options[i].Field.Type
 	}
-	if strings.HasPrefix(field, "cloud_init.") {
-		v.Add(n.Path("ignore_changes"), "cloud_init is compared as a whole", `write "cloud_init"`)
+	inner, isCloudInit := strings.CutPrefix(path, "cloud_init.")
+	if end := strings.IndexAny(inner, ".["); isCloudInit && end >= 0 {
+		v.Add(option, "each field of cloud_init is compared as a whole", fmt.Sprintf("write %q", "cloud_init."+inner[:end]))
+	}
+}
+
+func (v *validator) update(d *Deployment, g *Group) {
+	option := d.UpdatePath(g.Name, "accept")
+	for _, field := range g.Update.Accept {
+		v.field(option, field)
+		if !Within(field, "cloud_init", "networks", "fqdn") {
+			v.Add(option, field+" is not part of the seed", "only cloud_init, its fields, networks and fqdn can be accepted; use ignore_changes for the others")
+		}
 	}
 }

@@ -1,0 +1,141 @@
+package spec
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// expand fills Groups.
+func (d *Deployment) expand() Faults {
+	var faults Faults
+	sets, total := map[string]Set{}, 0
+	for name := range d.Sets {
+		set := d.withDefaults(name)
+		sets[name] = set
+		if set.Count != nil {
+			total += max(0, min(*set.Count, MaxNodes+1))
+		} else {
+			total += len(set.Nodes)
+		}
+	}
+	if total > MaxNodes {
+		faults.Add("sets", fmt.Sprintf("more than %d nodes", MaxNodes), "split the deployment")
+		return faults
+	}
+	d.groups = map[string]*Group{}
+	for _, name := range order(sets, d.State == Absent, &faults) {
+		g := d.newGroup(name, sets[name])
+		for i, nodeName := range d.nodeNames(g, &faults) {
+			d.addNode(g, nodeName, i)
+		}
+		d.groups[name] = g
+		d.Groups = append(d.Groups, g)
+	}
+	return faults
+}
+
+// withDefaults is a set with all that it inherits.
+func (d *Deployment) withDefaults(name string) Set {
+	base, own := d.Defaults, d.Sets[name]
+	if own.Count != nil || own.Nodes != nil {
+		base.Count, base.Nodes = nil, nil
+	}
+	set := merged(base, own)
+	if !d.declared["sets."+name+".depends_on"] {
+		// What every set waits for cannot wait for itself.
+		set.DependsOn = slices.DeleteFunc(slices.Clone(set.DependsOn), func(s string) bool { return s == name })
+	}
+	return set
+}
+
+func (d *Deployment) newGroup(name string, set Set) *Group {
+	return &Group{
+		Name: name, DependsOn: set.DependsOn, Update: set.Update,
+		Wait: cmp.Or(set.Wait, d.Wait), Timeout: time.Duration(cmp.Or(set.Timeout, d.Timeout)),
+		ByName: set.Count == nil && set.Nodes != nil, merged: set,
+	}
+}
+
+// Unnamed stands in for a set that the input does not name. It has the defaults, and no node.
+func (d *Deployment) Unnamed(name string) *Group {
+	set := d.Defaults
+	set.Count, set.Nodes, set.DependsOn = nil, nil, nil
+	return d.newGroup(name, set)
+}
+
+func (d *Deployment) nodeNames(g *Group, faults *Faults) []string {
+	set, path := g.merged, "sets."+g.Name
+	named := slices.SortedFunc(maps.Keys(set.Nodes), NaturalOrder)
+	if set.Count == nil {
+		if set.Nodes == nil && d.State != Absent {
+			faults.Add(path+".count", "the set has neither count nor nodes", "give one of them")
+		}
+		return named
+	}
+	if _, err := formats["label"](g.Name + "-0"); err != nil {
+		faults.Add(path, "a counted set gives its name to its nodes", err.Error())
+		return nil
+	}
+	counted := make([]string, max(0, *set.Count))
+	for i := range counted {
+		counted[i] = fmt.Sprintf("%s-%d", g.Name, i)
+	}
+	for _, node := range named {
+		if !slices.Contains(counted, node) {
+			faults.Add(path+".nodes."+node, "the set has a count, and this is not one of its nodes", "drop count, or name a counted node")
+		}
+	}
+	return counted
+}
+
+func (d *Deployment) addNode(g *Group, name string, position int) {
+	n := d.Describe(g, name)
+	if !g.ByName {
+		n.Number = position
+	}
+	switch {
+	case n.Release:
+		g.Released = append(g.Released, name)
+	case n.State == Absent && d.State != Absent:
+		g.Absent = append(g.Absent, name)
+	default:
+		g.Nodes = append(g.Nodes, n)
+	}
+}
+
+// Describe gives all that the input says of a node of that name, even if the set no longer lists it.
+func (d *Deployment) Describe(g *Group, name string) *Node {
+	n := &Node{Name: name, Set: g.Name, Number: -1, Deployment: d}
+	n.NodeSettings = merged(NodeSettings{Settings: g.merged.Settings}, g.merged.Nodes[name])
+	if n.State == "" || (d.State != Present && n.State != Absent) {
+		n.State = d.State
+	}
+	n.VMName = n.fill(cmp.Or(n.VMName, "{node}"))
+	n.FQDN = strings.TrimSuffix(n.fill(n.FQDN), ".")
+
+	// Only these words are flags here, as "1" may be an id and "t" a name.
+	switch strings.ToLower(strings.TrimSpace(n.Adopt)) {
+	case "":
+		n.AdoptsByName = On(g.merged.Adopt)
+	case "true", "yes":
+		n.Adopt = n.VMName
+	case "false", "no":
+		n.Adopt = ""
+	}
+	return n
+}
+
+// fill puts the node's names into a pattern. {index} comes from the name, so that no other node can shift it.
+func (n *Node) fill(pattern string) string {
+	pattern = strings.TrimSpace(pattern)
+	if index := n.Name[len(strings.TrimRight(n.Name, "0123456789")):]; index != "" {
+		pattern = strings.ReplaceAll(pattern, "{index}", index)
+	}
+	pattern = strings.ReplaceAll(pattern, "{node}", n.Name)
+	pattern = strings.ReplaceAll(pattern, "{set}", n.Set)
+	return strings.ReplaceAll(pattern, "{deployment}", n.Deployment.Name)
+}
