@@ -12,6 +12,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/plan"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
 // maxRounds bounds how often a run plans again after losing a race.
@@ -25,10 +26,11 @@ func Run(ctx context.Context, open backend.Opener, d *spec.Deployment, opts Opti
 		return Fail(withFaults(known, err))
 	}
 	defer b.Close()
-	r, err := prepare(ctx, b, d, known)
+	r, err := planRound(ctx, b, d, known, nil)
 	if err != nil {
 		return Fail(withFaults(known, err))
 	}
+	r.plan.Faults.Join(r.departsFrom(opts)...)
 	preview := r.preview()
 	switch {
 	case opts.Check || len(preview.Faults) > 0:
@@ -42,13 +44,15 @@ func Run(ctx context.Context, open backend.Opener, d *spec.Deployment, opts Opti
 
 // converge runs a round, and plans again for as long as other runs get in its way.
 func converge(ctx context.Context, r *round, progress func(Event)) *Result {
-	changes, wrote := slices.Clone(r.plan.Changes), false
-	for n := 1; ; n++ {
+	changes, planID := slices.Clone(r.plan.Changes), r.planID()
+	approved := r.goingDown()
+	wrote := false
+	for attempt := 1; ; attempt++ {
 		r.run(ctx, progress)
 		wrote = wrote || r.wrote.Load()
 		raced := context.Cause(r.race)
 		if errors.Is(raced, backend.ErrRaced) && ctx.Err() == nil {
-			next, err := r.again(ctx, n, raced)
+			next, err := r.again(ctx, attempt, raced, approved)
 			if err == nil {
 				r, changes = next, mergeChanges(changes, next.plan.Changes)
 				continue
@@ -56,20 +60,37 @@ func converge(ctx context.Context, r *round, progress func(Event)) *Result {
 			r.problem(err)
 		}
 		result := r.outcome(ctx, changes)
-		result.Changed = wrote
+		result.Changed, result.PlanID = wrote, planID
 		return result
 	}
 }
 
-func (r *round) again(ctx context.Context, n int, raced error) (*round, error) {
-	if n == maxRounds {
-		return nil, fmt.Errorf("gave up after planning %d times; is another run of deployment %s at work? %w", n, r.d.Name, raced)
+// goingDown holds the nodes that this round's plan may stop, move or remove.
+func (r *round) goingDown() map[string]bool {
+	nodes := map[string]bool{}
+	for _, w := range r.work {
+		if w.Has(backend.Stop, backend.Migrate, backend.Swap, backend.Hold, backend.Delete) {
+			nodes[w.Mark.Name] = true
+		}
 	}
-	// At random, so that two runs do not collide in step.
-	if err := backend.Sleep(ctx, rand.N(time.Duration(n*n)*20*time.Millisecond)); err != nil {
+	return nodes
+}
+
+// again plans the next round. A node that has been rolled is not rolled a second time.
+func (r *round) again(ctx context.Context, attempt int, raced error, approved map[string]bool) (*round, error) {
+	if attempt == maxRounds {
+		return nil, fmt.Errorf("gave up after planning %d times; is another run of deployment %s at work? %w", attempt, r.deployment.Name, raced)
+	}
+	// The pause is random, so that two runs do not collide in step.
+	if err := wait.Sleep(ctx, rand.N(time.Duration(attempt*attempt)*20*time.Millisecond)); err != nil {
 		return nil, err
 	}
-	next, err := prepare(ctx, r.backend, r.d, nil)
+	for _, w := range r.work {
+		if r.runs[w].swapped {
+			delete(approved, w.Mark.Name)
+		}
+	}
+	next, err := planRound(ctx, r.backend, r.deployment, nil, approved)
 	if err != nil {
 		return nil, err
 	}
@@ -97,11 +118,15 @@ func withFaults(known spec.Faults, err error) error {
 	if len(known) == 0 {
 		return err
 	}
-	more, ok := errors.AsType[spec.Faults](err)
-	if !ok {
-		more = spec.Faults{{Problem: err.Error()}}
+	return addFaults(known, faultsOf(err))
+}
+
+// faultsOf gives any error the form of faults.
+func faultsOf(err error) spec.Faults {
+	if faults := Fail(err).Faults; len(faults) > 0 {
+		return faults
 	}
-	return addFaults(known, more)
+	return spec.Faults{{Problem: err.Error()}}
 }
 
 // addFaults leaves out the faults of a field that is known to be wrong: they only follow from that.

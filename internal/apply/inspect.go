@@ -5,17 +5,17 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/plan"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// Inspect lists a deployment's nodes from their marks, and looks once at each running guest.
-// It needs only the deployment's name and connection, and writes nothing.
+// Inspect lists a deployment's nodes from their marks, and looks once at each running guest. It needs only the
+// deployment's name and connection, and writes nothing. Given its sets too, it says what is pending for each node.
 func Inspect(ctx context.Context, open backend.Opener, d *spec.Deployment) *Result {
 	b, err := open(ctx, d)
 	if err != nil {
@@ -31,41 +31,111 @@ func Inspect(ctx context.Context, open backend.Opener, d *spec.Deployment) *Resu
 		return Fail(err)
 	}
 	slices.SortStableFunc(machines, func(a, b *backend.Machine) int { return spec.NaturalOrder(a.Mark.Set, b.Mark.Set) })
-
-	guests, slots := make([]backend.Guest, len(machines)), make(chan struct{}, nodesPerHost)
-	var wg sync.WaitGroup
-	for i, m := range machines {
-		if m.Running && (d.Wait == spec.WaitCloudInit || d.Wait == spec.WaitRunning && len(m.Mark.Addresses()) == 0) {
-			slots <- struct{}{}
-			wg.Go(func() { guests[i] = glance(ctx, b, m); <-slots })
-		}
-	}
-	wg.Wait()
+	guests := glanceAtAll(ctx, b, d, machines)
 	if err := ctx.Err(); err != nil {
 		return Fail(err)
 	}
 
-	result, notes := newResult(), &byText{}
+	result, pending := newResult(), outstanding(b, d, world)
+	var notes byText
 	for i, m := range machines {
-		result.Nodes = append(result.Nodes, describe(*m.Mark, m, guests[i]))
-		if guests[i].Waiting != "" {
-			notes.add(m.Mark.Name, "not ready: waiting for "+guests[i].Waiting)
+		node := describe(*m.Mark, m, guests[i])
+		node.Pending = append(node.Pending, pending[node.Name]...)
+		if failure := cloudInitFailure(b, guests[i]); failure != nil {
+			node.State, node.Error = Failed, failure.Error()
 		}
+		if guests[i].Waiting != "" {
+			notes.add(node.Name, "not ready: waiting for "+guests[i].Waiting)
+		}
+		result.Nodes = append(result.Nodes, node)
 	}
-	result.Warnings = append(result.Warnings, slices.Concat(warnings, world.Blind, notes.lines())...)
-	result.Hosts, result.HostsFile = world.Hosts, cloudinit.HostsFile(membersOf(d, machines))
+	result.Warnings = append(result.Warnings, slices.Concat(warnings, world.Unreadable, notes.lines())...)
+	result.Deployment, result.Hosts = d.Name, world.Hosts
+	result.HostsFile = cloudinit.HostsFile(membersOf(d, machines))
 	result.Msg = fmt.Sprintf("deployment %s has %s", d.Name, count(len(machines), "node"))
 	return result
 }
 
+func glanceAtAll(ctx context.Context, b backend.Backend, d *spec.Deployment, machines []*backend.Machine) []backend.Guest {
+	guests := make([]backend.Guest, len(machines))
+	var looks errgroup.Group
+	looks.SetLimit(nodesPerHost)
+	for i, m := range machines {
+		level := d.Wait
+		if g := d.Group(m.Mark.Set); g != nil {
+			level = g.Wait
+		}
+		needsAddress := level == spec.WaitRunning && len(m.Mark.Addresses()) == 0
+		if m.Running && (level == spec.WaitCloudInit || needsAddress) {
+			looks.Go(func() error {
+				guests[i] = glance(ctx, b, m)
+				return nil
+			})
+		}
+	}
+	_ = looks.Wait() // a glance never fails
+	return guests
+}
+
+// outstanding lists, by node, the disruptive actions that the input calls for, whether or not `update` allows them.
+func outstanding(b backend.Backend, d *spec.Deployment, world *backend.World) map[string][]string {
+	actions := map[string][]string{}
+	if len(d.Groups) == 0 {
+		return actions
+	}
+	applyDeclaredDistros(d, world)
+	for _, c := range plan.Make(d, world, toolsOf(b)).Changes {
+		if c.Pending || slices.Contains([]string{plan.Restart, plan.Replace, plan.Migrate, plan.Remove}, c.Action) {
+			actions[c.Node] = append(actions[c.Node], c.Action)
+		}
+	}
+	return actions
+}
+
 // membersOf describes nodes of which only the marks are known.
-func membersOf(d *spec.Deployment, machines []*backend.Machine) (members []spec.Member) {
+func membersOf(d *spec.Deployment, machines []*backend.Machine) []spec.Member {
+	var members []spec.Member
 	for _, m := range machines {
-		if m.Mark.Stage != mark.Holder {
+		if !m.Mark.Removed() {
 			n := &spec.Node{Name: m.Mark.Name, Set: m.Mark.Set, Deployment: d}
 			n.VMName, n.FQDN = cmp.Or(m.Name, n.Name), m.Mark.FQDN
-			members = append(members, spec.Member{Node: n, Allocation: m.Mark.Allocation})
+			members = append(members, spec.Member{Node: n, Allocation: m.Mark.Allocation, ID: m.ID, Host: m.Host})
 		}
 	}
 	return members
+}
+
+// ReadGuestFile reads a file in a running node, through the platform. The text is the guest's own, and may be hostile.
+func ReadGuestFile(ctx context.Context, open backend.Opener, d *spec.Deployment, node, path string) (string, error) {
+	b, err := open(ctx, d)
+	if err != nil {
+		return "", err
+	}
+	defer b.Close()
+	reader, readsFiles := b.(backend.FileReader)
+	if !readsFiles {
+		return "", fmt.Errorf("%s cannot read a file in a guest", d.Platform())
+	}
+	world, err := b.Observe(ctx)
+	if err != nil {
+		return "", err
+	}
+	machines, _, err := plan.Owned(d.Name, world)
+	if err != nil {
+		return "", err
+	}
+	var names []string
+	for _, m := range machines {
+		switch {
+		case m.Mark.Name != node:
+			names = append(names, m.Mark.Name)
+		case !m.Running:
+			return "", fmt.Errorf("node %s is not running", node)
+		default:
+			ctx, cancel := context.WithTimeout(ctx, glanceTime)
+			defer cancel()
+			return reader.ReadFile(ctx, m, path)
+		}
+	}
+	return "", fmt.Errorf("deployment %s has no node %q; %s", d.Name, node, spec.Suggest(node, names))
 }

@@ -4,126 +4,194 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
 const (
 	// glanceTime bounds a look at a guest that the run does not depend on.
 	glanceTime = 30 * time.Second
-	// patience is how long a node with nothing to do may keep the run waiting before that is shown.
+	// patience is how long a wait may last before progress says what it is waiting for.
 	patience = 5 * time.Second
-	// maxOutput is how much of a health command's output an error shows.
-	maxOutput = 500
 )
 
 // errPostponed ends a wait that the next round or the next run takes up again.
 var errPostponed = errors.New("the wait was cut short")
 
-// await waits until a running node is ready, as the deployment defines that, and healthy.
-func (r *round) await(ctx context.Context, w *backend.Work, report *report) error {
-	deadline := time.Now().Add(time.Duration(r.d.Timeout))
-	switch {
-	case r.d.Wait == spec.WaitCloudInit:
-		if err := r.awaitCloudInit(ctx, deadline, w, report); err != nil {
-			return err
-		}
-	case r.d.Wait == spec.WaitRunning && !w.Start && leases(w.Node):
-		report.guest.Addresses = glance(ctx, r.backend, w.Machine).Addresses
+// probe is the one place where what a guest says enters a run.
+func probe(ctx context.Context, b backend.Backend, m *backend.Machine) (backend.Guest, error) {
+	guest, err := b.Probe(ctx, m)
+	if err != nil {
+		return backend.Guest{}, guestError{err}
 	}
-	if w.Health == "" {
-		return nil
-	}
-	r.tell(w, StageHealth)
-	return r.awaitHealth(ctx, deadline, w)
+	return guest.Bounded(), nil
 }
 
-// leases reports whether the node has an address that only the guest knows.
-func leases(n *spec.Node) bool {
-	return len(n.Networks) == 0 || slices.ContainsFunc(n.Networks, spec.Network.UsesDHCP)
-}
+// guestError is a failure whose text a guest may have had a hand in.
+type guestError struct{ cause error }
+
+func (e guestError) Error() string { return backend.Printable(e.cause.Error()) }
+func (e guestError) Unwrap() error { return e.cause }
 
 // glance looks at a guest once, and takes whatever it learns.
 func glance(ctx context.Context, b backend.Backend, m *backend.Machine) backend.Guest {
 	ctx, cancel := context.WithTimeout(ctx, glanceTime)
 	defer cancel()
-	guest, err := b.Probe(ctx, m)
+	guest, err := probe(ctx, b, m)
 	if err != nil {
 		guest.Waiting = err.Error()
 	}
 	return guest
 }
 
-func (r *round) awaitCloudInit(ctx context.Context, deadline time.Time, w *backend.Work, report *report) error {
-	began, shown := time.Now(), StageBooting
-	if !w.Writes() {
-		shown = ""
+// cloudInitFailure words what cloud-init reported, or is nil if that was no error.
+func cloudInitFailure(b backend.Backend, guest backend.Guest) error {
+	if len(guest.Errors) == 0 {
+		return nil
 	}
-	err := r.poll(ctx, deadline, "the guest to answer", func(ctx context.Context) (string, error) {
-		guest, err := r.backend.Probe(ctx, w.Machine)
-		if err != nil {
-			return "", err
+	text := "cloud-init failed: " + strings.Join(guest.Errors, "; ")
+	if _, readsFiles := b.(backend.FileReader); readsFiles {
+		text += "; `drover logs FILE NODE` shows what it printed"
+	}
+	return errors.New(text)
+}
+
+// awaitReady waits until a running node is ready, as its set's `wait` defines that.
+func (n *nodeRun) awaitReady(ctx context.Context) error {
+	switch {
+	case n.Group.Wait == spec.WaitCloudInit:
+		return n.awaitCloudInit()
+	case n.Group.Wait == spec.WaitRunning && !n.Has(backend.Start) && learnsAddresses(n.Node):
+		n.guest.Addresses = glance(ctx, n.round.backend, n.Machine).Addresses
+	}
+	return nil
+}
+
+// learnsAddresses reports whether the node has an address that only the guest knows.
+func learnsAddresses(node *spec.Node) bool {
+	return len(node.Networks) == 0 || slices.ContainsFunc(node.Networks, func(nic spec.Network) bool { return nic.UsesDHCP() || nic.IPv6 != "" })
+}
+
+func (n *nodeRun) awaitCloudInit() error {
+	showed, err := n.poll(n.Group.Timeout, StageBooting, "the guest to answer", func(ctx context.Context) (stage, waiting string, err error) {
+		n.guest, err = probe(ctx, n.round.backend, n.Machine)
+		switch {
+		case n.guest.InCloudInit:
+			return StageCloudInit, n.guest.Waiting, err
+		case n.guest.Waiting != "" || len(n.guest.Errors) > 0:
+			return StageBooting, n.guest.Waiting, err
 		}
-		report.guest = guest
-		stage := StageBooting
-		if guest.InCloudInit {
-			stage = StageCloudInit
-		}
-		if guest.Waiting != "" && stage != shown && (w.Writes() || time.Since(began) > patience) {
-			shown = stage
-			r.emit(Event{Node: w.Mark.Name, Set: w.Mark.Set, Stage: stage})
-		}
-		return guest.Waiting, nil
+		return StageBooting, n.missingAddress(), err
 	})
-	if err == nil && len(report.guest.Errors) > 0 {
-		return errors.New("cloud-init failed: " + strings.Join(report.guest.Errors, "; "))
+	if err != nil {
+		return err
 	}
-	if err == nil && shown != "" && !w.Writes() {
-		r.emit(Event{Node: w.Mark.Name, Set: w.Mark.Set, Stage: StageReady})
+	if err := cloudInitFailure(n.round.backend, n.guest); err != nil {
+		return err
 	}
+	if showed && !n.Writes() {
+		n.round.emit(Event{Node: n.Mark.Name, Set: n.Mark.Set, Stage: StageReady})
+	}
+	return nil
+}
+
+// missingAddress names a kind of address that the node asked the network for and has not got, or is "".
+// It counts for a seed that has yet to prove itself: an older one may have asked for something else.
+func (n *nodeRun) missingAddress() string {
+	m, declared := n.present(), n.Node.CloudInit
+	ownNetworkConfig := declared.NetworkConfig != "" || declared.NetworkConfigTemplate != ""
+	if n.guest.NoAddresses || !n.Has(backend.Finish) || !m.FirstBoot() || ownNetworkConfig {
+		return ""
+	}
+	learnt := slices.DeleteFunc(slices.Clone(n.guest.Addresses), func(addr netip.Addr) bool { return slices.Contains(m.Addresses(), addr) })
+	// With no NIC declared, cloud-init's own end is proof enough where it is known.
+	wantsIPv4 := slices.ContainsFunc(n.Node.Networks, spec.Network.UsesDHCP) || (len(n.Node.Networks) == 0 && n.guest.Unsure)
+	wantsIPv6 := slices.ContainsFunc(n.Node.Networks, func(nic spec.Network) bool { return nic.IPv6 != "" })
+	switch {
+	case wantsIPv4 && !slices.ContainsFunc(learnt, netip.Addr.Is4):
+		return "an IPv4 address by DHCP"
+	case wantsIPv6 && !slices.ContainsFunc(learnt, netip.Addr.Is6):
+		return "an IPv6 address from the network"
+	}
+	return ""
+}
+
+// awaitHealthy repeats the health commands until they succeed, as a service needs time to come back,
+// and then until they have kept succeeding for `update.min_ready`.
+func (n *nodeRun) awaitHealthy(context.Context) error {
+	update := n.Group.Update
+	minReady := time.Duration(update.MinReady)
+	if update.Health == "" && update.Check == "" && minReady == 0 {
+		return nil
+	}
+	n.tell(StageHealth)
+	var healthySince time.Time
+	_, err := n.poll(n.Group.Timeout+minReady, StageHealth, "the health command to succeed", func(ctx context.Context) (stage, waiting string, err error) {
+		if ailment := n.ailment(ctx); ailment != "" {
+			healthySince = time.Time{}
+			return StageHealth, ailment, nil
+		}
+		if healthySince.IsZero() {
+			healthySince = time.Now()
+		}
+		if time.Since(healthySince) < minReady {
+			return StageHealth, fmt.Sprintf("it to stay healthy for %s (update.min_ready)", minReady), nil
+		}
+		return StageHealth, "", nil
+	})
 	return err
 }
 
-// awaitHealth repeats the command until it succeeds, as a service needs time to come back.
-// The command is not shown: it may hold a secret.
-func (r *round) awaitHealth(ctx context.Context, deadline time.Time, w *backend.Work) error {
-	const what = "the health command to succeed"
-	execer := r.backend.(backend.Execer) // prepare has checked that
-	return r.poll(ctx, deadline, what, func(ctx context.Context) (string, error) {
-		output, code, err := execer.Exec(ctx, w.Machine, w.Health)
-		switch output = strings.TrimSpace(output); {
-		case err != nil:
-			return fmt.Sprintf("%s (%v)", what, err), nil
-		case code != 0:
-			return fmt.Sprintf("%s (it ended with %d: %q)", what, code, output[max(0, len(output)-maxOutput):]), nil
+// ailment says what the node still has to do to be healthy, or is "". The commands are not shown: they may hold a secret.
+func (n *nodeRun) ailment(ctx context.Context) string {
+	update := n.Group.Update
+	if update.MinReady > 0 {
+		now, err := n.round.backend.Read(ctx, n.Machine)
+		if err != nil || !now.Running {
+			return "the VM to run"
 		}
-		return "", nil
-	})
+	}
+	if execer, execs := n.round.backend.(backend.Execer); execs && update.Health != "" {
+		output, code, err := execer.Exec(ctx, n.Machine, update.Health)
+		if err != nil {
+			return fmt.Sprintf("the health command to succeed (%v)", guestError{err})
+		}
+		if code != 0 {
+			return fmt.Sprintf("the health command to succeed (it ended with %d: %q)", code, endOf(output))
+		}
+	}
+	if err := n.runHook(ctx, "check", update.Check); err != nil {
+		return fmt.Sprintf("update.check to succeed (%v)", err)
+	}
+	return ""
 }
 
-// poll repeats look until it is waiting for nothing. Looks grow apart, so a slow boot costs few calls.
-func (r *round) poll(outer context.Context, deadline time.Time, waiting string, look func(context.Context) (string, error)) error {
-	ctx, cancel := context.WithDeadline(outer, deadline)
-	defer cancel()
-	for began := time.Now(); ctx.Err() == nil; {
-		now, err := look(ctx)
-		switch {
-		case err == nil && now == "":
-			return nil
-		case ctx.Err() != nil:
-		case err != nil:
-			return err
-		default:
-			waiting = now
-			_ = backend.Sleep(ctx, min(20*time.Millisecond+time.Since(began)/10, 2*time.Second))
+// poll repeats look until it waits for nothing, and reports whether progress showed the wait. That starts in the
+// given stage. A lost race ends it, as the run has to plan again.
+func (n *nodeRun) poll(limit time.Duration, stage, what string, look func(context.Context) (stage, waiting string, err error)) (showed bool, err error) {
+	began := time.Now()
+	shown := Event{Node: n.Mark.Name, Set: n.Mark.Set, Stage: stage}
+	err = wait.While(n.round.race, limit, what, func(ctx context.Context) (string, error) {
+		stage, waiting, err := look(ctx)
+		event, isLong := shown, time.Since(began) > patience
+		event.Stage = stage
+		if isLong {
+			event.Waiting = waiting
 		}
+		if waiting != "" && event != shown && (n.Writes() || isLong) {
+			shown, showed = event, true
+			n.round.emit(event)
+		}
+		return waiting, err
+	})
+	if err != nil && n.round.race.Err() != nil {
+		return showed, errPostponed
 	}
-	if outer.Err() != nil {
-		return errPostponed
-	}
-	return fmt.Errorf("timed out after %s waiting for %s", time.Duration(r.d.Timeout), waiting)
+	return showed, err
 }

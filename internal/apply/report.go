@@ -22,9 +22,10 @@ func (r *round) preview() *Result {
 		result.Failed, result.Msg, result.Faults = true, err.Error(), r.plan.Faults
 		return result
 	}
-	result.Changed = len(r.chores) > 0 || slices.ContainsFunc(r.work, (*backend.Work).Writes)
-	if blind := r.blindness(); blind != "" {
-		result.Failed, result.Msg = true, blind
+	result.PlanID = r.planID()
+	result.Changed = len(r.resources) > 0 || slices.ContainsFunc(r.work, (*backend.Work).Writes)
+	if why := r.outOfSight(); why != "" {
+		result.Failed, result.Msg = true, why
 	}
 	return result
 }
@@ -35,13 +36,13 @@ func (r *round) outcome(ctx context.Context, changes []plan.Change) *Result {
 	var failures, notes byText
 	var left []string
 	for _, w := range r.work {
-		report := r.reports[w]
-		if report.err != nil {
-			failures.add(w.Mark.Name, report.err.Error())
-		} else if !report.done && (w.Writes() || ctx.Err() != nil) {
+		run := r.runs[w]
+		if run.err != nil {
+			failures.add(w.Mark.Name, run.err.Error())
+		} else if !run.done && (w.Writes() || ctx.Err() != nil) {
 			left = append(left, w.Mark.Name)
 		}
-		for _, text := range slices.Concat(w.Warnings, report.guest.Warnings) {
+		for _, text := range slices.Concat(w.Warnings, run.guest.Warnings) {
 			notes.add(w.Mark.Name, text)
 		}
 	}
@@ -55,19 +56,21 @@ func (r *round) outcome(ctx context.Context, changes []plan.Change) *Result {
 	if len(left) > 0 {
 		lines = append(lines, fmt.Sprintf("left to do: %s (%s)", count(len(left), "node"), spec.Names(left)))
 	}
-	if blind := r.blindness(); blind != "" {
-		lines = append(lines, blind)
+	if why := r.outOfSight(); why != "" {
+		lines = append(lines, why)
 	}
-	result.Failed, result.Msg = len(lines) > 0, cmp.Or(strings.Join(lines, "\n"), summary(result, ""))
+	result.Failed = len(lines) > 0
+	result.Msg = cmp.Or(strings.Join(lines, "\n"), summary(result, ""))
 	return result
 }
 
-// blindness says why the job cannot be finished while a host is out of sight.
-func (r *round) blindness() string {
-	switch places := strings.Join(r.world.Blind, "; "); {
+// outOfSight says why the job cannot be finished while a host cannot be read.
+func (r *round) outOfSight() string {
+	places := strings.Join(r.world.Unreadable, "; ")
+	switch {
 	case len(r.plan.Unseen) > 0:
 		return fmt.Sprintf("%s may exist out of sight, so no node is created: %s; run again when it is back", spec.Names(r.plan.Unseen), places)
-	case r.d.State == spec.Absent && places != "":
+	case r.deployment.State == spec.Absent && places != "":
 		return "nodes may be left out of sight: " + places + "; run again when it is back"
 	}
 	return ""
@@ -75,59 +78,88 @@ func (r *round) blindness() string {
 
 func (r *round) result(changes []plan.Change, ran bool) *Result {
 	result := newResult()
+	result.Deployment, result.Hosts = r.deployment.Name, r.world.Hosts
 	result.Plan = append(result.Plan, changes...)
 	result.Warnings = append(result.Warnings, r.plan.Warnings...)
-	result.Diff, result.Hosts, result.HostsFile = DiffOf(changes), r.world.Hosts, cloudinit.HostsFile(r.peers())
+	result.Diff = DiffOf(changes)
+	result.Nodes = append(result.Nodes, r.nodes(ran)...)
 
-	wanted := map[*spec.Node]Node{}
+	pending, missing := map[string][]string{}, map[string]bool{}
+	for _, c := range changes {
+		if c.Pending {
+			pending[c.Node] = append(pending[c.Node], c.Action)
+		}
+	}
+	for i, n := range result.Nodes {
+		result.Nodes[i].Pending = append(n.Pending, pending[n.Name]...)
+		missing[n.Name] = ran && n.ID == ""
+	}
+	result.HostsFile = cloudinit.HostsFile(slices.DeleteFunc(r.peers(), func(m spec.Member) bool { return missing[m.Name] }))
+	return result
+}
+
+// nodes lists the wanted nodes in the input's order, and then the deployment's others.
+func (r *round) nodes(ran bool) []Node {
+	wanted := map[string]Node{}
 	var others []Node
-	for _, w := range r.work[len(r.plan.Litter):] {
-		if n, exists := r.nodeOf(w, ran); w.Node != nil {
-			wanted[w.Node] = n
-		} else if exists {
+	for _, w := range r.work[len(r.plan.Leftovers):] {
+		run := r.runs[w]
+		n := run.describe(ran)
+		if !w.Leaving() {
+			wanted[n.Name] = n
+		} else if !run.done || (n.State == Holder && w.Machine != nil) {
 			others = append(others, n)
 		}
 	}
 	for _, m := range r.plan.Idle {
 		others = append(others, describe(*m.Mark, m, backend.Guest{}))
 	}
-	for _, n := range r.d.Nodes() {
-		if node, planned := wanted[n]; planned {
-			result.Nodes = append(result.Nodes, node)
-		} else if r.d.State != spec.Absent {
-			result.Nodes = append(result.Nodes, Node{Name: n.Name, Set: n.Set, State: Unknown, Addresses: []string{}, SSHHostKeys: []string{}})
+	var nodes []Node
+	for _, n := range r.deployment.Nodes() {
+		if node, planned := wanted[n.Name]; planned {
+			nodes = append(nodes, node)
+		} else if r.deployment.State != spec.Absent {
+			unknown := describe(mark.Node{Name: n.Name, Set: n.Set}, nil, backend.Guest{})
+			unknown.State = Unknown
+			nodes = append(nodes, unknown)
 		}
 	}
 	slices.SortFunc(others, func(a, b Node) int { return cmp.Or(spec.NaturalOrder(a.Set, b.Set), spec.NaturalOrder(a.Name, b.Name)) })
-	result.Nodes = append(result.Nodes, others...)
-	return result
+	return append(nodes, others...)
 }
 
-// nodeOf describes a node after its work, and says whether it is still one of the deployment's.
-func (r *round) nodeOf(w *backend.Work, ran bool) (n Node, exists bool) {
-	report, recorded := r.reports[w], w.Mark
-	if m := w.Machine; !report.done && !w.Create && m != nil && m.Mark != nil && m.MarkErr == nil {
-		// What was only planned is not in the guest.
-		recorded.Template, recorded.Build, recorded.Stage = m.Mark.Template, m.Mark.Build, m.Mark.Stage
+// describe gives the node as it is after the run or, in check mode, with the addresses that it is planned to have.
+func (n *nodeRun) describe(ran bool) Node {
+	recorded := n.present()
+	if !ran && !n.Leaving() {
+		// A template that was only planned is not in the guest.
+		present := recorded
+		recorded = n.Mark
+		recorded.Template, recorded.Build, recorded.Stage = present.Template, present.Build, present.Stage
 	}
-	n = describe(recorded, w.Machine, report.guest)
-	if w.Machine == nil {
-		n.Host, n.Memory, n.State = w.Host, cmp.Or(int64(w.Node.Memory), w.Source.Memory), Planned
+	recorded.Name, recorded.Set = n.Mark.Name, n.Mark.Set
+	node := describe(recorded, n.Machine, n.guest)
+	if n.Machine == nil && !n.Leaving() {
+		node.Host, node.State = n.Host, Planned
+		node.Memory = cmp.Or(int64(n.Node.Memory), n.Source.Hardware.Memory)
 		if ran {
-			n.ID, n.State = "", Unknown
+			node.ID, node.State = "", Unknown
 		}
 	}
-	if report.err != nil {
-		n.State, n.Error = Failed, report.err.Error()
+	if n.err != nil {
+		node.State, node.Error = Failed, n.err.Error()
 	}
-	return n, !report.removed || n.State == Holder
+	return node
 }
 
 func describe(recorded mark.Node, m *backend.Machine, guest backend.Guest) Node {
 	n := Node{
 		Name: recorded.Name, Set: recorded.Set, ID: ID(recorded.ID), State: Stopped, Index: recorded.Index,
 		User: recorded.User, FQDN: recorded.FQDN, RebootWindow: recorded.Window, Template: recorded.Template, Build: recorded.Build,
-		Addresses: []string{}, SSHHostKeys: append([]string{}, guest.HostKeys...),
+		Addresses: []string{}, SSHHostKeys: append([]string{}, guest.HostKeys...), Pending: []string{},
+	}
+	if previous := recorded.Previous(); previous != nil {
+		n.Previous = cmp.Or(previous.Ref(), "adopted")
 	}
 	for _, addr := range slices.Concat(recorded.Addresses(), guest.Addresses) {
 		if !slices.Contains(n.Addresses, addr.String()) {
@@ -140,10 +172,10 @@ func describe(recorded mark.Node, m *backend.Machine, guest backend.Guest) Node 
 		}
 		return n
 	}
-	n.ID, n.Host, n.Memory, n.MACs = ID(m.ID), m.Host, m.Memory, m.MACs
+	n.ID, n.Host, n.Memory, n.MACs = ID(m.ID), m.Host, m.Hardware.Memory, m.MACs()
 	if m.Running {
 		n.State = Running
-	} else if recorded.Stage == mark.Holder {
+	} else if recorded.Removed() {
 		n.State = Holder
 	}
 	return n

@@ -20,6 +20,8 @@ type Result struct {
 	Diff Diff `json:"diff"`
 	// Each change with its node, action and reason. Those that `update` does not allow are `pending`.
 	Plan []plan.Change `json:"plan"`
+	// It stands for all that the plan does. Give it as the option `plan_id`, and a run does exactly that or nothing.
+	PlanID string `json:"plan_id,omitempty"`
 	// The deployment's nodes.
 	Nodes []Node `json:"nodes"`
 	// Lines for `/etc/hosts` that name every node with an address.
@@ -29,6 +31,8 @@ type Result struct {
 	// The values of an HCL file's outputs.
 	Outputs map[string]any `json:"outputs,omitempty"`
 
+	// Deployment is the deployment's name.
+	Deployment string `json:"-"`
 	// Hosts are the hypervisors, as they were before the run.
 	Hosts []backend.Host `json:"-"`
 }
@@ -86,20 +90,28 @@ type Node struct {
 	Build string `json:"build,omitempty"`
 	// Its memory, in bytes.
 	Memory int64 `json:"memory,omitempty"`
+	// The actions that wait for `update` to allow them, such as `restart` or `replace`.
+	Pending []string `json:"pending"`
+	// The template and build of the previous boot disk, while that is kept.
+	Previous string `json:"previous,omitempty"`
 	// Why it failed.
 	Error string `json:"error,omitempty"`
 }
 
 // The stages of an Event.
 const (
-	StageCloning   = "cloning"
-	StageStopping  = "stopping"
-	StageReplacing = "replacing"
-	StageUpdating  = "updating"
-	StageBooting   = "booting"
-	StageCloudInit = "cloud-init"
-	StageHealth    = "health"
-	StageRemoving  = "removing"
+	StageCloning     = "cloning"
+	StagePreparing   = "preparing"
+	StageDraining    = "draining"
+	StageStopping    = "stopping"
+	StageMigrating   = "migrating"
+	StageRollingBack = "rolling back"
+	StageReplacing   = "replacing"
+	StageUpdating    = "updating"
+	StageBooting     = "booting"
+	StageCloudInit   = "cloud-init"
+	StageHealth      = "health"
+	StageRemoving    = "removing"
 	// A node's last event is one of these.
 	StageReady  = "ready"
 	StageDone   = "done"
@@ -109,7 +121,9 @@ const (
 // Event says that a node with work to do has reached a stage.
 type Event struct {
 	Node, Set, Stage string
-	Err              error
+	// Waiting says what a long wait is waiting for. Such an event may repeat its stage.
+	Waiting string
+	Err     error
 }
 
 // Options steer one run.
@@ -118,6 +132,10 @@ type Options struct {
 	Check bool
 	// Faults are those that decoding found. The run then writes nothing, and reports them with its own.
 	Faults spec.Faults
+	// Expect is a plan that was saved. The run writes nothing unless it would do exactly that.
+	Expect *SavedPlan
+	// PlanID does the same with only the plan's id. By default it is the deployment's `plan_id`.
+	PlanID string
 	// Confirm is shown the check-mode result before the first write. Returning false ends the run.
 	Confirm func(*Result) bool
 	// Progress is called for one event at a time.

@@ -5,12 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/plan"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -21,16 +19,17 @@ const nodesPerHost = 24
 
 // round is one plan and what came of it.
 type round struct {
-	backend backend.Backend
-	d       *spec.Deployment
-	world   *backend.World
-	plan    *plan.Plan
-	work    []*backend.Work
-	chores  []backend.Chore
-	// reports has an entry for each work from the start, so goroutines only read the map.
-	reports map[*backend.Work]*report
-	slots   chan struct{}
-	wrote   atomic.Bool
+	backend    backend.Backend
+	deployment *spec.Deployment
+	world      *backend.World
+	plan       *plan.Plan
+	work       []*backend.Work
+	resources  []backend.ResourceChange
+	// runs has an entry for each work from the start, so goroutines only read the map.
+	runs   map[*backend.Work]*nodeRun
+	slots  chan struct{}
+	wrote  atomic.Bool
+	census census
 
 	// race ends when another run got in the way. Waiting is then of no use until we have planned again.
 	race  context.Context
@@ -42,17 +41,10 @@ type round struct {
 	problems []string
 }
 
-// report is how one node's work went.
-type report struct {
-	done, removed bool
-	err           error
-	guest         backend.Guest
-}
-
 func newRound(b backend.Backend, d *spec.Deployment, world *backend.World, p *plan.Plan) *round {
-	r := &round{backend: b, d: d, world: world, plan: p, work: p.Work(), reports: map[*backend.Work]*report{}}
+	r := &round{backend: b, deployment: d, world: world, plan: p, work: p.Work(), runs: map[*backend.Work]*nodeRun{}}
 	for _, w := range r.work {
-		r.reports[w] = &report{}
+		r.runs[w] = &nodeRun{round: r, Work: w}
 	}
 	r.slots = make(chan struct{}, cmp.Or(d.Parallel, nodesPerHost*max(1, len(world.Hosts))))
 	return r
@@ -62,43 +54,52 @@ func (r *round) run(ctx context.Context, progress func(Event)) {
 	r.progress = progress
 	r.race, r.raced = context.WithCancelCause(ctx)
 	defer r.raced(nil)
-	// Litter may have the name or the address that its node is about to get.
-	if r.together(ctx, r.plan.Litter) > 0 || !r.runChores(ctx, true) {
+	// A leftover may have the name or the address that its node is about to get.
+	if !r.together(ctx, r.plan.Leftovers) {
+		return
+	}
+	if !r.changeResources(ctx, true) {
 		return
 	}
 	failed := r.inOrder(r.plan.Sets, func(b *plan.Batch) bool { return r.maintain(ctx, b) })
-	allWell := len(failed) == 0
 	stuck := r.inOrder(r.plan.Removals, func(b *plan.Batch) bool {
-		// What was to take the place of these nodes may be what has failed.
-		if _, named := r.d.Sets[b.Set]; failed[b.Set] || !named && !allWell {
+		// Keep the old nodes if their successors failed. A pruned set's may be in any other set.
+		isPruned := r.deployment.Group(b.Set) == nil
+		if failed[b.Set] || (isPruned && len(failed) > 0) {
 			return len(b.Work)+len(b.Roll) == 0
 		}
-		return r.together(ctx, b.Work) == 0 && r.roll(ctx, b.Roll, b.MaxUnavailable)
+		if !r.together(ctx, b.Work) {
+			return false
+		}
+		return r.roll(ctx, b.Roll, b.MaxUnavailable)
 	})
-	if allWell && len(stuck) == 0 {
-		r.runChores(ctx, false)
+	if len(failed)+len(stuck) == 0 {
+		r.changeResources(ctx, false)
 	}
 }
 
-func (r *round) runChores(ctx context.Context, early bool) bool {
-	for _, c := range r.chores {
-		if c.Early != early {
+// changeResources makes the early or the late resource changes, and reports whether all succeeded.
+func (r *round) changeResources(ctx context.Context, early bool) bool {
+	for _, change := range r.resources {
+		if change.Early != early {
 			continue
 		}
 		if r.race.Err() != nil {
 			return false
 		}
 		r.wrote.Store(true)
-		r.emit(Event{Node: c.Name, Stage: StageUpdating})
-		if err := c.Do(ctx); errors.Is(err, backend.ErrRaced) {
+		r.emit(Event{Node: change.Name, Stage: StageUpdating})
+		err := change.Apply(ctx)
+		if errors.Is(err, backend.ErrRaced) {
 			r.raced(err)
 			return false
-		} else if err != nil {
-			r.emit(Event{Node: c.Name, Stage: StageFailed, Err: err})
-			r.problem(fmt.Errorf("%s: %w", c.Name, err))
+		}
+		if err != nil {
+			r.emit(Event{Node: change.Name, Stage: StageFailed, Err: err})
+			r.problem(fmt.Errorf("%s: %w", change.Name, err))
 			return false
 		}
-		r.emit(Event{Node: c.Name, Stage: StageDone})
+		r.emit(Event{Node: change.Name, Stage: StageDone})
 	}
 	return true
 }
@@ -106,34 +107,37 @@ func (r *round) runChores(ctx context.Context, early bool) bool {
 // inOrder runs each batch once those before it have succeeded, and returns the sets that did not.
 func (r *round) inOrder(batches []*plan.Batch, run func(*plan.Batch) bool) map[string]bool {
 	type ending struct {
-		over chan struct{}
-		well bool
+		over      chan struct{}
+		succeeded bool
 	}
 	endings := map[string]*ending{}
 	var wg sync.WaitGroup
 	for _, b := range batches {
 		var before []*ending
 		for _, set := range b.After {
-			if e := endings[set]; e != nil {
-				before = append(before, e)
+			if earlier := endings[set]; earlier != nil {
+				before = append(before, earlier)
 			}
 		}
 		own := &ending{over: make(chan struct{})}
 		endings[b.Set] = own
 		wg.Go(func() {
 			defer close(own.over)
-			for _, e := range before {
-				if <-e.over; !e.well {
+			for _, earlier := range before {
+				<-earlier.over
+				if !earlier.succeeded {
 					return
 				}
 			}
-			own.well = r.race.Err() == nil && run(b)
+			if r.race.Err() == nil {
+				own.succeeded = run(b)
+			}
 		})
 	}
 	wg.Wait()
 	failed := map[string]bool{}
-	for set, e := range endings {
-		if !e.well {
+	for set, end := range endings {
+		if !end.succeeded {
 			failed[set] = true
 		}
 	}
@@ -142,59 +146,36 @@ func (r *round) inOrder(batches []*plan.Batch, run func(*plan.Batch) bool) map[s
 
 // maintain works on a set's wanted nodes. Nothing that runs goes down before all else is ready.
 func (r *round) maintain(ctx context.Context, b *plan.Batch) bool {
-	var down, up []*backend.Work
-	for _, w := range b.Roll {
-		// A node that never came up costs nothing to roll, and this may be its cure.
-		if m := w.Machine; !m.Running || m.Mark.Stage != mark.Done {
-			down = append(down, w)
-		} else {
-			up = append(up, w)
-		}
-	}
-	if failures := r.together(ctx, b.Work); !r.roll(ctx, down, b.MaxUnavailable) || failures > 0 {
+	othersReady := r.together(ctx, b.Work)
+	repaired := r.roll(ctx, b.Repairs, b.MaxUnavailable)
+	if !othersReady || !repaired {
 		return false
 	}
-	return r.roll(ctx, up, b.MaxUnavailable-len(b.Down))
+	return r.roll(ctx, b.Roll, b.MaxUnavailable-len(b.Down))
 }
 
-// together runs all the work at once, and counts the nodes that did not finish.
-func (r *round) together(ctx context.Context, work []*backend.Work) int {
+// together runs all the work at once, and reports whether every node finished.
+func (r *round) together(ctx context.Context, work []*backend.Work) bool {
 	var wg sync.WaitGroup
 	for _, w := range work {
 		// The slot is taken here, so that nodes start in their order.
 		release := r.slot(ctx)
-		wg.Go(func() { r.node(ctx, w, release) })
+		wg.Go(func() { r.runs[w].complete(ctx, release) })
 	}
 	wg.Wait()
-	return len(slices.DeleteFunc(slices.Clone(work), func(w *backend.Work) bool { return r.reports[w].done }))
-}
-
-// roll runs the work a few at a time, and starts no more after the first failure.
-func (r *round) roll(ctx context.Context, work []*backend.Work, atOnce int) bool {
-	var wg sync.WaitGroup
-	var halted atomic.Bool
-	budget := make(chan struct{}, max(1, atOnce))
 	for _, w := range work {
-		if budget <- struct{}{}; halted.Load() || r.race.Err() != nil {
-			halted.Store(true)
-			break
+		if !r.runs[w].done {
+			return false
 		}
-		wg.Go(func() {
-			if r.node(ctx, w, r.slot(ctx)); !r.reports[w].done {
-				halted.Store(true)
-			}
-			<-budget
-		})
 	}
-	wg.Wait()
-	return !halted.Load()
+	return true
 }
 
 // slot waits for a turn to write. It gives none once ctx has ended, as no write will follow.
 func (r *round) slot(ctx context.Context) (release func()) {
 	select {
 	case r.slots <- struct{}{}:
-		return func() { <-r.slots }
+		return sync.OnceFunc(func() { <-r.slots })
 	case <-ctx.Done():
 		return func() {}
 	}

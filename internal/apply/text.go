@@ -23,9 +23,10 @@ func (b *byText) add(node, text string) {
 	if b.nodes == nil {
 		b.nodes = map[string][]string{}
 	}
-	if b.nodes[text] = append(b.nodes[text], node); len(b.nodes[text]) == 1 {
+	if b.nodes[text] == nil {
 		b.texts = append(b.texts, text)
 	}
+	b.nodes[text] = append(b.nodes[text], node)
 }
 
 func (b *byText) lines() (lines []string) {
@@ -45,19 +46,28 @@ func count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-var pastTense = map[string]string{plan.Stop: "stopped", plan.Start: "started", plan.Restart: "restarted", plan.Adopt: "adopted", "clean": "cleaned"}
+var pastTense = map[string]string{plan.Stop: "stopped", plan.Start: "started", plan.Restart: "restarted", plan.Adopt: "adopted", plan.Clean: "cleaned"}
+
+// tally counts the changes that are made by action, and lists the actions in their order.
+func tally(changes []plan.Change) (actions []string, counts map[string]int, pending int) {
+	counts = map[string]int{}
+	for _, c := range changes {
+		if c.Pending {
+			pending++
+			continue
+		}
+		if counts[c.Action] == 0 {
+			actions = append(actions, c.Action)
+		}
+		counts[c.Action]++
+	}
+	return actions, counts, pending
+}
 
 // summary counts the changes by action: in the past tense, or after a word such as "would ".
 func summary(r *Result, would string) string {
-	var actions, parts []string
-	counts, pending := map[string]int{}, 0
-	for _, c := range r.Plan {
-		if c.Pending {
-			pending++
-		} else if counts[c.Action]++; counts[c.Action] == 1 {
-			actions = append(actions, c.Action)
-		}
-	}
+	var parts []string
+	actions, counts, pending := tally(r.Plan)
 	for _, action := range actions {
 		verb := action
 		if would == "" {

@@ -1,4 +1,5 @@
-// Package backend is the seam between planning and a platform.
+// Package backend is the seam between the node lifecycle and a platform. A back end reports facts and
+// offers plain operations. What may be lost, and when, is decided above it.
 package backend
 
 import (
@@ -12,35 +13,71 @@ import (
 type Opener func(ctx context.Context, d *spec.Deployment) (Backend, error)
 
 // Backend manages the VMs of one deployment on one platform. Its methods are called concurrently,
-// but never for the same node. Each write keeps the Machine it was given up to date, and can be
-// cut off at any point: the mark's stage then tells the next run what is left.
+// but never for the same node.
 type Backend interface {
-	// Observe reads all that planning needs. It writes nothing.
+	Reader
+	Writer
+	// Close ends the connection.
+	Close()
+}
+
+// Reader is the part of a Backend that changes nothing.
+type Reader interface {
+	// Observe reads all that planning needs.
 	Observe(ctx context.Context) (*World, error)
 	// Diff compares an existing node's declared hardware with its VM. It makes no call.
 	Diff(t *Target) []Diff
-	// Check finds, before the first write, whatever would stop this work: privileges, storage,
-	// networks, capacity. It gives each new node its id, in t.Mark.ID.
+	// Check finds whatever would stop this work: privileges, storage, networks, capacity.
+	// It gives each new node its id, in Mark.ID.
 	Check(ctx context.Context, work []*Work) (warnings []string, faults spec.Faults, err error)
-
-	// Create makes the VM with its seed and leaves it stopped, at t.Mark.Stage, in t.Machine. Given a
-	// t.Machine at stage Cloned, it finishes that one. It returns ErrRaced if another run was first.
-	Create(ctx context.Context, t *Target) error
-	// Update applies diffs that Diff returned, and records t.Mark. Restart diffs come with the VM stopped.
-	Update(ctx context.Context, t *Target, diffs []Diff) error
-	// Replace gives a stopped VM a fresh boot disk and seed and its declared hardware, and leaves it at t.Mark.Stage.
-	Replace(ctx context.Context, t *Target) error
-	// Power starts the VM, or reads its mark again, shuts it down and, if it will not go, stops it.
-	Power(ctx context.Context, t *Target, on bool) error
-	// Remove reads the mark again and deletes a stopped VM, or leaves it as a Holder if it keeps disks.
-	Remove(ctx context.Context, t *Target) error
-	// Release takes the mark off a VM.
-	Release(ctx context.Context, t *Target) error
-
+	// Read gives a VM as it is now, with its power, lock and snapshots. It returns ErrGone only
+	// if the platform says that the VM no longer exists.
+	Read(ctx context.Context, m *Machine) (*Machine, error)
+	// Newcomers lists the VMs that have appeared since Observe. It may list the others too.
+	Newcomers(ctx context.Context) ([]*Machine, error)
 	// Probe looks once at a running guest. A guest that is not up yet is no error.
 	Probe(ctx context.Context, m *Machine) (Guest, error)
-	// Close ends the connection.
-	Close()
+}
+
+// Writer is the part of a Backend that changes VMs. Each operation
+//   - records t.Mark only once all else that it does is in place, so it can be cut off at any point;
+//   - fills in the mark's ID and Platform, starting from the record that t.Machine has;
+//   - returns ErrRaced if the VM's mark is no longer that of t.Machine;
+//   - leaves t.Machine up to date.
+type Writer interface {
+	// Create makes a stopped VM from the template, in t.Machine. The call that makes it writes t.Mark.
+	// It returns ErrRaced if another run has taken the id or the name.
+	Create(ctx context.Context, t *Target) error
+	// Configure gives a stopped VM that Create made its declared hardware and its seed.
+	Configure(ctx context.Context, t *Target) error
+	// Update applies differences that Diff returned. Those that need a restart come with the VM stopped.
+	Update(ctx context.Context, t *Target, diffs []Diff) error
+
+	// Prepare makes a boot disk and a seed from t.Source and t.Seed, as the spare with that salt, and
+	// attaches neither. The VM may run, and its guest sees nothing. t.Mark lists the spare already;
+	// unlike the other operations, Prepare records it first, so that Discard finds whatever a cut leaves.
+	Prepare(ctx context.Context, t *Target, salt string) error
+	// Swap attaches the spare with that salt in place of a stopped VM's boot disk and seed, if it has
+	// any, and applies the differences. What it takes out becomes the spare with the salt of the VM's
+	// present mark. It copies and deletes no disk.
+	Swap(ctx context.Context, t *Target, salt string, diffs []Diff) error
+	// Discard deletes what there is of the spare with that salt. t.Mark no longer lists it.
+	Discard(ctx context.Context, t *Target, salt string) error
+
+	// Start powers the VM on. It leaves the mark as it is.
+	Start(ctx context.Context, t *Target) error
+	// Stop shuts the VM down, and powers it off if it will not go. It leaves the mark as it is.
+	Stop(ctx context.Context, t *Target) error
+
+	// Delete deletes a stopped VM with all its Disks.
+	Delete(ctx context.Context, t *Target) error
+	// Hold deletes the doomed disks of a stopped VM. The others stay for a later node of that name, and
+	// attached data disks among them are recorded as kept before any is deleted. They stay in the VM, which
+	// then never starts by itself; if the platform's disks need no VM, it goes, and t.Machine is nil.
+	// A back end that needs several calls writes the stage mark.Swapping with the one that takes the boot disk out.
+	Hold(ctx context.Context, t *Target, doomed []Disk) error
+	// Release takes the mark off a VM, and changes nothing else.
+	Release(ctx context.Context, t *Target) error
 }
 
 // Execer is a Backend that can run a shell command in a guest.
@@ -48,20 +85,47 @@ type Execer interface {
 	Exec(ctx context.Context, m *Machine, command string) (output string, exitCode int, err error)
 }
 
-// Surrounder is a Backend with objects beside the VMs, such as placement rules, networks or stray
-// uploads. It makes no call here: the chores do, when they run.
-type Surrounder interface {
-	Chores(work []*Work) []Chore
+// FileReader is a Backend that can read a file in a guest. It returns ErrNoFile or ErrUnreadable where they fit.
+type FileReader interface {
+	ReadFile(ctx context.Context, m *Machine, path string) (string, error)
 }
 
-// Chore is a change to something that is not a node.
-type Chore struct {
+// Migrator is a Backend that can move a VM to another host.
+type Migrator interface {
+	// Mobility says how t.Machine could get to t.Host. It makes no call.
+	Mobility(t *Target) Mobility
+	// Migrate moves t.Machine to t.Host, live if it runs.
+	Migrate(ctx context.Context, t *Target) error
+}
+
+// Mobility says what it takes to move a VM.
+type Mobility struct {
+	// Live is set if the VM can move while it runs.
+	Live bool
+	// Obstacle says why it cannot move at all.
+	Obstacle string
+}
+
+// ResourcePlanner is a Backend with objects beside the VMs, such as placement rules, networks or
+// stray uploads. It makes no call here: the changes do, when they run.
+type ResourcePlanner interface {
+	PlanResources(work []*Work) []ResourceChange
+}
+
+// ResourceChange is a change to something that is not a node.
+type ResourceChange struct {
 	Name, Action, Reason string
-	// Early chores run in order before any node is touched; the others after the last.
+	// Early changes run in order before any node is touched; the others after the last.
 	Early bool
-	Do    func(ctx context.Context) error
+	// Destructive is set if the change loses something that a user may have relied on.
+	Destructive bool
+	Apply       func(ctx context.Context) error
 }
 
-// ErrRaced means that somebody else took an id, a node or an address since it was planned.
-// Nothing of this attempt is left, and planning again is the remedy.
-var ErrRaced = errors.New("another run took it first")
+var (
+	// ErrRaced means that somebody else took an id, a node or an address since it was planned.
+	// Nothing of this attempt is left, and planning again is the remedy.
+	ErrRaced = errors.New("another run took it first")
+	// ErrGone means that a VM no longer exists.
+	ErrGone = errors.New("it no longer exists")
+)

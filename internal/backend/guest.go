@@ -2,12 +2,76 @@ package backend
 
 import (
 	"errors"
+	"net/netip"
 	"strings"
+	"unicode"
 
 	"golang.org/x/crypto/ssh"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
 )
+
+// Guest is one look at a running guest.
+type Guest struct {
+	// Waiting names the stage that has not finished. It is empty once nothing more is to come.
+	Waiting string
+	// InCloudInit says that the guest is up and cloud-init is at work.
+	InCloudInit bool
+	// Unsure says that nothing is known of cloud-init, so an address has to do.
+	Unsure bool
+	// NoAddresses says that the platform cannot learn this guest's addresses, so none is waited for.
+	NoAddresses bool
+	// Errors are cloud-init's own, and fail the node.
+	Errors []string
+	// Warnings tell of a degraded cloud-init, or of how little the platform can know.
+	Warnings  []string
+	Addresses []netip.Addr
+	HostKeys  []string
+}
+
+// The bounds of what a guest may say.
+const (
+	maxText      = 1000
+	maxMessages  = 10
+	maxAddresses = 64
+)
+
+// Bounded is the look with all that the guest said made safe to show and to pass on. A guest may be hostile.
+func (g Guest) Bounded() Guest {
+	g.Waiting = Printable(g.Waiting)
+	g.Errors = printableList(g.Errors)
+	g.Warnings = printableList(g.Warnings)
+	var addresses []netip.Addr
+	for _, addr := range g.Addresses {
+		// A zone is free text, and an address that needs one is of no use from outside the guest.
+		if addr.Zone() == "" && addr.IsGlobalUnicast() && len(addresses) < maxAddresses {
+			addresses = append(addresses, addr.Unmap())
+		}
+	}
+	g.Addresses = addresses
+	return g
+}
+
+func printableList(texts []string) []string {
+	var list []string
+	for _, text := range texts[:min(len(texts), maxMessages)] {
+		list = append(list, Printable(text))
+	}
+	return list
+}
+
+// Printable makes foreign text one line of bounded length, with nothing that a terminal would act on.
+func Printable(text string) string {
+	if len(text) > maxText {
+		text = text[:maxText] + "..."
+	}
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
+}
 
 // Why a file in a guest could not be read.
 var (

@@ -1,27 +1,35 @@
 package backend
 
 import (
+	"slices"
+
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 // Target is a node as it should be, beside the VM that it is.
 type Target struct {
-	// Node is nil for a VM that is on its way out.
+	// Node is what the input says of the node. A node on its way out has its set's settings.
 	Node *spec.Node
 	// Machine is nil until the VM exists.
 	Machine *Machine
-	// Mark is what the work records. The back end sets its ID and Platform, and the stages on the way.
-	Mark   mark.Node
-	Host   string
+	// Mark is what the operation records.
+	Mark mark.Node
+	// Host is where the VM is to be.
+	Host string
+	// Source is nil for a node on its way out.
 	Source *Source
-	// Force allows the loss of snapshots and of disks that the mark does not list.
-	Force bool
-	// Warnings collects what the back end has to say about work that succeeded.
-	Warnings []string
 	// Seed renders the node's cloud-init files.
 	Seed func() (spec.Seed, error)
+	// Undo is set for a Swap that takes back the one before it. The back end then also restores
+	// whatever of its own options that one changed.
+	Undo bool
+	// Warnings collects what the back end has to say about work that succeeded.
+	Warnings []string
 }
+
+// Leaving reports whether the node is on its way out.
+func (t *Target) Leaving() bool { return t.Source == nil }
 
 // Class says what it takes to apply a difference.
 type Class string
@@ -31,7 +39,6 @@ const (
 	Live    Class = "live"
 	Restart Class = "restart"
 	Replace Class = "replace"
-	Remove  Class = "remove"
 	Refused Class = "refused"
 )
 
@@ -49,32 +56,63 @@ type Diff struct {
 	Why string `json:"why,omitempty"`
 	// Cause is what update.replace must allow, for a replacement.
 	Cause string `json:"cause,omitempty"`
-	// Data is the back end's own.
-	Data any `json:"-"`
 }
 
-// Work is all that one run will do to one node. The steps run in the order of the fields.
+// Step is one thing that a run does to a node. Most are named for the operation that they call.
+type Step string
+
+// The steps, in the order that they take within a node's work.
+const (
+	// Prepare makes the next boot disk while the node still runs.
+	Prepare Step = "prepare"
+	// Drain runs `update.before`.
+	Drain     Step = "drain"
+	Stop      Step = "stop"
+	Migrate   Step = "migrate"
+	Create    Step = "create"
+	Configure Step = "configure"
+	Swap      Step = "swap"
+	Update    Step = "update"
+	Start     Step = "start"
+	// Await waits until the guest is ready.
+	Await Step = "await"
+	// Verify waits until it is healthy, and has been for `update.min_ready`.
+	Verify Step = "verify"
+	// Undrain runs `update.after`.
+	Undrain Step = "undrain"
+	// Finish records that the node is done.
+	Finish Step = "finish"
+	// Forget gives up the way back.
+	Forget Step = "forget"
+	// Discard deletes the spares that are not the way back. It also comes first, for those that an earlier run left.
+	Discard Step = "discard"
+	Hold    Step = "hold"
+	Delete  Step = "delete"
+	Release Step = "release"
+)
+
+// Work is all that one run will do to one node. Its Mark is the one that the node boots with.
 type Work struct {
 	Target
-	// Stop shuts the VM down.
-	Stop bool
-	// Create makes the VM, or finishes one that never booted.
-	Create bool
-	// Replace swaps the boot disk and the seed.
-	Replace bool
-	// Update writes Diffs and the mark.
-	Update bool
-	Diffs  []Diff
-	Start  bool
-	// Finish records that creation has finished, once the node is ready.
-	Finish  bool
-	Remove  bool
-	Release bool
-	// Health is a command that must then succeed in the guest.
-	Health string
+	Steps []Step
+	// Diffs are those that Update or Swap applies.
+	Diffs []Diff
+	// Group is the node's set, which says how the node is waited for and what may be lost.
+	Group *spec.Group
+	// Action is the word that the plan and the hooks have for a roll of this node, such as "replace".
+	Action string
+	// Outgoing describes the boot disk that Swap takes out.
+	Outgoing mark.Spare
+	// ReusesRoom is set if the disk that Prepare makes takes the room that an earlier node's old disk has freed.
+	ReusesRoom bool
+}
+
+// Has reports whether the work takes any of the steps.
+func (w *Work) Has(steps ...Step) bool {
+	return slices.ContainsFunc(w.Steps, func(step Step) bool { return slices.Contains(steps, step) })
 }
 
 // Writes reports whether the work changes anything.
 func (w *Work) Writes() bool {
-	return w.Create || w.Stop || w.Replace || w.Update || w.Start || w.Finish || w.Remove || w.Release
+	return slices.ContainsFunc(w.Steps, func(step Step) bool { return step != Await })
 }

@@ -1,8 +1,6 @@
 package backend
 
 import (
-	"net/netip"
-
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -15,8 +13,10 @@ type World struct {
 	Machines []*Machine
 	// Sources says, by node name, what that node would be made from today.
 	Sources map[string]*Source
-	// Blind describes each place that could not be read and may hold nodes of ours.
-	Blind []string
+	// Templates has each template's hardware by its mark.Boot.Ref, for marks that do not record it.
+	Templates map[string]mark.Hardware
+	// Unreadable describes each place that could not be read and may hold nodes of ours.
+	Unreadable []string
 	// UniqueNames is set where two VMs cannot share a name.
 	UniqueNames bool
 	// Scope tells apart deployments of one name that may share a network, such as those of two LXD projects.
@@ -30,31 +30,13 @@ type World struct {
 type Host struct {
 	Name   string `json:"name"`
 	Online bool   `json:"online"`
+	// Maintenance is set on a host that runs, and is to get no new node.
+	Maintenance bool `json:"maintenance,omitempty"`
 	// Memory and Free are in bytes. Both are 0 where they may not be read.
 	Memory int64 `json:"memory"`
 	Free   int64 `json:"free"`
-}
-
-// Machine is an existing VM.
-type Machine struct {
-	ID, Name, Host string
-	Running        bool
-	Memory         int64
-	// Mark is nil on a VM that has none. With MarkErr it holds only what could be made out.
-	Mark    *mark.Node
-	MarkErr error
-	// MACs are its NICs' addresses, by position.
-	MACs []string
-	// Addresses are static addresses that the platform knows of, apart from the mark.
-	Addresses []netip.Addr
-	Protected bool
-	// Snapshots is set when it has any, and Strays names the disks that the mark does not list.
-	Snapshots bool
-	Strays    []string
-	// Keeps names the disks that outlive the node.
-	Keeps []string
-	// Data is the back end's own.
-	Data any
+	// Devices counts, by kind, the devices that no VM has claimed, such as GPUs.
+	Devices map[string]int `json:"-"`
 }
 
 // Source is a template, resolved for a node.
@@ -65,28 +47,19 @@ type Source struct {
 	Quirks          spec.Quirks
 	// Packages lists what the build installed.
 	Packages []string
-	// Memory is what a node gets that declares none.
-	Memory int64
+	// Hardware is what a node gets that declares none.
+	Hardware mark.Hardware
+	// DiskSize is the size of the template's boot disk, or 0 if that is not known.
+	DiskSize int64
 	// Hosts are the online hosts that can hold the node.
 	Hosts []string
+	// Devices counts, by kind, the devices of its host that the node needs for itself.
+	Devices map[string]int
 	// Faults say why the node cannot be made. They count only if it has to be.
 	Faults spec.Faults
 	// Data is the back end's own.
 	Data any
 }
 
-// Guest is one look at a running guest.
-type Guest struct {
-	// Waiting names the stage that has not finished. It is empty once nothing more is to come.
-	Waiting string
-	// InCloudInit says that the guest is up and cloud-init is at work.
-	InCloudInit bool
-	// Unsure says that nothing is known of cloud-init, so an address has to do.
-	Unsure bool
-	// Errors are cloud-init's own, and fail the node.
-	Errors []string
-	// Warnings tell of a degraded cloud-init, or of how little the platform can know.
-	Warnings  []string
-	Addresses []netip.Addr
-	HostKeys  []string
-}
+// Ref names the template and its build as a pin does.
+func (s *Source) Ref() string { return mark.Boot{Template: s.Template, Build: s.Build}.Ref() }

@@ -1,6 +1,7 @@
 package mark
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/netip"
@@ -13,11 +14,11 @@ import (
 // Stage says how far a node has come, so that the next run can finish the job.
 type Stage string
 
-// The stages of a node.
+// The stages of a node. A stage says what is left to do. It never gives leave to delete anything.
 const (
-	// Cloned: the VM exists and has never booted. It holds nothing that could be lost.
+	// Cloned: the VM exists, and Drover has not started it.
 	Cloned Stage = "cloned"
-	// Swapping: the node is down and its boot disk is being replaced.
+	// Swapping: a change of its boot disk was begun, and the mark may not describe the disk that it has.
 	Swapping Stage = "swapping"
 	// Made: its disks and seed are in place, and it has not yet been seen ready.
 	Made Stage = "made"
@@ -38,22 +39,163 @@ type Node struct {
 	Set        string `json:"set"`
 	Name       string `json:"node"`
 	Stage      Stage  `json:"stage"`
+	Boot
+	// After lists the sets that this one depends on, for a removal whose input no longer says.
+	After []string `json:"after,omitempty"`
+	// Spares are the node's boot disks that are not attached.
+	Spares []Spare `json:"spares,omitempty"`
+	// Trial is set from a replacement until the new boot disk has been seen healthy.
+	Trial bool `json:"trial,omitempty"`
+	// Owed is the action for which the node still has to get its `update.after` command.
+	Owed string `json:"owed,omitempty"`
+	// Platform is the back end's own record, such as which volume is which disk.
+	Platform json.RawMessage `json:"platform,omitempty"`
+}
+
+// Boot says what a boot disk and its seed were made from.
+type Boot struct {
 	// Template is the name of the template that the boot disk came from, and Build its build, if
 	// Drover made it. An adopted VM has neither.
 	Template string `json:"template,omitempty"`
 	Build    string `json:"build,omitempty"`
+	// AdoptedAt is the template and build that the input named when the VM was adopted.
+	AdoptedAt string `json:"adopted_at,omitempty"`
 	spec.Allocation
 	// User and FQDN are the guest's login and full name, so that an inventory needs nothing but marks.
 	User string `json:"user,omitempty"`
 	FQDN string `json:"fqdn,omitempty"`
+	// Salt is new with each boot disk, and so also tells a node's boot disks apart.
+	Salt string `json:"salt,omitempty"`
 	// Digest covers the node's own cloud-init inputs, salted with Salt.
-	Salt   string `json:"salt,omitempty"`
 	Digest string `json:"digest,omitempty"`
-	// After lists the sets that this one depends on, for a removal whose input no longer says.
-	After []string `json:"after,omitempty"`
-	// Platform is the back end's own record, such as which slot holds which disk.
-	Platform json.RawMessage `json:"platform,omitempty"`
+	// Fields has a digest for each field of cloud_init, so that a plan can name what changed.
+	Fields map[string]string `json:"fields,omitzero"`
+	// Inherited is the template's hardware, to tell it from what a person has set since.
+	Inherited *Hardware `json:"inherited,omitempty"`
 }
+
+// Ref names the template and its build as a pin does.
+func (b Boot) Ref() string {
+	if b.Build == "" {
+		return b.Template
+	}
+	return b.Template + "@" + b.Build
+}
+
+// Adopted reports that Drover did not make the boot disk.
+func (b Boot) Adopted() bool { return b.Template == "" }
+
+// Spare is a boot disk and seed that a node holds, detached: one that is being prepared, or one that was replaced.
+type Spare struct {
+	Boot
+	// Previous marks the way back: the last disk that proved itself. A run deletes any other spare.
+	Previous bool `json:"previous,omitempty"`
+	// Kept makes the way back outlast the trial of its successor.
+	Kept bool `json:"kept,omitempty"`
+	// Hardware is what the VM had while it ran from this disk.
+	Hardware *Hardware `json:"hardware,omitempty"`
+}
+
+// Outlasts reports whether the way back stays once its successor has proved itself. keepPrevious is what
+// the input says now; left out, what it said at the replacement holds. A node without a way back loses none.
+func (s *Spare) Outlasts(keepPrevious *bool) bool {
+	if s == nil {
+		return true
+	}
+	return *cmp.Or(keepPrevious, &s.Kept)
+}
+
+// Hardware is the part of a VM's hardware that a boot disk depends on, in the input's terms.
+// A zero field is one that the platform does not have.
+type Hardware struct {
+	Firmware   string `json:"firmware,omitempty"`
+	SecureBoot bool   `json:"secure_boot,omitempty"`
+	Machine    string `json:"machine,omitempty"`
+	CPUType    string `json:"cpu_type,omitempty"`
+	Sockets    int    `json:"sockets,omitempty"`
+	Cores      int    `json:"cores,omitempty"`
+	Memory     int64  `json:"memory,omitempty"`
+	// Links say what each NIC is plugged into.
+	Links []Link `json:"links,omitempty"`
+}
+
+// Link is a network that a NIC is plugged into. VLAN is nil where NICs have no tag of their own.
+type Link struct {
+	Bridge string `json:"bridge,omitempty"`
+	VLAN   *int   `json:"vlan,omitempty"`
+}
+
+// Previous is the spare that is the node's way back, or nil.
+func (m Node) Previous() *Spare {
+	i := slices.IndexFunc(m.Spares, func(s Spare) bool { return s.Previous })
+	if i < 0 {
+		return nil
+	}
+	return &m.Spares[i]
+}
+
+// WithoutSpare is the mark with one spare less.
+func (m Node) WithoutSpare(salt string) Node {
+	m.Spares = slices.DeleteFunc(slices.Clone(m.Spares), func(s Spare) bool { return s.Salt == salt })
+	return m
+}
+
+// SparesAfterSwap lists the spares once one of them has gone in and the boot disk has come out.
+// A node has one way back, so a disk that has proved itself takes that place.
+func (m Node) SparesAfterSwap(incomingSalt string, outgoing Spare) []Spare {
+	spares := m.WithoutSpare(incomingSalt).Spares
+	for i := range spares {
+		spares[i].Previous = spares[i].Previous && !outgoing.Previous
+	}
+	return append(spares, outgoing)
+}
+
+// WithoutWayBack is the mark with its previous disk given up, for the next step to delete.
+func (m Node) WithoutWayBack() Node {
+	m.Spares = slices.Clone(m.Spares)
+	for i := range m.Spares {
+		m.Spares[i].Previous, m.Spares[i].Kept = false, false
+	}
+	return m
+}
+
+// Proven is the mark of a node that has been seen ready and healthy. That ends the trial of its boot disk,
+// but does not show that a swap was finished.
+func (m Node) Proven(keepPrevious *bool) Node {
+	if m.Trial && !m.Previous().Outlasts(keepPrevious) {
+		m = m.WithoutWayBack()
+	}
+	m.Trial = false
+	if m.Stage != Swapping {
+		m.Stage = Done
+	}
+	return m
+}
+
+// Surplus lists the spares that are of no further use.
+func (m Node) Surplus() []Spare {
+	return slices.DeleteFunc(slices.Clone(m.Spares), func(s Spare) bool { return s.Previous })
+}
+
+// Held lists the addresses that no other node may get: the node's own, and those that it would go back to.
+func (m Node) Held() []netip.Addr {
+	held := m.Addresses()
+	for _, spare := range m.Spares {
+		held = append(held, spare.Addresses()...)
+	}
+	return held
+}
+
+// Unfinished reports that a run may be at work on the node's boot disk and seed.
+func (m Node) Unfinished() bool {
+	return m.Stage == Cloned || m.Stage == Swapping || len(m.Surplus()) > 0
+}
+
+// FirstBoot reports that the node's boot disk and seed have not been seen to work yet.
+func (m Node) FirstBoot() bool { return m.Stage == Made || m.Trial }
+
+// Removed reports that the VM is no node any more, and only holds disks.
+func (m Node) Removed() bool { return m.Stage == Holder }
 
 // Describe is notes with this mark in place of any that they held.
 func (m Node) Describe(notes string) string {
@@ -99,5 +241,5 @@ func salvage(body string) *Node {
 			nic.Addresses = append(nic.Addresses, p)
 		}
 	}
-	return &Node{Deployment: names["deployment"], Set: names["set"], Name: names["node"], Allocation: spec.Allocation{NICs: []spec.NIC{nic}}}
+	return &Node{Deployment: names["deployment"], Set: names["set"], Name: names["node"], Boot: Boot{Allocation: spec.Allocation{NICs: []spec.NIC{nic}}}}
 }

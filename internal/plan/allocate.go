@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -20,8 +21,8 @@ type allocator struct {
 	// deployment is its name, after its scope if it has one.
 	deployment string
 	// addresses and macs map what is held on the platform to its holder.
-	addresses map[netip.Addr]string
-	macs      map[string]string
+	addresses map[netip.Addr]*backend.Machine
+	macs      map[string]*backend.Machine
 	// reserved is what the input fixes or uses as a gateway, and what this plan has given out.
 	reserved     map[netip.Addr]bool
 	reservedMACs map[string]bool
@@ -31,19 +32,15 @@ type allocator struct {
 
 func newAllocator(d *spec.Deployment, world *backend.World, plan *Plan) *allocator {
 	a := &allocator{
-		plan: plan, deployment: path.Join(world.Scope, d.Name), addresses: map[netip.Addr]string{}, macs: map[string]string{},
+		plan: plan, deployment: path.Join(world.Scope, d.Name), addresses: map[netip.Addr]*backend.Machine{}, macs: map[string]*backend.Machine{},
 		reserved: map[netip.Addr]bool{}, reservedMACs: map[string]bool{}, cursors: map[string]netip.Addr{},
 	}
 	for _, m := range world.Machines {
-		holder, addresses := label(m), m.Addresses
-		if m.Mark != nil {
-			addresses = slices.Concat(addresses, m.Mark.Addresses())
+		for _, addr := range m.Held() {
+			a.addresses[addr] = m
 		}
-		for _, addr := range addresses {
-			a.addresses[addr] = holder
-		}
-		for _, mac := range m.MACs {
-			a.macs[mac] = holder
+		for _, mac := range m.MACs() {
+			a.macs[mac] = m
 		}
 	}
 	for _, n := range d.Nodes() {
@@ -66,7 +63,8 @@ func (a *allocator) set(g *spec.Group, had []*spec.Allocation, others ...spec.Al
 		taken[other.Index] = true
 	}
 	for i := range g.Nodes {
-		if all[i].Index = -1; had[i] != nil {
+		all[i].Index = -1
+		if had[i] != nil {
 			all[i] = *had[i]
 			taken[all[i].Index] = true
 		}
@@ -104,34 +102,55 @@ func (a *allocator) nics(n *spec.Node, had []spec.NIC) []spec.NIC {
 	return nics
 }
 
-// mac derives a MAC from the node's name, so that every controller plans the same one and a DHCP
-// reservation outlives the VM.
 func (a *allocator) mac(n *spec.Node, i int, had string) string {
 	if fixed := n.Networks[i].MAC; fixed != "" {
-		if holder := a.macs[fixed]; holder != "" && fixed != had {
+		if holder := a.macs[fixed]; holder != nil && fixed != had {
 			a.plan.Faults.Add(n.Path(fmt.Sprintf("networks[%d].mac", i)), fmt.Sprintf("%s holds %s", holder, fixed), "choose another")
 		}
 		return fixed
 	}
-	for try := 0; had == ""; try++ {
-		sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s/%d/%d", a.deployment, n.Name, i, try))
-		sum[0] = 0x02 // locally administered, unicast
-		if mac := net.HardwareAddr(sum[:6]).String(); a.macs[mac] == "" && !a.reservedMACs[mac] {
-			had, a.reservedMACs[mac] = mac, true
+	if had != "" {
+		return had
+	}
+	for try := 0; ; try++ {
+		mac := a.derivedMAC(n, i, try)
+		if a.macs[mac] == nil && !a.reservedMACs[mac] {
+			a.reservedMACs[mac] = true
+			return mac
 		}
 	}
-	return had
+}
+
+// derivedMAC comes from the node's name, so that every controller plans the same one and a DHCP
+// reservation outlives the VM.
+func (a *allocator) derivedMAC(n *spec.Node, nic, try int) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s/%d/%d", a.deployment, n.Name, nic, try))
+	sum[0] = 0x02 // locally administered, unicast
+	return net.HardwareAddr(sum[:6]).String()
+}
+
+// unmarkedHolder finds a VM without a mark that has one of the MACs which the node would be given.
+func (a *allocator) unmarkedHolder(n *spec.Node) *backend.Machine {
+	for i, network := range n.Networks {
+		holder := a.macs[cmp.Or(network.MAC, a.derivedMAC(n, i, 0))]
+		if holder != nil && holder.Mark == nil {
+			return holder
+		}
+	}
+	return nil
 }
 
 func (a *allocator) address(n *spec.Node, i int, pool spec.Pool, had []netip.Prefix) netip.Addr {
 	for _, old := range had {
-		if addr := old.Addr(); addr == pool.Fixed || !pool.Fixed.IsValid() && pool.Usable().Contains(addr) && addr != pool.Gateway {
+		addr := old.Addr()
+		stillFits := !pool.Fixed.IsValid() && pool.Usable().Contains(addr) && addr != pool.Gateway
+		if addr == pool.Fixed || stillFits {
 			return addr
 		}
 	}
 	at := fmt.Sprintf("networks[%d].", i)
 	if pool.Fixed.IsValid() {
-		if holder := a.addresses[pool.Fixed]; holder != "" {
+		if holder := a.addresses[pool.Fixed]; holder != nil {
 			a.plan.Faults.Add(n.Path(at+"address"+pool.Suffix), fmt.Sprintf("%s holds %s", holder, pool.Fixed), "choose another, or remove that VM first")
 		}
 		return pool.Fixed
@@ -146,12 +165,13 @@ func (a *allocator) address(n *spec.Node, i int, pool spec.Pool, had []netip.Pre
 	for ; span.Contains(addr); addr = addr.Next() {
 		if j := slices.IndexFunc(network.Exclude, func(r spec.Range) bool { return r.Contains(addr) }); j >= 0 {
 			addr = network.Exclude[j].To()
-		} else if a.addresses[addr] == "" && !a.reserved[addr] {
+		} else if a.addresses[addr] == nil && !a.reserved[addr] {
 			a.cursors[key], a.reserved[addr] = addr, true
 			return addr
 		}
 	}
-	if a.cursors[key] = addr; span.IsValid() {
+	a.cursors[key] = addr
+	if span.IsValid() {
 		a.plan.Faults.Add(n.Path(at+"subnet"+pool.Suffix), fmt.Sprintf("%s is too small for set %s: no address is left in %s", pool.Subnet, n.Set, span),
 			"widen the subnet, or change offset, limit or exclude")
 	}

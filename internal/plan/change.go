@@ -2,22 +2,28 @@
 package plan
 
 import (
+	"fmt"
+	"strings"
+
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 )
 
-// The actions of a Change. A back end's chores may add their own.
+// The actions of a Change. A back end's resource changes may add their own.
 const (
 	Create  = "create"
 	Resume  = "resume"
 	Update  = "update"
 	Restart = "restart"
 	Replace = "replace"
+	Migrate = "migrate"
 	Remove  = "remove"
 	Start   = "start"
 	Stop    = "stop"
 	Adopt   = "adopt"
 	Move    = "move"
 	Release = "release"
+	// Clean deletes something that Drover made on the way, and that is of no further use.
+	Clean = "clean"
 	// Refused cannot be done, and fails the run before any write.
 	Refused = "refused"
 	// Blocked is a node that Drover must leave alone until the user looks at it. It is always pending.
@@ -30,14 +36,81 @@ type Change struct {
 	Node string `json:"node"`
 	// Its set.
 	Set string `json:"set,omitempty"`
-	// What is done, such as `create`, `update`, `restart`, `replace` or `remove`.
+	// What is done, such as `create`, `update`, `restart`, `replace`, `migrate` or `remove`.
 	Action string `json:"action"`
 	// Why.
 	Reason string `json:"reason"`
 	// Pending changes are shown and not made, as `update` does not allow them.
 	Pending bool `json:"pending"`
-	// Diffs are the fields that differ. For a new node they are what it gets: id, host, addresses, size.
+	// Whether the change deletes a disk, or anything else that may hold data.
+	Destructive bool `json:"destructive,omitempty"`
+	// The fields that differ. For a new node they are what it gets: id, host, addresses, size.
 	Diffs []backend.Diff `json:"fields,omitempty"`
+	// The commands of `update` that run around the change, where Drover runs.
+	Commands []string `json:"commands,omitempty"`
 
-	created *backend.Work
+	// Fingerprint stands for all that the change would do. A saved plan is compared by it.
+	Fingerprint string `json:"-"`
+
+	// work is set on a change that this run makes.
+	work *backend.Work
+	// remedy tells how to allow a pending change.
+	remedy string
+}
+
+// Work is the work that makes the change. It is nil for one that is pending, or is not to a node.
+func (c Change) Work() *backend.Work { return c.work }
+
+// note adds a change that this run makes.
+func (p *Plan) note(w *backend.Work, action, why string, diffs ...backend.Diff) {
+	change := Change{
+		Node: w.Mark.Name, Set: w.Mark.Set, Action: action, Reason: why, Diffs: diffs,
+		Destructive: action == Replace || action == Remove, work: w,
+	}
+	if action == w.Action {
+		change.Commands = commandsOf(w)
+	}
+	p.Changes = append(p.Changes, change)
+}
+
+// postpone adds a pending change.
+func (p *Plan) postpone(w *backend.Work, action, why, remedy string, diffs ...backend.Diff) {
+	p.Changes = append(p.Changes, Change{Node: w.Mark.Name, Set: w.Mark.Set, Action: action, Reason: why, Pending: true, Diffs: diffs, remedy: remedy})
+}
+
+func commandsOf(w *backend.Work) []string {
+	var commands []string
+	update := w.Group.Update
+	if w.Has(backend.Drain) && update.Before != "" {
+		commands = append(commands, "before: "+update.Before)
+	}
+	if w.Has(backend.Verify) && update.Check != "" {
+		commands = append(commands, "check: "+update.Check)
+	}
+	if w.Has(backend.Undrain) {
+		commands = append(commands, "after: "+update.After)
+	}
+	return commands
+}
+
+// reason puts differences in words.
+func reason(diffs []backend.Diff) string {
+	parts := make([]string, len(diffs))
+	for i, d := range diffs {
+		switch {
+		case d.Old == "" && d.New == "":
+			parts[i] = d.Field + " " + d.Why
+			continue
+		case d.Old == "":
+			parts[i] = fmt.Sprintf("%s: set to %s", d.Field, d.New)
+		case d.New == "":
+			parts[i] = fmt.Sprintf("%s: drop %s", d.Field, d.Old)
+		default:
+			parts[i] = fmt.Sprintf("%s: %s -> %s", d.Field, d.Old, d.New)
+		}
+		if d.Why != "" {
+			parts[i] += " (" + d.Why + ")"
+		}
+	}
+	return strings.Join(parts, ", ")
 }

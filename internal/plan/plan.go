@@ -3,11 +3,13 @@ package plan
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
+
+// Lookahead is how many nodes of a roll are prepared beyond those that may be down.
+const Lookahead = 2
 
 // Plan is all that one run does. Check mode is this same value, left unapplied.
 type Plan struct {
@@ -16,8 +18,8 @@ type Plan struct {
 	// Faults stop the run before its first write.
 	Faults spec.Faults
 
-	// Litter are clones that never booted and are of no use. They go first.
-	Litter []*backend.Work
+	// Leftovers are clones that never booted and are of no use. They go first.
+	Leftovers []*backend.Work
 	// Sets bring the wanted nodes up to date. Removals follow them.
 	Sets, Removals []*Batch
 	// Idle are VMs of ours that this run leaves as they are.
@@ -31,12 +33,13 @@ type Batch struct {
 	Set string
 	// After names the batches of the same list that must succeed first.
 	After []string
-	// Work runs all at once. It has every node that is not in Roll, even with nothing to write.
+	// Work runs all at once. It has every node that is in neither of the other lists, even with nothing to write.
 	Work []*backend.Work
-	// Roll takes nodes down, so it runs MaxUnavailable at a time.
-	Roll           []*backend.Work
+	// Repairs roll the nodes that are down already, which may be their cure. Roll follows, and takes nodes down.
+	Repairs, Roll []*backend.Work
+	// MaxUnavailable is how many nodes of Repairs are worked on at once. Of Roll, it is less by those in Down.
 	MaxUnavailable int
-	// Down names the set's nodes that stay down or cannot be worked on. They count against MaxUnavailable.
+	// Down names the set's nodes that stay down or cannot be worked on.
 	Down []string
 }
 
@@ -44,32 +47,40 @@ type Batch struct {
 type Tools struct {
 	// Diff is the back end's.
 	Diff func(*backend.Target) []backend.Diff
-	// Digest covers a node's own cloud-init inputs.
-	Digest func(m spec.Member, salt string) string
+	// Mobility is the back end's, or nil if it cannot migrate.
+	Mobility func(*backend.Target) backend.Mobility
+	// Digest covers a node's own cloud-init inputs, and FieldDigests each of them.
+	Digest       func(m spec.Member, salt string) string
+	FieldDigests func(m spec.Member, salt string) map[string]string
 	// Salt gives a new random salt.
 	Salt func() string
+	// Approved, if not nil, holds the only nodes that may go down. A run that has to plan again sets it,
+	// so that it does no more than its first plan showed.
+	Approved map[string]bool
 }
 
 type planner struct {
 	Plan
-	d     *spec.Deployment
-	world *backend.World
-	tools Tools
-	owned *ownership
-	pool  *allocator
-	hosts *placer
-	// exhausted holds the nodes that are down, for each set that can spare no more.
-	exhausted map[string][]string
+	deployment *spec.Deployment
+	world      *backend.World
+	tools      Tools
+	owned      *ownership
+	allocator  *allocator
+	placer     *placer
+	budgets    map[string]*budget
+	// suspects are names in the input that match nothing, and may have been meant to save a node.
+	suspects spec.Faults
 }
 
 // Make plans a deployment against what exists.
 func Make(d *spec.Deployment, world *backend.World, tools Tools) *Plan {
-	p := &planner{d: d, world: world, tools: tools, exhausted: map[string][]string{}}
+	p := &planner{deployment: d, world: world, tools: tools, budgets: map[string]*budget{}}
 	p.Faults.Join(world.Faults...)
-	p.Warnings = slices.Clone(world.Warnings)
+	p.Warnings = slices.Concat(d.Warnings, world.Warnings)
 	p.owned = p.sortOut()
-	p.pool = newAllocator(d, world, &p.Plan)
-	p.hosts = newPlacer(d, world, p.owned)
+	p.allocator = newAllocator(d, world, &p.Plan)
+	p.placer = newPlacer(d, world)
+	p.checkNames()
 	if d.State != spec.Absent {
 		p.claim()
 		for _, g := range d.Groups {
@@ -79,7 +90,8 @@ func Make(d *spec.Deployment, world *backend.World, tools Tools) *Plan {
 	if d.State == spec.Stopped {
 		p.Sets = reversed(p.Sets)
 	}
-	p.leftovers()
+	p.unclaimed()
+	p.judgeSuspects()
 	p.warnPending()
 	return &p.Plan
 }
@@ -87,10 +99,10 @@ func Make(d *spec.Deployment, world *backend.World, tools Tools) *Plan {
 // Members allocates for every node as if nothing existed yet.
 func Members(d *spec.Deployment) ([]spec.Member, error) {
 	var p Plan
-	pool := newAllocator(d, &backend.World{}, &p)
+	allocator := newAllocator(d, &backend.World{}, &p)
 	var members []spec.Member
 	for _, g := range d.Groups {
-		for i, a := range pool.set(g, make([]*spec.Allocation, len(g.Nodes))) {
+		for i, a := range allocator.set(g, make([]*spec.Allocation, len(g.Nodes))) {
 			members = append(members, spec.Member{Node: g.Nodes[i], Allocation: a})
 		}
 	}
@@ -99,7 +111,7 @@ func Members(d *spec.Deployment) ([]spec.Member, error) {
 
 // Owned lists the VMs that are a deployment's nodes, with warnings about those that only seem to be.
 func Owned(deployment string, world *backend.World) (machines []*backend.Machine, warnings []string, err error) {
-	p := &planner{d: &spec.Deployment{Name: deployment}, world: world}
+	p := &planner{deployment: &spec.Deployment{Name: deployment}, world: world}
 	ours := p.sortOut().ours
 	for _, name := range sortedKeys(ours) {
 		machines = append(machines, ours[name])
@@ -110,9 +122,9 @@ func Owned(deployment string, world *backend.World) (machines []*backend.Machine
 
 // Work lists the work on every node, idle ones too.
 func (p *Plan) Work() []*backend.Work {
-	all := slices.Clone(p.Litter)
+	all := slices.Clone(p.Leftovers)
 	for _, b := range slices.Concat(p.Sets, p.Removals) {
-		all = append(append(all, b.Work...), b.Roll...)
+		all = append(all, slices.Concat(b.Work, b.Repairs, b.Roll)...)
 	}
 	return all
 }
@@ -120,8 +132,8 @@ func (p *Plan) Work() []*backend.Work {
 // ShowIDs adds the ids that the back end gave to new nodes.
 func (p *Plan) ShowIDs() {
 	for i, c := range p.Changes {
-		if c.created != nil {
-			p.Changes[i].Diffs = slices.Insert(c.Diffs, 0, backend.Diff{Field: "id", New: c.created.Mark.ID, Class: backend.Live})
+		if c.Action == Create && c.work.Machine == nil {
+			p.Changes[i].Diffs = slices.Insert(c.Diffs, 0, backend.Diff{Field: "id", New: c.work.Mark.ID, Class: backend.Live})
 		}
 	}
 }
@@ -137,50 +149,24 @@ func (p *Plan) warnOnce(format string, args ...any) {
 	}
 }
 
-// warnPending gives one warning for each set and kind of change, however many nodes wait.
+// warnPending gives one warning for each set, kind of change and remedy, however many nodes wait.
 func (p *planner) warnPending() {
-	type kind struct{ set, action string }
+	type kind struct{ action, remedy string }
 	var kinds []kind
 	nodes := map[kind][]string{}
 	for _, c := range p.Changes {
-		if k := (kind{c.Set, c.Action}); c.Pending && c.Action != Blocked {
-			if nodes[k] = append(nodes[k], c.Node); len(nodes[k]) == 1 {
-				kinds = append(kinds, k)
-			}
+		if c.remedy == "" {
+			continue
 		}
+		k := kind{c.Action, c.remedy}
+		if nodes[k] == nil {
+			kinds = append(kinds, k)
+		}
+		nodes[k] = append(nodes[k], c.Node)
 	}
 	for _, k := range kinds {
-		remedy := fmt.Sprintf("allow it with sets.%s.update.%s", k.set, k.action)
-		if slices.ContainsFunc(p.d.Groups, func(g *spec.Group) bool { return g.Name == k.set && g.Update.Only != nil }) {
-			remedy += " and update.only"
-		}
-		if down := p.exhausted[k.set]; down != nil && k.action != Remove {
-			remedy += ", and raise update.max_unavailable above the nodes that are down (" + spec.Names(down) + ")"
-		}
-		p.warn("pending %s of %s: %s", k.action, spec.Names(nodes[k]), remedy)
+		p.warn("pending %s of %s: %s", k.action, spec.Names(nodes[k]), k.remedy)
 	}
-}
-
-// reason puts differences in words.
-func reason(diffs []backend.Diff) string {
-	parts := make([]string, len(diffs))
-	for i, d := range diffs {
-		switch {
-		case d.Old == "" && d.New == "":
-			parts[i] = d.Field + " " + d.Why
-			continue
-		case d.Old == "":
-			parts[i] = fmt.Sprintf("%s: set to %s", d.Field, d.New)
-		case d.New == "":
-			parts[i] = fmt.Sprintf("%s: drop %s", d.Field, d.Old)
-		default:
-			parts[i] = fmt.Sprintf("%s: %s -> %s", d.Field, d.Old, d.New)
-		}
-		if d.Why != "" {
-			parts[i] += " (" + d.Why + ")"
-		}
-	}
-	return strings.Join(parts, ", ")
 }
 
 // reversed turns the order of batches around: each now waits for those that waited for it.
@@ -189,7 +175,8 @@ func reversed(batches []*Batch) []*Batch {
 	turned, seen := slices.Clone(batches), map[string]*Batch{}
 	for _, b := range batches {
 		after := b.After
-		b.After, seen[b.Set] = nil, b
+		b.After = nil
+		seen[b.Set] = b
 		for _, name := range after {
 			if first := seen[name]; first != nil && first != b {
 				first.After = append(first.After, b.Set)

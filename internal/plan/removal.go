@@ -1,26 +1,26 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// leftovers plans for the deployment's VMs that no wanted node has claimed.
-func (p *planner) leftovers() {
+// unclaimed plans for the deployment's VMs that no wanted node has claimed.
+func (p *planner) unclaimed() {
 	bySet := map[string][]*backend.Machine{}
 	for _, name := range sortedKeys(p.owned.ours) {
 		m := p.owned.ours[name]
 		bySet[m.Mark.Set] = append(bySet[m.Mark.Set], m)
 	}
-	groups, released := map[string]*spec.Group{}, map[string]bool{}
-	for _, g := range p.d.Groups {
-		groups[g.Name] = g
-		for _, name := range g.Released {
-			released[name] = true
+	for _, m := range p.owned.twins {
+		if Untouched(m) {
+			p.dropClone(m, "it is a second clone of this node, and never booted")
+		} else {
+			bySet[m.Mark.Set] = append(bySet[m.Mark.Set], m)
 		}
 	}
 	// Sets with nothing to remove are visited too, so that the order holds across them.
@@ -32,16 +32,15 @@ func (p *planner) leftovers() {
 			return
 		}
 		seen[set] = true
-		b := &Batch{Set: set}
-		if g := groups[set]; g != nil && g.DependsOn != nil {
-			b.After = g.DependsOn
-		} else if len(bySet[set]) > 0 {
+		g := p.groupOf(set)
+		b := &Batch{Set: set, After: g.DependsOn}
+		if b.After == nil && len(bySet[set]) > 0 {
 			b.After = bySet[set][0].Mark.After
 		}
 		for _, other := range b.After {
 			visit(other)
 		}
-		p.removals(b, groups[set], bySet[set], released)
+		p.removals(b, g, bySet[set])
 		batches = append(batches, b)
 	}
 	for _, set := range sortedKeys(bySet) {
@@ -50,56 +49,178 @@ func (p *planner) leftovers() {
 	p.Removals = reversed(batches)
 }
 
-// removals plans one set's leftovers. g is nil for a set that the input does not name.
-func (p *planner) removals(b *Batch, g *spec.Group, machines []*backend.Machine, released map[string]bool) {
-	update := p.d.Defaults.Update
-	if g != nil {
-		update = g.Update
+func (p *planner) groupOf(set string) *spec.Group {
+	if g := p.deployment.Group(set); g != nil {
+		return g
 	}
-	b.MaxUnavailable = update.MaxUnavailable
-	absent := p.d.State == spec.Absent
-	whole := absent && (g != nil || len(p.d.Groups) == 0) || !absent && g == nil && p.d.Prune
+	return p.deployment.Unnamed(set)
+}
+
+// departure starts the work on a VM that is on its way out. What the input says of its set still counts for it.
+func (p *planner) departure(g *spec.Group, m *backend.Machine) *backend.Work {
+	n := p.deployment.Describe(g, m.Mark.Name)
+	return &backend.Work{Target: backend.Target{Node: n, Machine: m, Mark: *m.Mark, Host: m.Host}, Group: g}
+}
+
+// dropClone plans to delete a VM that is untouched.
+func (p *planner) dropClone(m *backend.Machine, why string) {
+	w := p.departure(p.groupOf(m.Mark.Set), m)
+	w.Steps = []backend.Step{backend.Delete}
+	p.Leftovers = append(p.Leftovers, w)
+	p.note(w, Remove, m.String()+": "+why)
+}
+
+// removesSet reports whether the input asks for a whole set to go.
+func removesSet(d *spec.Deployment, named bool) bool {
+	if d.State == spec.Absent {
+		return named || len(d.Groups) == 0
+	}
+	return d.Prune && !named
+}
+
+// removals plans one set's unclaimed VMs, the last first.
+func (p *planner) removals(b *Batch, g *spec.Group, machines []*backend.Machine) {
+	d := p.deployment
+	size := len(machines)
+	if d.State != spec.Absent {
+		size += len(g.Nodes)
+	}
+	b.MaxUnavailable = g.Update.MaxUnavailable.Of(size)
+	p.budgetOf(g, size)
+	named := d.Group(g.Name) != nil
+	wholeSet := removesSet(d, named)
+	if wholeSet {
+		p.refusePartialList(g, machines)
+	}
 	var unnamed, holders []string
 	for _, m := range slices.Backward(machines) {
-		w := &backend.Work{Target: backend.Target{Machine: m, Mark: *m.Mark, Host: m.Host, Force: spec.On(update.Force)}}
-		switch name := m.Mark.Name; {
-		case released[name]:
-			w.Release, b.Work = true, append(b.Work, w)
-			p.note(w, Release, label(m)+" is let go")
-			continue
-		case m.Mark.Stage == mark.Holder:
-			holders = append(holders, label(m))
-		case whole && absent:
-			b.Work = append(b.Work, p.remove(w, "the state is absent"))
-			continue
-		case whole:
-			b.Work = append(b.Work, p.remove(w, "its set is pruned"))
-			continue
-		case g == nil:
-			unnamed = append(unnamed, name)
-		case spec.On(update.Remove) && (update.Only == nil || slices.Contains(update.Only, name)):
-			b.Roll = append(b.Roll, p.remove(w, "its set no longer lists it"))
-			continue
+		w := p.departure(g, m)
+		switch {
+		case p.isReleased(m):
+			w.Steps = []backend.Step{backend.Release}
+			p.note(w, Release, m.String()+" is let go")
+		case m.Mark.Removed():
+			holders = append(holders, m.String())
+		case wholeSet && d.State == spec.Absent:
+			p.removeAsAsked(w, "the state is absent")
+		case wholeSet:
+			p.removeAsAsked(w, "its set is pruned")
+		case slices.Contains(g.Absent, m.Mark.Name):
+			p.removeAsAsked(w, "its state is absent")
+		case !named:
+			unnamed = append(unnamed, m.Mark.Name)
 		default:
-			p.Changes = append(p.Changes, Change{Node: name, Set: b.Set, Action: Remove, Reason: "its set no longer lists it", Pending: true})
+			p.removeUnlisted(w)
 		}
-		p.Idle = append(p.Idle, m)
+		hasHooks := g.Update.Before != "" || g.Update.After != ""
+		switch {
+		case len(w.Steps) == 0:
+			p.Idle = append(p.Idle, m)
+		case w.Action == Remove && (!wholeSet || hasHooks):
+			b.Roll = append(b.Roll, w)
+		default:
+			b.Work = append(b.Work, w)
+		}
 	}
-	if slices.Reverse(unnamed); len(unnamed) > 0 && !absent {
+	slices.Reverse(unnamed)
+	if len(unnamed) > 0 && d.State != spec.Absent {
 		p.warn("set %s (%s) is not in the input and is left alone; `prune: true` removes it", b.Set, spec.Names(unnamed))
 	}
-	if len(holders) > 0 && whole {
+	if len(holders) > 0 && wholeSet {
 		p.warn("the kept disks of set %s stay in %s; delete those by hand to lose them", b.Set, spec.Names(holders))
 	}
 }
 
-func (p *planner) remove(w *backend.Work, why string) *backend.Work {
+func (p *planner) isReleased(m *backend.Machine) bool {
+	listed := slices.ContainsFunc(p.deployment.Groups, func(g *spec.Group) bool { return slices.Contains(g.Released, m.Mark.Name) })
+	return listed && !slices.Contains(p.owned.twins, m)
+}
+
+// refusePartialList refuses `state: absent` on a set whose `nodes` names only some of those that would go.
+func (p *planner) refusePartialList(g *spec.Group, machines []*backend.Machine) {
+	if !g.ByName || spec.On(g.Update.Remove) {
+		return
+	}
+	var others []string
+	for _, m := range machines {
+		name := m.Mark.Name
+		listed := slices.ContainsFunc(g.Nodes, func(n *spec.Node) bool { return n.Name == name })
+		if !listed && !p.isReleased(m) && !m.Mark.Removed() && g.Update.Covers(name) {
+			others = append(others, name)
+		}
+	}
+	if len(others) > 0 {
+		p.Faults.Add("sets."+g.Name+".nodes", "it names only part of the set, and `state: absent` would also remove "+spec.Names(others),
+			"to remove only some nodes, name them in update.only; to remove them all, set update.remove")
+	}
+}
+
+// removeAsAsked plans a removal that the input asks for in so many words. Only `update.only` and `max_nodes` narrow it.
+func (p *planner) removeAsAsked(w *backend.Work, why string) {
+	if remedy := p.withheld(w, "remove", true); remedy != "" {
+		p.postpone(w, Remove, why, remedy)
+		return
+	}
+	p.remove(w, why)
+}
+
+// removeUnlisted plans for a node that its set no longer lists.
+func (p *planner) removeUnlisted(w *backend.Work) {
+	why := "its set no longer lists it"
+	if slices.Contains(p.owned.twins, w.Machine) {
+		why = w.Machine.String() + " is a second clone of this node, and may have booted"
+	}
+	if remedy := p.withheld(w, "remove", spec.On(w.Group.Update.Remove)); remedy != "" {
+		p.postpone(w, Remove, why, remedy)
+		return
+	}
+	if p.passBy(w, Remove, CheckSafeToDelete(w, w.Machine, backend.Delete)) {
+		return
+	}
+	p.refuseBlank(w, Remove, "update.remove")
+	p.remove(w, why)
+}
+
+func (p *planner) remove(w *backend.Work, why string) {
 	m := w.Machine
-	w.Stop, w.Remove = m.Running, true
-	if len(m.Keeps) > 0 {
-		why += "; " + label(m) + " stays, stopped, to hold " + strings.Join(m.Keeps, ", ")
+	p.beginRoll(w, Remove)
+	w.Steps = downSteps(w, nil)
+	if w.Group.Update.After != "" {
+		// The mark that remembers the debt goes with the VM, so the command runs first.
+		w.Steps = append(w.Steps, backend.Undrain)
+	}
+	kept := keptDisks(w.Node, m)
+	if len(kept) > 0 {
+		w.Steps = append(w.Steps, backend.Hold)
+		why += "; " + m.String() + " stays, stopped, to hold " + strings.Join(kept, ", ")
+	} else {
+		w.Steps = append(w.Steps, backend.Delete)
 	}
 	p.note(w, Remove, why)
-	p.guard(w, Remove, len(m.Keeps) == 0)
-	return w
+	if objection := CheckSafeToDelete(w, m, w.Steps...); objection != nil {
+		p.refuse(w, Remove, objection)
+	}
+	p.refuseBlank(w, Remove, "protection", "disks")
+	p.checkKeeps(w)
+}
+
+// checkKeeps looks at what the input says of `keep` in the very run that removes the node.
+func (p *planner) checkKeeps(w *backend.Work) {
+	var unnamed []string
+	for _, disk := range Doomed(w.Node, w.Machine) {
+		listed := slices.ContainsFunc(w.Node.Disks, func(d spec.Disk) bool { return d.Name == disk.Name })
+		if disk.Role == backend.DataDisk && !listed {
+			unnamed = append(unnamed, disk.Name)
+		}
+	}
+	for i, want := range w.Node.Disks {
+		have, exists := w.Machine.Disk(backend.DataDisk, want.Name)
+		switch {
+		case exists && have.Keep && spec.Off(want.Keep):
+			p.warn("disk %s of node %s is kept, as its mark says so; `keep: false` counts once a run has recorded it on the node", want.Name, w.Mark.Name)
+		case !exists && spec.On(want.Keep) && len(unnamed) > 0:
+			p.Faults.Add(w.Node.Path(fmt.Sprintf("disks[%d].name", i)),
+				fmt.Sprintf("node %s has no disk %q to keep, and its removal would delete %s", w.Mark.Name, want.Name, spec.Names(unnamed)), spec.Suggest(want.Name, unnamed))
+		}
+	}
 }

@@ -3,6 +3,7 @@ package contract
 import (
 	"context"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"testing"
@@ -17,10 +18,20 @@ type Platform struct {
 	Open backend.Opener
 	// Base is YAML with the connection block, and defaults with a template and networks.
 	Base string
-	// Inventory lists every VM, disk and file, so that orphans show. It may be nil.
+	// Inventory lists every VM, disk and file, so that losses and orphans show. A disk's entry ends in its Disk.Volume.
 	Inventory func() []string
 	// Copy clones a node's VM as a person would, mark and all. It may be nil.
 	Copy func(n apply.Node) (remove func())
+	// AddDisk gives a node's VM a disk by hand, and returns its volume.
+	AddDisk func(n apply.Node) (volume string)
+	// AddNIC gives it a further NIC by hand.
+	AddNIC func(n apply.Node, mac string)
+	// Snapshot takes a snapshot of it.
+	Snapshot func(n apply.Node) (remove func())
+	// Protect protects it by hand. It is nil where the platform has no protection.
+	Protect func(n apply.Node) (lift func())
+	// SharesForeignDisks is set where a disk that a person attached outlives the VM, so that removing the node is no loss.
+	SharesForeignDisks bool
 	// NewIDs is set where a node that is replaced or renamed gets another id.
 	NewIDs bool
 }
@@ -31,23 +42,24 @@ const (
 	edited = `sets: {work: {cloud_init: {commands: ["true"]}}}`
 	allow  = `defaults: {update: {restart: true, replace: true, remove: true}}`
 	absent = `{state: absent, sets: null}`
+	force  = `defaults: {update: {force: true}}`
 )
 
-// Run takes one deployment through its life. Each step starts where the one before ended.
+type chapter struct {
+	name string
+	run  func(Site, Platform)
+}
+
+// Run takes one deployment through its life, and then one whose nodes hold data through day two.
+// Each chapter starts where the one before ended.
 func Run(t *testing.T, p Platform) {
-	var before []string
-	if p.Inventory != nil {
-		before = slices.Sorted(slices.Values(p.Inventory()))
-	}
+	before := slices.Sorted(slices.Values(p.Inventory()))
 	t.Cleanup(func() {
 		for _, name := range []string{"name: contract", "name: contract-other"} {
-			Site{t, p.Open, p.Base}.Try(context.Background(), apply.Options{}, name, absent)
+			Site{t, p.Open, p.Base}.Try(context.Background(), apply.Options{}, name, absent, force)
 		}
 	})
-	for _, step := range []struct {
-		name string
-		run  func(Site, Platform)
-	}{
+	for _, c := range []chapter{
 		{"check mode writes nothing", checkMode},
 		{"nodes are created once", create},
 		{"scaling shifts no other node", scale},
@@ -55,13 +67,30 @@ func Run(t *testing.T, p Platform) {
 		{"hardware converges", hardware},
 		{"nodes stop and start", power},
 		{"another deployment gets other addresses", neighbour},
+		{"two deployments race for an address", race},
 		{"a copy is not ours", copied},
 		{"release, adopt and move", handOver},
 		{"an unnamed set stays unless pruned", prune},
 		{"a run can stop anywhere", stopAnywhere},
-		{"absent leaves nothing", func(s Site, p Platform) { destroy(s, p, before) }},
+		{"absent leaves nothing", func(s Site, p Platform) { destroy(s, p, "remove work-0", before) }},
+
+		{"a blank never widens", blanks},
+		{"a name that matches nothing is not passed over", typos},
+		{"a run hits the node that it aims at", aim},
+		{"data disks and NICs added by hand outlive a replacement", dataOutlivesReplacement},
+		{"a failed replacement is rolled back", rollBack},
+		{"a kept boot disk is swapped back in", goBack},
+		{"a stage is no permission", stageIsNoPermission},
+		{"a dropped disk is detached and comes back", detachAndReturn},
+		{"a snapshot blocks its node", snapshots},
+		{"protection holds", protection},
+		{"changes between plan and apply stop no node", lateChanges},
+		{"keep counts in the edit that removes the node", keepInTheSameEdit},
+		{"a node whose mark is lost is not made twice", lostMark},
+		{"nothing of ours is forgotten", func(s Site, p Platform) { destroy(s, p, "remove db-0", before) }},
+		{"a disk added by hand goes only by force", foreignDisk},
 	} {
-		if !t.Run(step.name, func(t *testing.T) { step.run(Site{t, p.Open, p.Base}, p) }) {
+		if !t.Run(c.name, func(t *testing.T) { c.run(Site{t, p.Open, p.Base}, p) }) {
 			return
 		}
 	}
@@ -117,7 +146,8 @@ func hardware(s Site, p Platform) {
 	if got := Actions(s.Apply(both, edited, larger, allow)); !slices.Contains([]string{"update lead-a", "restart lead-a", "update lead-a, restart lead-a"}, got) {
 		s.T.Errorf("planned %q", got)
 	}
-	if s.Expect("", both, edited, larger); s.Nodes()["lead-a"].Memory != 768<<20 {
+	s.Expect("", both, edited, larger)
+	if s.Nodes()["lead-a"].Memory != 768<<20 {
 		s.T.Errorf("the node is %+v", s.Nodes()["lead-a"])
 	}
 	p.NewIDs = false
@@ -183,6 +213,8 @@ func prune(s Site, _ Platform) {
 	s.Expect("remove lead-b", workOnly, edited, "prune: true")
 }
 
+const maxCuts = 100
+
 // stopAnywhere cuts runs off in the middle of one step after another, until one gets through.
 func stopAnywhere(s Site, p Platform) {
 	before := s.Nodes()
@@ -191,14 +223,17 @@ func stopAnywhere(s Site, p Platform) {
 			ctx, cancel := context.WithCancel(context.Background())
 			events := 0
 			result := s.Try(ctx, apply.Options{Progress: func(apply.Event) {
-				if events++; events == cut {
+				events++
+				if events == cut {
 					time.AfterFunc(time.Duration(cut)*3*time.Millisecond, cancel)
 				}
 			}}, inputs...)
 			stopped := ctx.Err() != nil
-			if cancel(); !result.Failed {
+			cancel()
+			if !result.Failed {
 				break
-			} else if !stopped {
+			}
+			if !stopped || cut == maxCuts {
 				s.T.Fatalf("after %d cuts: %s", cut-1, result.Msg)
 			}
 		}
@@ -208,16 +243,29 @@ func stopAnywhere(s Site, p Platform) {
 	p.same(s.T, before, s.Nodes())
 }
 
-func destroy(s Site, p Platform, before []string) {
-	s.Expect("remove work-0", absent)
+func destroy(s Site, p Platform, want string, before []string) {
+	s.Expect(want, absent)
 	if len(s.Nodes()) > 0 {
 		s.T.Errorf("left: %v", s.Nodes())
 	}
-	if p.Inventory != nil {
-		if after := slices.Sorted(slices.Values(p.Inventory())); !slices.Equal(before, after) {
-			s.T.Errorf("the platform had %q, and has %q", before, after)
-		}
+	if after := slices.Sorted(slices.Values(p.Inventory())); !slices.Equal(before, after) {
+		s.T.Errorf("the platform had %q, and has %q", before, after)
 	}
+}
+
+// race lets another deployment take the address between this one's plan and its first write.
+func race(s Site, _ Platform) {
+	const other = `{name: contract-other, sets: {side: {count: 1}}}`
+	var all map[string]apply.Node
+	meanwhile := func(*apply.Result) bool {
+		all = ByName(s.Expect("create side-0", other))
+		return true
+	}
+	result := s.succeeded("the race", s.Try(context.Background(), apply.Options{Confirm: meanwhile}, both, edited, grown))
+	maps.Copy(all, ByName(result))
+	Distinct(s.T, all)
+	s.Expect("remove side-0", other, absent)
+	s.Expect("remove work-1", both, edited, allow)
 }
 
 // same asserts that the nodes, and what they were given, are as before.

@@ -46,8 +46,10 @@ func overlay(base, over map[string]any) map[string]any {
 		below, _ := merged[key].(map[string]any)
 		if above, isMap := value.(map[string]any); isMap {
 			merged[key] = overlay(below, above)
-		} else if merged[key] = value; value == nil {
+		} else if value == nil {
 			delete(merged, key)
+		} else {
+			merged[key] = value
 		}
 	}
 	return merged
@@ -125,6 +127,45 @@ func (s Site) Nodes(inputs ...string) map[string]apply.Node {
 		s.T.Fatal(err)
 	}
 	return ByName(s.succeeded("inspection", apply.Inspect(context.Background(), s.Open, d)))
+}
+
+// Machine reads a node's VM from the platform.
+func (s Site) Machine(node string) *backend.Machine {
+	s.T.Helper()
+	var found *backend.Machine
+	s.withMachine(node, func(_ backend.Backend, t *backend.Target) error {
+		found = t.Machine
+		return nil
+	})
+	return found
+}
+
+// withMachine lends the back end and a node's VM, for a test that calls the back end itself.
+func (s Site) withMachine(node string, use func(backend.Backend, *backend.Target) error) {
+	s.T.Helper()
+	d, err := s.Decode("sets: null")
+	if err != nil {
+		s.T.Fatal(err)
+	}
+	b, err := s.Open(context.Background(), d)
+	if err != nil {
+		s.T.Fatal(err)
+	}
+	defer b.Close()
+	world, err := b.Observe(context.Background())
+	if err != nil {
+		s.T.Fatal(err)
+	}
+	for _, m := range world.Machines {
+		if m.BelongsTo(d.Name) && m.Mark.Name == node {
+			t := &backend.Target{Node: d.Describe(d.Unnamed(m.Mark.Set), node), Machine: m, Mark: *m.Mark, Host: m.Host}
+			if err := use(b, t); err != nil {
+				s.T.Fatal(err)
+			}
+			return
+		}
+	}
+	s.T.Fatalf("there is no node %s", node)
 }
 
 func (s Site) succeeded(what string, result *apply.Result) *apply.Result {

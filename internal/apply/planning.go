@@ -1,0 +1,188 @@
+package apply
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
+	"github.com/drover-infra/packer-plugin-drover/internal/plan"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/templates"
+)
+
+// checkInput adds to the known faults those that show without a platform.
+func checkInput(d *spec.Deployment, known spec.Faults) spec.Faults {
+	if d.State == spec.Absent {
+		return known
+	}
+	faults := cloudinit.Check(d.Nodes())
+	quirks := distroQuirks{}
+	for _, n := range d.Nodes() {
+		if _, err := quirks.of(n.Distro); err != nil {
+			faults.Add(n.Path("distro"), "there is no such distro", spec.Suggest(n.Distro, templates.Names()))
+		}
+	}
+	return addFaults(known, faults)
+}
+
+// distroQuirks reads each recipe once.
+type distroQuirks map[string]spec.Quirks
+
+func (known distroQuirks) of(distro string) (spec.Quirks, error) {
+	if _, read := known[distro]; !read && distro != "" {
+		recipe, err := templates.Lookup(distro)
+		if err != nil {
+			return spec.Quirks{}, err
+		}
+		known[distro] = recipe.Quirks
+	}
+	return known[distro], nil
+}
+
+// planRound reads the platform, plans, and checks the plan. It writes nothing.
+func planRound(ctx context.Context, b backend.Backend, d *spec.Deployment, known spec.Faults, approved map[string]bool) (*round, error) {
+	world, err := b.Observe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	applyDeclaredDistros(d, world)
+	tools := toolsOf(b)
+	tools.Approved = approved
+	p := plan.Make(d, world, tools)
+	r := newRound(b, d, world, p)
+	r.lendSeeds() // a platform may limit their size
+	warnings, faults, err := b.Check(ctx, r.work)
+	if err != nil {
+		return nil, err
+	}
+	r.lendSeeds() // now that new nodes have their ids
+	r.checkSeeds()
+	p.ShowIDs()
+	p.Warnings = slices.Concat(p.Warnings, warnings, cloudinit.Warnings(d.Nodes()))
+	p.Faults.Join(faults...)
+	p.Faults.Join(unsupportedUpdates(b, d)...)
+	p.Faults = addFaults(known, p.Faults)
+	if planner, ok := b.(backend.ResourcePlanner); ok {
+		r.resources = planner.PlanResources(r.work)
+	}
+	for _, c := range r.resources {
+		p.Changes = append(p.Changes, plan.Change{Node: c.Name, Action: c.Action, Reason: c.Reason, Destructive: c.Destructive})
+	}
+	r.fingerprint()
+	return r, nil
+}
+
+func toolsOf(b backend.Backend) plan.Tools {
+	tools := plan.Tools{Diff: b.Diff, Digest: cloudinit.Digest, FieldDigests: cloudinit.FieldDigests, Salt: newSalt}
+	if migrator, ok := b.(backend.Migrator); ok {
+		tools.Mobility = migrator.Mobility
+	}
+	return tools
+}
+
+// applyDeclaredDistros gives the nodes that name a `distro` its quirks, in place of their template's.
+func applyDeclaredDistros(d *spec.Deployment, world *backend.World) {
+	known := distroQuirks{}
+	for _, n := range d.Nodes() {
+		quirks, err := known.of(n.Distro)
+		if err != nil || n.Distro == "" || world.Sources[n.Name] == nil {
+			continue // checkInput has reported an unknown one
+		}
+		own := *world.Sources[n.Name] // nodes share their source
+		own.Distro, own.Quirks = n.Distro, quirks
+		world.Sources[n.Name] = &own
+	}
+}
+
+// unsupportedUpdates refuses by name the options of `update` that need an ability which the platform lacks.
+func unsupportedUpdates(b backend.Backend, d *spec.Deployment) spec.Faults {
+	var faults spec.Faults
+	_, execs := b.(backend.Execer)
+	_, migrates := b.(backend.Migrator)
+	for _, g := range d.Groups {
+		if g.Update.Health != "" && !execs {
+			faults.Add(d.UpdatePath(g.Name, "health"), d.Platform()+" cannot run a command in a guest", "use update.check, which runs where Drover runs")
+		}
+		if spec.On(g.Update.Migrate) && !migrates {
+			faults.Add(d.UpdatePath(g.Name, "migrate"), "Drover cannot migrate nodes on "+d.Platform(), "drop it, and move the VMs with the platform's own tools")
+		}
+	}
+	return faults
+}
+
+// newSalt has only letters and digits, as it is also the nonce in the names of uploads.
+func newSalt() string { return strings.ToLower(rand.Text()[:12]) }
+
+// lendSeeds gives each node that needs a seed the means to render it.
+func (r *round) lendSeeds() {
+	renderer := sync.OnceValue(func() *cloudinit.Renderer { return cloudinit.NewRenderer(r.peers()) })
+	for _, w := range r.work {
+		if w.Has(backend.Configure, backend.Prepare) {
+			options := cloudinit.Options{Quirks: w.Source.Quirks, Salt: w.Mark.Salt, Baked: w.Source.Packages}
+			w.Seed = func() (spec.Seed, error) { return renderer().Render(memberOf(w), options) }
+		}
+	}
+}
+
+// checkSeeds renders each seed once, so that a bad template shows before the first write.
+// The seeds are dropped, as thousands would fill the memory.
+func (r *round) checkSeeds() {
+	for _, w := range r.work {
+		// After a fault, the allocation may be incomplete.
+		if w.Seed == nil || len(r.plan.Faults) > 0 {
+			continue
+		}
+		if _, err := w.Seed(); err != nil {
+			r.plan.Faults.Join(faultsOf(err)...)
+		}
+	}
+}
+
+func memberOf(w *backend.Work) spec.Member {
+	return spec.Member{Node: w.Node, Allocation: w.Mark.Allocation, ID: w.Mark.ID, Host: w.Host}
+}
+
+// peers are the nodes as they will be after this run, with those of sets that the input leaves out.
+func (r *round) peers() []spec.Member {
+	members := map[string]spec.Member{}
+	for _, w := range r.work {
+		if !w.Leaving() {
+			members[w.Node.Name] = memberOf(w)
+		}
+	}
+	var peers []spec.Member
+	for _, n := range r.deployment.Nodes() {
+		if member, planned := members[n.Name]; planned {
+			peers = append(peers, member)
+		}
+	}
+	ofOtherSets := slices.DeleteFunc(slices.Clone(r.plan.Idle), func(m *backend.Machine) bool { return r.deployment.Group(m.Mark.Set) != nil })
+	return append(peers, membersOf(r.deployment, ofOtherSets)...)
+}
+
+// Render gives each node's seed as it would be on an empty platform. It needs no server.
+func Render(d *spec.Deployment, emit func(node string, seed spec.Seed) error) error {
+	if faults := checkInput(d, nil); len(faults) > 0 {
+		return faults
+	}
+	members, err := plan.Members(d)
+	if err != nil {
+		return err
+	}
+	renderer, quirks := cloudinit.NewRenderer(members), distroQuirks{}
+	for _, m := range members {
+		q, _ := quirks.of(m.Distro) // checked above
+		seed, err := renderer.Render(m, cloudinit.Options{Quirks: q})
+		if err == nil {
+			err = emit(m.Name, seed)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

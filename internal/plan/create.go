@@ -1,0 +1,177 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// create plans a node that has no VM. It reports false if no host has room for it.
+func (p *planner) create(w *backend.Work, want spec.Allocation) (placed bool) {
+	n := w.Node
+	placed = true
+	if len(p.world.Hosts) > 0 && len(w.Source.Faults) == 0 {
+		w.Host, placed = p.placer.place(w)
+	}
+	w.Mark.Boot = p.freshBoot(w, want)
+	w.Steps = []backend.Step{backend.Create, backend.Configure}
+	firstBoot(w)
+	p.checkName(n)
+	for _, host := range n.Hosts {
+		usable := slices.ContainsFunc(p.placer.candidates(w), func(r *room) bool { return r.Name == host })
+		if w.Host != "" && !usable {
+			p.warnOnce("no node of set %s goes to %s: it is offline or in maintenance, or lacks the template, a storage or a bridge", n.Set, host)
+		}
+	}
+
+	var diffs []backend.Diff
+	show := func(field, value string) {
+		if value != "" && value != "0" && value != "0B" {
+			diffs = append(diffs, backend.Diff{Field: field, New: value, Class: backend.Live})
+		}
+	}
+	show("host", w.Host)
+	show("template", w.Source.Ref())
+	show("cores", strconv.Itoa(n.Cores))
+	show("memory", spec.Size(n.Memory))
+	show("disk", spec.Size(n.Disk))
+	show("addresses", addressList(want))
+	show("reboot_window", want.Window)
+	p.note(w, Create, "it does not exist", diffs...)
+	return placed
+}
+
+// firstBoot ends the work on a node that has never served.
+func firstBoot(w *backend.Work) {
+	w.Mark.Stage = mark.Done
+	if w.Node.State != spec.Stopped {
+		w.Mark.Stage = mark.Made
+		w.Steps = append(w.Steps, backend.Start, backend.Await, backend.Finish)
+	}
+}
+
+// finishCreation plans a node whose VM was cloned by a run that got no further. A person may have booted it
+// since, so it is stopped, or loses its disk, only if `update` allows that.
+func (p *planner) finishCreation(w *backend.Work, want spec.Allocation) {
+	const unfinished = "its creation did not finish"
+	m, update := w.Machine, w.Group.Update
+	if w.Mark.Ref() != w.Source.Ref() {
+		p.Faults.Join(w.Source.Faults...)
+		cause := backend.Diff{Field: "template", Old: w.Mark.Ref(), New: w.Source.Ref(), Class: backend.Replace, Cause: spec.CauseTemplate}
+		why := reason([]backend.Diff{cause}) + "; " + unfinished + ", and it may have booted since"
+		allowed := slices.Contains(update.Replace, spec.CauseTemplate) || slices.Contains(update.Rebuild, w.Node.Name)
+		if remedy := p.withheld(w, "replace", allowed); remedy != "" {
+			p.postpone(w, Replace, why, remedy, cause)
+			return
+		}
+		p.renew(w, want)
+		p.note(w, Replace, why, cause)
+		return
+	}
+	if m.Running {
+		if remedy := p.withheld(w, "restart", spec.On(update.Restart) || len(update.Replace) > 0); remedy != "" {
+			p.postpone(w, Restart, unfinished+", and somebody has started it", remedy)
+			return
+		}
+		w.Steps = append(w.Steps, backend.Stop)
+	}
+	w.Mark.Boot = p.freshBoot(w, want)
+	w.Steps = append(w.Steps, backend.Configure)
+	firstBoot(w)
+	p.note(w, Resume, unfinished)
+}
+
+// lacksBootDisk reports that the VM's boot disk was given up by an earlier run.
+func lacksBootDisk(w *backend.Work) bool {
+	_, hasOne := w.Machine.Disk(backend.BootDisk, "")
+	return w.Mark.Removed() || (w.Mark.Stage == mark.Swapping && !hasOne)
+}
+
+// revive plans a node whose VM only holds disks.
+func (p *planner) revive(w *backend.Work, want spec.Allocation) {
+	action, why := Resume, "its replacement did not finish"
+	if w.Mark.Removed() {
+		action, why = Create, "it takes over the kept disks of "+w.Machine.String()
+	}
+	if w.Machine.Running {
+		action, why = Replace, why+", and somebody has started that VM"
+		if remedy := p.withheld(w, "replace", len(w.Group.Update.Replace) > 0); remedy != "" {
+			p.postpone(w, action, why, remedy)
+			return
+		}
+	}
+	p.renew(w, want)
+	p.note(w, action, why)
+}
+
+// renew plans a first boot disk for a VM that is not in service, with all its declared hardware.
+func (p *planner) renew(w *backend.Work, want spec.Allocation) {
+	if objection := CheckSafeToDelete(w, w.Machine, backend.Swap); objection != nil {
+		p.refuse(w, Replace, objection)
+	}
+	p.followTemplate(w, w.Source.Hardware)
+	w.Outgoing = mark.Spare{Boot: w.Mark.Boot}
+	w.Mark.Boot = p.freshBoot(w, want)
+	w.Mark.Trial = false
+	w.Diffs = p.differences(w, p.tools.Diff(&w.Target), true).applicable()
+
+	w.Steps = append(tidy(w), backend.Prepare)
+	if w.Machine.Running {
+		w.Steps = append(w.Steps, backend.Stop)
+	}
+	w.Steps = append(w.Steps, backend.Swap)
+	firstBoot(w)
+	w.Steps = append(w.Steps, backend.Discard)
+}
+
+// checkName looks at VMs that have the name this node's VM is about to get.
+func (p *planner) checkName(n *spec.Node) {
+	for _, m := range p.owned.byName[n.VMName] {
+		switch {
+		case m.Mark != nil && m.Mark.Deployment == p.deployment.Name && m.Mark.Name == n.Name:
+		case p.world.UniqueNames:
+			p.Faults.Add(n.Path("vm_name"), fmt.Sprintf("the name %s is taken by a VM that is not this node", n.VMName), "adopt that VM, or give vm_name a pattern such as {deployment}-{node}")
+		case m.Mark == nil:
+			p.warn("%s has the name of node %s, but is not ours and is left alone; `adopt` takes a VM over", m, n.Name)
+		}
+	}
+}
+
+// freshBoot describes the boot disk and seed that the node would get today.
+func (p *planner) freshBoot(w *backend.Work, want spec.Allocation) mark.Boot {
+	n, source := w.Node, w.Source
+	p.Faults.Join(source.Faults...)
+	if compare.Shrinks(source.DiskSize, int64(n.Disk)) {
+		p.Faults.Add(n.Path("disk"), fmt.Sprintf("%s is less than the template's %s", spec.Size(n.Disk), spec.Size(source.DiskSize)), compare.CannotShrink)
+	}
+	inherited := source.Hardware
+	inherited.Links = nil
+	boot := mark.Boot{Template: source.Template, Build: source.Build, Allocation: want, Inherited: &inherited, Salt: p.tools.Salt()}
+	p.recordSeed(w, &boot)
+	return boot
+}
+
+// loginOf is the user that a playbook would log in as.
+func loginOf(w *backend.Work) string {
+	declared := w.Node.CloudInit
+	firstWithKeys := slices.IndexFunc(declared.Users, func(u spec.User) bool { return len(u.SSHKeys) > 0 })
+	if firstWithKeys >= 0 && declared.User == "" && len(declared.SSHKeys) == 0 {
+		return declared.Users[firstWithKeys].Name
+	}
+	return cmp.Or(declared.User, w.Source.Quirks.User)
+}
+
+func addressList(a spec.Allocation) string {
+	var texts []string
+	for _, addr := range a.Addresses() {
+		texts = append(texts, addr.String())
+	}
+	return strings.Join(texts, " ")
+}

@@ -1,0 +1,97 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// followTemplate makes the node ask for the hardware that goes with its next boot disk, where the input
+// declares none and nobody has changed it by hand. It returns those fields.
+func (p *planner) followTemplate(w *backend.Work, next mark.Hardware) []string {
+	n, have := *w.Node, w.Machine.Hardware
+	inherited := p.inherited(w)
+	var followed []string
+	follow := func(field string, declared bool, value func(mark.Hardware) any, set func()) {
+		switch {
+		case declared || value(next) == value(have):
+		case value(inherited) == value(have):
+			followed = append(followed, field)
+			set()
+		case value(inherited) != value(next):
+			p.warn("node %s keeps its %s, which was set by hand; its new boot disk comes with %v, so declare `%[2]s` if it needs that", n.Name, field, value(next))
+		}
+	}
+	follow("firmware", n.Firmware != "" || spec.On(n.SecureBoot), func(h mark.Hardware) any { return h.Firmware }, func() { n.Firmware = next.Firmware })
+	staysBIOS := cmp.Or(n.Firmware, have.Firmware) != "uefi"
+	follow("secure_boot", n.SecureBoot != nil || staysBIOS, func(h mark.Hardware) any { return h.SecureBoot }, func() { n.SecureBoot = &next.SecureBoot })
+	follow("machine", n.Machine != "", func(h mark.Hardware) any { return h.Machine }, func() { n.Machine = next.Machine })
+	follow("cpu_type", n.CPUType != "", func(h mark.Hardware) any { return h.CPUType }, func() { n.CPUType = next.CPUType })
+	// Cores are counted per socket, so the two are declared together.
+	sized := n.Sockets != 0 || n.Cores != 0
+	follow("sockets", sized, func(h mark.Hardware) any { return h.Sockets }, func() { n.Sockets = next.Sockets })
+	follow("cores", sized, func(h mark.Hardware) any { return h.Cores }, func() { n.Cores = next.Cores })
+	follow("memory", n.Memory != 0 || n.Balloon != nil, func(h mark.Hardware) any { return h.Memory }, func() { n.Memory = spec.MiB(next.Memory) })
+	w.Node = &n
+	return followed
+}
+
+// inherited is the hardware that the node got from the template of its present boot disk. A person chose all
+// of an adopted VM's. Where nothing is known, the new template is trusted, as the node has to boot.
+func (p *planner) inherited(w *backend.Work) mark.Hardware {
+	boot := w.Machine.Mark.Boot
+	template, exists := p.world.Templates[boot.Ref()]
+	switch {
+	case boot.Inherited != nil:
+		return *boot.Inherited
+	case boot.Adopted():
+		return mark.Hardware{}
+	case exists:
+		return template
+	}
+	return w.Machine.Hardware
+}
+
+// Undo is the work that returns a node from a failed replacement to its previous boot disk, seed and hardware.
+// It is nil if the node has no way back.
+func Undo(failed *backend.Work, diff func(*backend.Target) []backend.Diff) *backend.Work {
+	m := failed.Machine
+	previous := WayBack(m)
+	if previous == nil || !m.Mark.Trial {
+		return nil
+	}
+	w := &backend.Work{Target: failed.Target, Group: failed.Group, Action: failed.Action}
+	w.Undo, w.Warnings = true, nil
+	w.Node = withHardware(failed.Node, *previous)
+	w.Outgoing = mark.Spare{Boot: m.Mark.Boot}
+	w.Mark = *m.Mark
+	w.Mark.Boot, w.Mark.Trial = previous.Boot, false
+	w.Diffs = slices.DeleteFunc(diff(&w.Target), func(d backend.Diff) bool {
+		ofHardware := spec.Within(d.Field, "firmware", "secure_boot", "machine", "cpu_type", "sockets", "cores", "memory", "networks")
+		return !ofHardware || d.Class == backend.Refused
+	})
+	w.Steps = slices.Concat([]backend.Step{backend.Stop, backend.Swap}, upSteps(w), []backend.Step{backend.Discard})
+	return w
+}
+
+// withHardware is the node with the hardware that it had with a spare, in place of the declared one.
+func withHardware(declared *spec.Node, spare mark.Spare) *spec.Node {
+	n, had := *declared, spare.Hardware
+	n.Firmware, n.Machine, n.CPUType = had.Firmware, had.Machine, had.CPUType
+	n.Sockets, n.Cores, n.Memory = had.Sockets, had.Cores, spec.MiB(had.Memory)
+	n.Disk, n.BootDisk, n.SecureBoot = 0, spec.Drive{}, nil
+	if had.Firmware == "uefi" {
+		n.SecureBoot = &had.SecureBoot
+	}
+	if declared.Networks == nil {
+		return &n
+	}
+	n.Networks = []spec.Network{}
+	for _, link := range had.Links[:min(len(had.Links), max(1, len(spare.NICs)))] {
+		n.Networks = append(n.Networks, spec.Network{Bridge: link.Bridge, VLAN: link.VLAN})
+	}
+	return &n
+}
