@@ -63,7 +63,7 @@ func glanceAtAll(ctx context.Context, b backend.Backend, d *spec.Deployment, mac
 	for i, m := range machines {
 		level := d.Wait
 		if g := d.Group(m.Mark.Set); g != nil {
-			level = g.Wait
+			level = g.WaitOf(d.Describe(g, m.Mark.Name))
 		}
 		needsAddress := level == spec.WaitRunning && len(m.Mark.Addresses()) == 0
 		if m.Running && (level == spec.WaitCloudInit || needsAddress) {

@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
@@ -52,7 +55,10 @@ func planRound(ctx context.Context, b backend.Backend, d *spec.Deployment, known
 	applyDeclaredDistros(d, world)
 	tools := toolsOf(b)
 	tools.Approved = approved
-	p := plan.Make(d, world, tools)
+	p, err := planOnCompleteFacts(ctx, d, world, tools)
+	if err != nil {
+		return nil, err
+	}
 	r := newRound(b, d, world, p)
 	r.lendSeeds() // a platform may limit their size
 	warnings, faults, err := b.Check(ctx, r.work)
@@ -74,6 +80,31 @@ func planRound(ctx context.Context, b backend.Backend, d *spec.Deployment, known
 	}
 	r.fingerprint()
 	return r, nil
+}
+
+// planOnCompleteFacts plans until all is known of each VM that would lose a disk.
+func planOnCompleteFacts(ctx context.Context, d *spec.Deployment, world *backend.World, tools plan.Tools) (*plan.Plan, error) {
+	completed := map[*backend.Machine]bool{}
+	for {
+		p := plan.Make(d, world, tools)
+		var changed atomic.Bool
+		reads, ctx := errgroup.WithContext(ctx)
+		reads.SetLimit(nodesPerHost)
+		for _, w := range p.Work() {
+			if world.Complete == nil || completed[w.Machine] || !w.Has(backend.Swap, backend.Discard, backend.Migrate, backend.Hold, backend.Delete) {
+				continue
+			}
+			completed[w.Machine] = true
+			reads.Go(func() error {
+				differs, err := world.Complete(ctx, w.Machine)
+				changed.CompareAndSwap(false, differs)
+				return err
+			})
+		}
+		if err := reads.Wait(); err != nil || !changed.Load() {
+			return p, err
+		}
+	}
 }
 
 func toolsOf(b backend.Backend) plan.Tools {

@@ -64,10 +64,11 @@ func cloudInitFailure(b backend.Backend, guest backend.Guest) error {
 
 // awaitReady waits until a running node is ready, as its set's `wait` defines that.
 func (n *nodeRun) awaitReady(ctx context.Context) error {
+	level := n.Group.WaitOf(n.Node)
 	switch {
-	case n.Group.Wait == spec.WaitCloudInit:
+	case level == spec.WaitCloudInit:
 		return n.awaitCloudInit()
-	case n.Group.Wait == spec.WaitRunning && !n.Has(backend.Start) && learnsAddresses(n.Node):
+	case level == spec.WaitRunning && !n.Has(backend.Start) && learnsAddresses(n.Node):
 		n.guest.Addresses = glance(ctx, n.round.backend, n.Machine).Addresses
 	}
 	return nil

@@ -1,6 +1,8 @@
 package backend
 
 import (
+	"context"
+
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -21,6 +23,9 @@ type World struct {
 	UniqueNames bool
 	// Scope tells apart deployments of one name that may share a network, such as those of two LXD projects.
 	Scope string
+	// Complete, if set, adds the facts that are too dear to read of every VM, and reports whether that changed any.
+	// It is called for each VM that a plan would take a disk from, and the plan is then made again.
+	Complete func(ctx context.Context, m *Machine) (changed bool, err error)
 	// Faults name the options that the platform cannot honour.
 	Faults   spec.Faults
 	Warnings []string

@@ -125,6 +125,14 @@ type Group struct {
 	merged Set
 }
 
+// WaitOf is what success means for a node of the set. A guest that gets raw user-data has no cloud-init to wait for.
+func (g *Group) WaitOf(n *Node) string {
+	if g.Wait == WaitCloudInit && n.CloudInit.Raw() {
+		return WaitRunning
+	}
+	return g.Wait
+}
+
 // Group finds a set by its name. It is nil for one that the input does not name.
 func (d *Deployment) Group(name string) *Group { return d.groups[name] }
 

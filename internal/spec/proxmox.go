@@ -60,9 +60,9 @@ type ProxmoxNode struct {
 	Seed string `json:"seed" enum:"disk,iso,snippets,native"`
 	// The storage that seeds are sent to. By default, one that accepts them.
 	SeedStorage string `json:"seed_storage" format:"word"`
-	// The kind of clone. By default linked, where the storage allows.
+	// The kind of clone. By default it is linked where the storage allows, unless that would keep the node from ever migrating.
 	Clone string `json:"clone" enum:"linked,full"`
-	// The resource pool.
+	// The resource pool. It is created if it is missing and the token may do that.
 	Pool string `json:"pool" format:"path"`
 	// The SCSI controller.
 	SCSIController string `json:"scsi_controller" enum:"virtio-scsi-single,virtio-scsi-pci,lsi,lsi53c810,megasas,pvscsi"`
@@ -72,6 +72,76 @@ type ProxmoxNode struct {
 	AntiAffinity *bool `json:"anti_affinity"`
 	// How long a guest has to shut down before it is stopped.
 	ShutdownTimeout Duration `json:"shutdown_timeout" default:"2m"`
+	// PCI devices to pass through, such as GPUs. A node is placed on a host that has them free.
+	PCI []PCIDevice `json:"pci"`
+	// USB devices to pass through.
+	USB []USBDevice `json:"usb"`
+	// The VM's firewall. It is in place before the first boot. Rules that were added by hand stay.
+	Firewall *Firewall `json:"firewall"`
 	// Any other VM option, by Proxmox's own name.
 	Options map[string]string `json:"options" format:"name"`
+	// VM options to remove, by Proxmox's own name, such as `hostpci0`.
+	Unset []string `json:"unset" words:"true" format:"name"`
+}
+
+// PCIDevice is a PCI device of the host.
+type PCIDevice struct {
+	// The name of a resource mapping of the datacenter.
+	Mapping string `json:"mapping" required:"true" format:"name"`
+	// Attach it as a PCI Express device. That needs the machine type `q35`.
+	PCIe bool `json:"pcie" default:"false"`
+	// The type of mediated device, for a card that serves several VMs.
+	MDev string `json:"mdev" format:"word"`
+	// Make it the guest's primary display.
+	PrimaryGPU bool `json:"primary_gpu" default:"false"`
+	// Show the device's ROM to the guest.
+	ROMBar *bool `json:"rombar" default:"true"`
+}
+
+// USBDevice is a USB device of the host.
+type USBDevice struct {
+	// The name of a resource mapping of the datacenter.
+	Mapping string `json:"mapping" required:"true" format:"name"`
+	// Attach it to a USB 3 controller.
+	USB3 bool `json:"usb3" default:"false"`
+}
+
+// Firewall filters a VM's traffic on its host. It works only while the datacenter's firewall is on.
+type Firewall struct {
+	// What happens to incoming traffic that no rule matches. By default, Proxmox drops it.
+	PolicyIn string `json:"policy_in" enum:"accept,drop,reject"`
+	// What happens to outgoing traffic that no rule matches. By default, Proxmox accepts it.
+	PolicyOut string `json:"policy_out" enum:"accept,drop,reject"`
+	// Security groups of the datacenter. They come before `rules`.
+	Groups []string `json:"groups" words:"true" format:"name"`
+	// The rules, in order. The first that matches decides.
+	Rules []FirewallRule `json:"rules"`
+	// Let each NIC send only from the static addresses that Drover gave it.
+	IPFilter *bool `json:"ip_filter" default:"false"`
+}
+
+// FirewallRule is one rule of a VM's firewall. Its options have Proxmox's own names.
+type FirewallRule struct {
+	// The direction.
+	Type string `json:"type" enum:"in,out" default:"in"`
+	// What happens to the traffic.
+	Action string `json:"action" enum:"accept,drop,reject" default:"accept"`
+	// A macro of Proxmox, such as `SSH`, in place of `proto` and the ports.
+	Macro string `json:"macro" format:"word"`
+	// The protocol, such as `tcp`. Ports need one.
+	Proto string `json:"proto" format:"word"`
+	// The destination ports, such as `443`, `80,443` or `8000:8099`.
+	DPort []string `json:"dport" words:"true"`
+	// The source ports.
+	SPort []string `json:"sport" words:"true"`
+	// The source: addresses, subnets or ranges of one family, an alias, or an IP set as `+name`.
+	Source []string `json:"source" words:"true"`
+	// The destination, written like `source`.
+	Dest []string `json:"dest" words:"true"`
+	// The only NIC that the rule applies to, such as `net0`.
+	Iface string `json:"iface" format:"word"`
+	// The level at which matches are logged.
+	Log string `json:"log" enum:"emerg,alert,crit,err,warning,notice,info,debug,nolog"`
+	// A comment.
+	Comment string `json:"comment" format:"object" max:"200"`
 }

@@ -45,7 +45,7 @@ func (c *Comparison[D]) Disks(platform DiskChanges[D]) {
 	}
 	for _, have := range c.VM.Disks {
 		listed := slices.ContainsFunc(c.Node.Disks, func(want spec.Disk) bool { return want.Name == have.Name })
-		if have.Role == backend.DataDisk && have.Slot != "" && !listed {
+		if have.Role == backend.DataDisk && have.Slot != "" && !listed && !have.Doubtful {
 			change := platform.DetachDisk(have)
 			if change.Class == backend.Live {
 				change.Class = backend.Restart // pulling a disk from under a running guest is no live change

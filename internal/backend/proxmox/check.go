@@ -1,18 +1,5 @@
 package proxmox
 
-import (
-	"cmp"
-	"context"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
-
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
-)
-
 // checker rehearses each node's writes on drafts, and notes what they would need.
 type checker struct {
 	*Backend
@@ -22,6 +9,8 @@ type checker struct {
 	lacking map[string][]string
 	// space holds the bytes wanted on each storage. A shared one counts under its first host.
 	space map[volumePlace]int64
+	// devices holds what is left of each host's devices for nodes that exist already.
+	devices map[string]map[string]int
 	// asked holds what has been looked up already.
 	asked map[string]bool
 }
@@ -30,24 +19,33 @@ type volumePlace struct{ host, storage string }
 
 // Check gives new nodes their ids, and finds what would stop the work.
 func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, spec.Faults, error) {
-	c := &checker{Backend: b, lacking: map[string][]string{}, space: map[volumePlace]int64{}, asked: map[string]bool{}}
-	if err := b.giveIDs(ctx, work, &c.faults); err != nil {
+	faults, err := b.giveIDs(ctx, work)
+	if err != nil {
 		return nil, nil, err
+	}
+	b.missingPools = nil
+	c := &checker{
+		Backend: b, faults: faults, lacking: map[string][]string{}, space: map[volumePlace]int64{},
+		devices: map[string]map[string]int{}, asked: map[string]bool{},
 	}
 	for _, w := range work {
 		c.access(w)
-		if w.Node != nil && spec.Off(w.Node.Protection) && w.Machine != nil && w.Machine.Protected && !w.Create {
-			c.warn(fmt.Sprintf("node %s stays protected: Drover never lifts protection", w.Node.Name))
+		if w.Leaving() {
+			continue
 		}
-		if w.Node != nil && w.Node.Proxmox.Pool != "" && w.Machine != nil && b.cluster.hidesPool(stateOf(w.Machine), w.Node.Proxmox.Pool) {
-			c.warn("proxmox.pool is not compared, as the token lacks Pool.Audit on /pool/" + w.Node.Proxmox.Pool)
+		pool := w.Node.Proxmox.Pool
+		if pool != "" && w.Machine != nil && b.cluster.hidesPool(stateOf(w.Machine), pool) {
+			c.warn("proxmox.pool is not compared, as the token lacks Pool.Audit on /pool/" + pool)
 		}
-		if w.Node != nil && w.Writes() {
+		c.firewall(ctx, w.Node)
+		if w.Writes() {
 			c.node(ctx, w)
 		}
 	}
 	c.rules(work)
-	c.room()
+	if err := c.room(ctx); err != nil {
+		return nil, nil, err
+	}
 	for _, path := range slices.Sorted(maps.Keys(c.lacking)) {
 		privileges := strings.Join(slices.Sorted(slices.Values(c.lacking[path])), ", ")
 		c.faults.Add("proxmox.token", fmt.Sprintf("it lacks %s on %s", privileges, path), "grant that; `drover doctor` prints the pveum lines")
@@ -69,19 +67,12 @@ func (c *checker) first(key string) bool {
 
 func (c *checker) node(ctx context.Context, w *backend.Work) {
 	n, o := w.Node, originOf(&w.Target)
-	if pool := n.Proxmox.Pool; pool != "" && c.first("pool "+pool) {
-		if err := c.api.Get(ctx, "/pools", api.Params{"poolid": pool}, nil); api.Says(err, "does not exist") {
-			c.faults.Add(n.Path("proxmox.pool"), fmt.Sprintf("there is no pool %q", pool), "create it with `pveum pool add "+pool+"`")
-		}
-	}
-	if !w.Create && !w.Replace {
+	c.pool(ctx, n)
+	if !w.Has(backend.Configure, backend.Prepare) {
 		if len(w.Diffs) > 0 {
 			c.faults.Join(slices.DeleteFunc(c.cluster.missing(n), func(f spec.Fault) bool { return strings.Contains(f.Path, "proxmox.seed") })...)
 		}
-		s := stateOf(w.Machine)
-		d := newDraft(locate(w.Machine), s.config, recordFor(&w.Target, s), w.Mark.Stage)
-		applyAll(d, w.Diffs)
-		c.draft(w, d)
+		c.draft(w, c.rehearseChange(w))
 		return
 	}
 	if o.template == nil {
@@ -91,33 +82,138 @@ func (c *checker) node(ctx context.Context, w *backend.Work) {
 		}
 		return
 	}
-	c.need(fmt.Sprint(o.template.ID), o.template.pool, "VM.Clone")
+	c.template(w, o)
 	c.seed(ctx, w, o)
-	c.draft(w, c.rehearse(w, o))
+	if w.Has(backend.Prepare) {
+		c.draft(w, c.rehearseReplacement(w, o))
+	} else {
+		c.draft(w, c.rehearseCreation(w, o))
+	}
 }
 
-// rehearse drafts what Create or Replace will write.
-func (c *checker) rehearse(w *backend.Work, o origin) *draft {
-	t := &w.Target
-	seed := c.attachSeed(t, []string{o.seedStorage + ":seed.network.yaml"})
-	if w.Replace {
-		s := stateOf(w.Machine)
-		d := newDraft(locate(w.Machine), s.config, recordFor(t, s), w.Mark.Stage)
-		c.swapBootDisk(t, d, o.template.config.Volume(o.template.config.BootDisk()))
-		seed(d)
-		applyAll(d, slices.DeleteFunc(c.Diff(t), func(diff backend.Diff) bool { return w.Node.Ignores(diff.Field) }))
-		return d
+// anySeed stands for a seed's files in a rehearsal.
+func anySeed(o origin) []string {
+	return []string{o.seedStorage + ":" + seedContent[o.seed] + "/drover_any_any_any.network.yaml"}
+}
+
+func (c *checker) rehearseChange(w *backend.Work) *draft {
+	d := c.cluster.newDraft(asNode(w.Machine, w.Node), w.Mark)
+	if len(w.Diffs) > 0 {
+		_ = c.compare(&w.Target, d.machine).Apply(d, w.Diffs) // the plan has reported what is refused
 	}
-	from := o.template.config
-	d := newDraft(api.VM{Host: w.Host}, from, firstRecord(from), w.Mark.Stage)
-	for _, diff := range c.compare(t, &state{config: from}, d.record) {
-		if diff.Class == backend.Refused && diff.Field != "disk" {
-			c.faults.Add(w.Node.Path(diff.Field), "it does not fit the template", diff.Why)
+	return d
+}
+
+func (c *checker) rehearseCreation(w *backend.Work, o origin) *draft {
+	m := w.Machine
+	if m == nil {
+		id, _ := strconv.Atoi(w.Mark.ID) // it was made from a number
+		own := w.Mark
+		own.Stage, own.Platform = mark.Cloned, firstRecord(o.template.config).encode()
+		m = c.cluster.bareClone(o.template, api.VM{Host: w.Host, ID: id}, own, w.Node.Proxmox.Pool)
+	}
+	d := c.cluster.newDraft(m, w.Mark)
+	c.configure(&w.Target, d, anySeed(o))
+	for _, disk := range m.Disks {
+		size := disk.Size
+		if disk.Role == backend.BootDisk {
+			size = max(size, int64(w.Node.Disk))
+		}
+		d.allocates[cmp.Or(w.Node.Storage, disk.Storage)] += size
+	}
+	return d
+}
+
+func (c *checker) rehearseReplacement(w *backend.Work, o origin) *draft {
+	storage := storageOfSpare(&w.Target)
+	d := c.rehearseChange(w)
+	d.takeSeed()
+	d.putSeed(newSeed(&w.Target, anySeed(o)), storage)
+	size := max(int64(w.Node.Disk), w.Source.DiskSize)
+	if w.ReusesRoom {
+		old, _ := w.Machine.Disk(backend.BootDisk, "")
+		size = max(0, size-old.Size)
+	}
+	d.allocates[storage] += size
+	return d
+}
+
+// draft checks what a write would need, and what Proxmox would refuse only in the write or at the start.
+func (c *checker) draft(w *backend.Work, d *draft) {
+	n := w.Node
+	fault, isFault := errors.AsType[spec.Fault](d.err)
+	switch {
+	case isFault && !strings.HasSuffix(fault.Path, ".disk"): // the plan compares that with the template
+		c.faults.Add(fault.Path, "it does not fit the template", fault.Remedy)
+	case d.err != nil && !isFault:
+		c.faults.Add("sets."+n.Set, d.err.Error(), "")
+	}
+	if removed := d.removedDrives(); d.machine.Protected && len(removed) > 0 && !w.Has(backend.Swap) {
+		c.faults.Add(n.Path("protection"), fmt.Sprintf("%s is protected, so Proxmox would not let %s be taken out", d.machine, spec.Names(removed)), "lift its protection by hand; Drover never does")
+	}
+	hardware, changes := hardwareOf(d.config), d.changes()
+	changesCPUs := changes["vcpus"] != nil || changes["cores"] != nil || changes["sockets"] != nil
+	if total := hardware.Sockets * hardware.Cores; changesCPUs && d.config.Int("vcpus", 0) > total {
+		c.faults.Add(n.Path("proxmox.options.vcpus"), fmt.Sprintf("it is more than the VM's %d cores", total), "lower it, or raise cores")
+	}
+	for i, pci := range n.Proxmox.PCI {
+		if pci.PCIe && machineType(cmp.Or(n.Machine, hardware.Machine)) != "q35" {
+			c.faults.Add(n.Path(fmt.Sprintf("proxmox.pci[%d].pcie", i)), "it needs the machine type q35", "set `machine: q35`")
 		}
 	}
-	c.furnish(t, d, seed)
-	d.allocates[cmp.Or(w.Node.Storage, storageOf(from, from.BootDisk()))] += max(int64(w.Node.Disk), sizeOf(from, from.BootDisk()))
-	return d
+	if w.Machine != nil && !w.Has(backend.Migrate) {
+		c.claimDevices(w, d)
+	}
+	c.draftAccess(w, d)
+	for storage, bytes := range d.allocates {
+		c.take(w.Host, storage, bytes)
+	}
+}
+
+// claimDevices counts the devices that an existing node gains. Placement has counted those of new ones.
+func (c *checker) claimDevices(w *backend.Work, d *draft) {
+	if len(c.cluster.mappings) == 0 {
+		return
+	}
+	if c.devices[w.Host] == nil {
+		c.devices[w.Host] = c.cluster.freeDevices(w.Host)
+	}
+	free, had := c.devices[w.Host], mappedDevices(d.base)
+	for key, kind := range mappedDevices(d.config) {
+		if had[key] == kind && claimsResources(w.Machine) {
+			continue
+		}
+		free[kind.String()]--
+		if free[kind.String()] < 0 {
+			c.faults.Add(w.Node.Path("proxmox."+buses[kind.family]), fmt.Sprintf("node %s is on %s, where none of %s is free", w.Node.Name, w.Host, kind), "free one, or move the node")
+		}
+	}
+}
+
+// template checks what cloning takes, and warns of what a hand-made template loses.
+func (c *checker) template(w *backend.Work, o origin) {
+	from := o.template
+	if !c.first(fmt.Sprint("template ", from.ID, " ", w.Node.Set, " ", o.seed)) {
+		return
+	}
+	c.need(fmt.Sprint(from.ID), from.pool, "VM.Clone")
+	for _, key := range slices.Concat(keysOf(from.config, "hostpci"), keysOf(from.config, "usb")) {
+		if kind, isMapped := mappedDevices(from.config)[key]; isMapped {
+			c.needAt(kind.aclPath(), "Mapping.Use")
+		} else if onlyRootMaySet(key, from.config[key]) && c.api.Identity() != "root@pam" {
+			c.faults.Add(w.Node.Path("template"), fmt.Sprintf("its %s is a device of one host, and Proxmox lets no token clone that", key), "give the template a mapping in its place")
+		}
+	}
+	name := w.Source.Ref()
+	if strings.HasPrefix(from.config["ostype"], "w") {
+		c.warn(fmt.Sprintf("template %s is for Windows, which Drover does not support: its cloud-init drive is replaced by a seed that only Linux's cloud-init reads, "+
+			"unless you set `proxmox.seed: native`", name))
+	}
+	lost := slices.DeleteFunc([]string{"ciuser", "cipassword", "sshkeys", "cicustom"}, func(key string) bool { return from.config[key] == "" })
+	if len(lost) > 0 && o.seed != spec.SeedNative {
+		c.warn(fmt.Sprintf("the nodes of set %s do not get the %s of template %s; declare them in cloud_init, or set `proxmox.seed: native` to keep them",
+			w.Node.Set, strings.Join(lost, ", "), name))
+	}
 }
 
 func (c *checker) seed(ctx context.Context, w *backend.Work, o origin) {
@@ -139,21 +235,65 @@ func (c *checker) seed(ctx context.Context, w *backend.Work, o origin) {
 	}
 }
 
+// firewall looks at the datacenter's side of a node's firewall. Proxmox accepts a rule for a group that does not exist.
+func (c *checker) firewall(ctx context.Context, n *spec.Node) {
+	want := n.Proxmox.Firewall
+	if want == nil {
+		return
+	}
+	if c.first("datacenter firewall") {
+		var options api.Config
+		err := c.api.Get(ctx, "/cluster/firewall/options", nil, &options)
+		if err == nil && !options.Bool("enable") {
+			c.warn("the datacenter's firewall is off, so proxmox.firewall filters nothing until you turn that on")
+		} else if api.IsForbidden(err) {
+			c.warn("proxmox.firewall filters only while the datacenter's firewall is on; without Sys.Audit on / Drover cannot check that")
+		}
+	}
+	if len(want.Groups) == 0 || !c.first(fmt.Sprint("groups ", want.Groups)) {
+		return
+	}
+	var groups []struct{ Group string }
+	if err := c.api.Get(ctx, "/cluster/firewall/groups", nil, &groups); err != nil {
+		c.faults.Add(n.Path("proxmox.firewall.groups"), err.Error(), "")
+		return
+	}
+	var known []string
+	for _, group := range groups {
+		known = append(known, group.Group)
+	}
+	for _, name := range want.Groups {
+		if !slices.Contains(known, strings.ToLower(name)) && !slices.Contains(known, name) {
+			c.faults.Add(n.Path("proxmox.firewall.groups"), fmt.Sprintf("the datacenter has no security group %q", name), spec.Suggest(name, known))
+		}
+	}
+}
+
 func (c *checker) take(at, storage string, bytes int64) {
-	s := c.cluster.storage(at, storage)
-	if s.Shared {
-		at = c.cluster.hosts[slices.IndexFunc(c.cluster.hosts, func(h *host) bool { return c.cluster.storage(h.Name, storage).Name != "" })].Name
+	if c.cluster.storage(at, storage).Shared {
+		first := slices.IndexFunc(c.cluster.hosts, func(h *host) bool { return c.cluster.storage(h.Name, storage).Name != "" })
+		at = c.cluster.hosts[first].Name
 	}
 	c.space[volumePlace{at, storage}] += bytes
 }
 
-// room refuses a storage that is full. Only thick LVM reserves a disk's whole size; the others are thin.
-func (c *checker) room() {
+// room refuses a storage that is full. Only a thick one reserves a disk's whole size.
+func (c *checker) room(ctx context.Context) error {
 	const reserve = 16 << 20
 	places := slices.SortedFunc(maps.Keys(c.space), func(a, b volumePlace) int { return cmp.Compare(a.host+"/"+a.storage, b.host+"/"+b.storage) })
+	// Whether ZFS is sparse shows only in a list of its own.
+	thickStorages := sync.OnceValues(func() (map[string]bool, error) { return c.api.ThickStorages(ctx) })
 	for _, place := range places {
 		s, need := c.cluster.storage(place.host, place.storage), int64(reserve)
-		if s.Type == "lvm" {
+		isThick := s.Type == "lvm"
+		if strings.HasPrefix(s.Type, "zfs") {
+			thick, err := thickStorages()
+			if err != nil {
+				return fmt.Errorf("list the storages: %w", err)
+			}
+			isThick = thick[s.Name]
+		}
+		if isThick {
 			need += c.space[place]
 		}
 		if s.Total > 0 && int64(s.Avail) < need {
@@ -161,4 +301,5 @@ func (c *checker) room() {
 				"free some space, or choose another storage")
 		}
 	}
+	return nil
 }

@@ -1,13 +1,5 @@
 package proxmox
 
-import (
-	"slices"
-
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
-)
-
 // cluster is one reading of everything that planning and checking need.
 type cluster struct {
 	hosts       []*host
@@ -15,11 +7,17 @@ type cluster struct {
 	// resources are the VMs and containers that we may see, by id.
 	resources []api.Resource
 	machines  []*backend.Machine
+	// donors are the deployment's clones that were only to lend their disks. They are not among the machines.
+	donors    []*backend.Machine
 	templates []*template
+	// templateConfigs holds each template's configuration by the name that marks have for it.
+	templateConfigs map[string]api.Config
 	// uploads are the deployment's seed files on the storages.
 	uploads []upload
 	rules   []haRule
-	blind   []string
+	// mappings are read only if a node declares a device.
+	mappings   map[deviceKind]mapping
+	unreadable []string
 }
 
 type host struct {
@@ -28,7 +26,6 @@ type host struct {
 	up       bool
 	storages []api.Storage
 	bridges  []string
-	live     map[int]api.Resource
 }
 
 func (c *cluster) host(name string) *host {
@@ -74,19 +71,25 @@ func (c *cluster) bridges() []string {
 	return names
 }
 
-// capacity gives each host's free memory. What stopped nodes will need when they start is not free,
-// and neither is what a running VM has been promised and has not used yet.
+// claimsResources reports whether a VM's memory and devices are taken. A stopped node will need them when it starts.
+func claimsResources(m *backend.Machine) bool {
+	return m.Running || (m.Marked() && !m.Mark.Removed())
+}
+
+// capacity gives what is free on each host. Memory that a running VM has been promised and has not used yet is not.
 func (c *cluster) capacity() []backend.Host {
 	promised := map[string]int64{}
 	for _, m := range c.machines {
-		if m.Running || m.Mark != nil && m.Mark.ID == m.ID && m.Mark.Stage != mark.Holder {
-			promised[m.Host] += m.Memory
+		if claimsResources(m) {
+			promised[m.Host] += m.Hardware.Memory
 		}
 	}
 	hosts := make([]backend.Host, len(c.hosts))
 	for i, h := range c.hosts {
-		if hosts[i] = (backend.Host{Name: h.Name, Online: h.up}); h.MaxMem > 0 {
-			hosts[i].Memory, hosts[i].Free = int64(h.MaxMem), int64(h.MaxMem)-max(int64(h.Mem), promised[h.Name])
+		hosts[i] = backend.Host{Name: h.Name, Online: h.up, Maintenance: h.InMaintenance(), Devices: c.freeDevices(h.Name)}
+		if h.MaxMem > 0 {
+			hosts[i].Memory = int64(h.MaxMem)
+			hosts[i].Free = int64(h.MaxMem) - max(int64(h.Mem), promised[h.Name])
 		}
 	}
 	return hosts

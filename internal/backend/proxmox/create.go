@@ -1,168 +1,165 @@
 package proxmox
 
-import (
-	"cmp"
-	"context"
-	"errors"
-	"fmt"
-	"net/http"
-	"slices"
-	"strconv"
-	"strings"
-	"time"
-
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
-)
-
-// Create clones the template, and writes hardware and seed in one call. That call can fail half-way,
-// so the stage that vouches for it is written by the next.
+// Create clones the template.
 func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
-	if t.Machine == nil {
-		m, err := b.clone(ctx, originOf(t).template, t.Host, t.Mark, b.cloneParams(t))
-		if err != nil {
-			return err
-		}
-		t.Machine = m
-		if err := b.yieldToRival(ctx, t); err != nil {
-			return err
-		}
-		// The slot is known from the template, which saves a read.
-		if boot := stateOf(m).config.BootDisk(); int64(t.Node.Disk) > sizeOf(stateOf(m).config, boot) {
-			if err := b.resize(boot, int64(t.Node.Disk)).run(ctx, locate(m)); err != nil {
-				return err
-			}
-		}
+	from := originOf(t).template
+	params := b.cloneParams(t, b.cluster.wantsLinked(t.Node, from, nil), t.Node.Storage)
+	params["name"] = t.Node.VMName
+	m, err := b.clone(ctx, from, t.Host, t.Mark, firstRecord(from.config), t.Node.Proxmox.Pool, params)
+	t.Machine = m
+	return err
+}
+
+// Configure writes hardware and seed in one call. That call can fail half-way, so the mark that vouches for it
+// is written by the next.
+func (b *Backend) Configure(ctx context.Context, t *backend.Target) error {
+	if err := b.clearInheritedProtection(ctx, t); err != nil {
+		return err
 	}
-	if t.Machine.Protected {
-		// The flag is the template's, copied by the clone. It would keep us from finishing the VM.
-		if err := b.write(ctx, t, func(d *draft) { d.config["protection"], d.stage = "0", mark.Cloned }); err != nil {
+	// The boot disk's slot is known from the template, so growing it first saves a read.
+	boot, found := t.Machine.Disk(backend.BootDisk, "")
+	if found && !boot.Doubtful && int64(t.Node.Disk) > boot.Size {
+		if err := b.resize(boot.Slot, int64(t.Node.Disk)).run(ctx, locate(t.Machine)); err != nil {
 			return err
 		}
 	}
 	earlier := b.seedFiles(stateOf(t.Machine).config) // of an attempt that was cut off
-	err := b.withSeed(ctx, t, func(seed edit) error {
+	err := b.withSeed(ctx, t, t.Mark.Salt, func(files []string) error {
 		return b.write(ctx, t, func(d *draft) {
-			b.furnish(t, d, seed)
-			d.stage = mark.Cloned
-			delete(d.config, "protection")
+			b.configure(t, d, files)
+			d.keepMark()
+			d.set("protection", d.base["protection"])
 		})
 	})
-	if err == nil {
-		err = b.deleteFiles(ctx, t.Host, b.unattached(t.Machine, earlier))
-	}
 	if err != nil {
 		return err
 	}
-	// On a VM that never booted, every unused disk is left from an attempt of ours.
+	if err := b.deleteFiles(ctx, t.Host, b.unused(t.Machine, earlier)); err != nil {
+		return err
+	}
+	// Protection comes last, as it keeps drives from being removed.
 	return b.write(ctx, t, func(d *draft) {
-		for _, key := range unusedKeys(d.config) {
-			delete(d.config, key)
-		}
-		if d.record.Drop = nil; spec.On(t.Node.Protection) {
-			d.config["protection"] = "1"
+		d.deleteDropped()
+		if spec.On(t.Node.Protection) {
+			d.set("protection", "1")
 		}
 	})
 }
 
-// furnish turns a clone's configuration into the node's.
-func (b *Backend) furnish(t *backend.Target, d *draft, seed edit) {
-	s := state{config: d.config, pool: t.Node.Proxmox.Pool}
-	if t.Machine != nil {
-		s.pool, s.ha = stateOf(t.Machine).pool, stateOf(t.Machine).ha
+func (b *Backend) clearInheritedProtection(ctx context.Context, t *backend.Target) error {
+	if !stateOf(t.Machine).inheritedProtection {
+		return nil
 	}
+	return b.write(ctx, t, func(d *draft) {
+		d.keepMark()
+		if stateOf(d.machine).inheritedProtection {
+			d.set("protection", "0")
+		}
+	})
+}
+
+// configure turns a clone's configuration into the node's. files are those of its seed.
+func (b *Backend) configure(t *backend.Target, d *draft, files []string) {
+	d.addWhatGuestsNeed(t.Node)
+	if boot, found := d.machine.Disk(backend.BootDisk, ""); found && !boot.Doubtful {
+		d.setProp(boot.Slot, "serial", cmp.Or(serialOf(d.config, boot.Slot), bootSerial(t.Mark.Salt)))
+		d.bootFrom(boot.Slot)
+	}
+	d.fail(b.compare(t, d.machine).ApplyAll(d))
+	old := d.takeSeed()
+	if old.Mode == spec.SeedDisk {
+		d.record.Drop = append(d.record.Drop, old.Volume)
+	}
+	d.putSeed(newSeed(t, files), cmp.Or(t.Node.Storage, storageOf(d.config, d.record.Boot)))
+	d.setPassword(t)
+}
+
+// bootSerial is what a boot disk is known by, wherever a person moves it.
+func bootSerial(salt string) string { return "drover-" + salt }
+
+func (d *draft) addWhatGuestsNeed(n *spec.Node) {
 	// Some cloud images panic without a serial port, and some cannot see the default SCSI controller.
-	d.config["serial0"] = cmp.Or(d.config["serial0"], "socket")
-	usesSCSI := slices.ContainsFunc(dataDisks(d.config), func(slot string) bool { return busOf(slot) == "scsi" })
-	if d.config["scsihw"] == "" && !usesSCSI {
-		d.config["scsihw"] = "virtio-scsi-single"
+	if !slices.Contains(n.Proxmox.Unset, "serial0") {
+		d.set("serial0", cmp.Or(d.config["serial0"], "socket"))
 	}
-	if t.Node.Agent == nil && !hasAgent(d.config) {
+	usesSCSI := slices.ContainsFunc(dataDisks(d.config), func(slot string) bool { return familyOf(slot) == "scsi" })
+	if d.config["scsihw"] == "" && !usesSCSI {
+		d.set("scsihw", "virtio-scsi-single")
+	}
+	decidesAgent := n.Agent != nil || n.Proxmox.Options["agent"] != "" || slices.Contains(n.Proxmox.Unset, "agent")
+	if !decidesAgent && !hasAgent(d.config) {
 		d.setLeading("agent", "enabled", "1")
 	}
-	d.bootFrom(d.record.Boot)
-	applyAll(d, b.compare(t, &s, d.record))
-	seed(d)
+	d.plugAllCPUs(n)
 }
 
-// firstRecord describes a clone of a template.
-func firstRecord(template api.Config) record {
-	boot := template.BootDisk()
-	return record{Boot: boot, Inherited: slices.DeleteFunc(dataDisks(template), func(slot string) bool { return slot == boot })}
-}
-
-// cloneParams chooses between a linked and a full clone.
-func (b *Backend) cloneParams(t *backend.Target) api.Params {
-	n, from := t.Node, originOf(t).template
+// cloneParams asks for a linked or a full clone, on the given storage or else the template's.
+func (b *Backend) cloneParams(t *backend.Target, linked bool, storageName string) api.Params {
+	from := originOf(t).template
 	own := storageOf(from.config, from.config.BootDisk())
-	storage := b.cluster.storage(t.Host, cmp.Or(n.Storage, own))
+	storage := b.cluster.storage(t.Host, cmp.Or(storageName, own))
 	if from.Host != t.Host && !storage.Shared {
-		// Another host can clone only to shared storage. The disk is moved afterwards.
+		// Another host can clone only to shared storage. The disks are moved afterwards.
 		storage = b.cluster.storage(t.Host, own)
 	}
-	params := api.Params{"name": n.VMName}
-	if n.Proxmox.Pool != "" {
-		params["pool"] = n.Proxmox.Pool
+	if linked && storage.Name == own {
+		return api.Params{}
 	}
-	if n.Proxmox.Clone == "full" || storage.Name != own || !b.cluster.linkable(from) {
-		if params["full"], params["storage"] = true, storage.Name; storage.DiskFormat() != "" {
-			params["format"] = storage.DiskFormat()
-		}
+	params := api.Params{"full": true, "storage": storage.Name}
+	if format := storage.DiskFormat(); format != "" {
+		params["format"] = format
 	}
 	return params
 }
 
 // clone makes a VM that is marked as ours by the same call, and so can never be orphaned.
-func (b *Backend) clone(ctx context.Context, from *template, host string, m mark.Node, params api.Params) (*backend.Machine, error) {
-	id, _ := strconv.Atoi(m.ID)
+func (b *Backend) clone(ctx context.Context, from *template, host string, own mark.Node, r record, pool string, params api.Params) (*backend.Machine, error) {
+	id, _ := strconv.Atoi(own.ID) // it was made from a number
 	vm := api.VM{Host: host, ID: id}
-	m.Stage, m.Platform = mark.Cloned, firstRecord(from.config).encode()
-	params["newid"], params["description"] = id, m.Describe("")
+	own.Platform = r.encode()
+	params["newid"], params["description"] = id, own.Describe("")
 	if host != from.Host {
 		params["target"] = host
 	}
-	storage, _ := params["storage"].(string)
-	err := b.taskOnce(ctx, http.MethodPost, from.Path("clone"), params,
-		func() (bool, error) { return b.cloned(ctx, vm, m) },
-		b.onStorage(host, cmp.Or(storage, storageOf(from.config, from.config.BootDisk()))))
-	if err != nil && !api.IsIDTaken(err) && !api.MayHaveRun(err) {
-		// The loser of a race for an id is told so in more than one way.
-		if free, lookErr := b.api.IDFree(ctx, id); free || lookErr != nil {
-			return nil, failed(fmt.Sprintf("clone template %d to", from.ID), vm, err)
-		}
+	if pool != "" {
+		params["pool"] = pool
 	}
-	if err != nil && !api.MayHaveRun(err) {
+	storage, _ := params["storage"].(string)
+	storage = cmp.Or(storage, storageOf(from.config, from.config.BootDisk()))
+	exists := func() (bool, error) { return b.cloned(ctx, vm, own) }
+	err := b.task(ctx, http.MethodPost, from.Path("clone"), params, exists, b.onStorage(host, storage))
+	if err != nil && b.lostRaceForID(ctx, id, err) {
 		b.lostIDs.Store(id, true)
 		err = fmt.Errorf("%w: %w", backend.ErrRaced, err)
 	}
 	if err != nil {
 		return nil, failed(fmt.Sprintf("clone template %d to", from.ID), vm, err)
 	}
-	b.rivals.settled.Store(id, true)
-	pool, _ := params["pool"].(string)
-	machine, config := &backend.Machine{Data: &state{pool: pool}}, newDraft(vm, from.config, record{}, "").config
-	config["description"] = m.Describe("")
-	delete(config, "template")
-	describe(machine, vm, config)
-	return machine, nil
+	b.knownIDs.Store(id, true)
+	return b.cluster.bareClone(from, vm, own, pool), nil
+}
+
+// lostRaceForID reports whether a clone failed as another VM has its id. The loser is told so in more than one way.
+func (b *Backend) lostRaceForID(ctx context.Context, id int, failure error) bool {
+	if api.MayHaveRun(failure) {
+		return false
+	}
+	if api.IsIDTaken(failure) {
+		return true
+	}
+	free, err := b.api.IDFree(ctx, id)
+	return err == nil && !free
 }
 
 // cloned reports whether a clone whose reply was lost has made the VM. The salt tells it from another run's.
-func (b *Backend) cloned(ctx context.Context, vm api.VM, m mark.Node) (bool, error) {
-	const patience = 30 * time.Minute
-	for began := time.Now(); time.Since(began) < patience; {
-		_, config, err := b.follow(ctx, vm)
-		if errors.Is(err, errGone) {
-			return false, nil
-		}
-		if err != nil || config["lock"] != "clone" {
-			return strings.Contains(config["description"], m.Describe("")), err
-		}
-		if err := api.Sleep(ctx, min(b.api.FirstRetry+time.Since(began)/4, 2*time.Second)); err != nil {
-			return false, err
-		}
+func (b *Backend) cloned(ctx context.Context, vm api.VM, own mark.Node) (bool, error) {
+	var config api.Config
+	err := wait.Until(ctx, cloneTime, "the clone lock on "+vm.String()+" to go", func(ctx context.Context) (done bool, err error) {
+		_, config, err = b.follow(ctx, vm)
+		return config["lock"] != "clone", err
+	})
+	if errors.Is(err, backend.ErrGone) {
+		return false, nil
 	}
-	return false, fmt.Errorf("waited %s for the clone lock to go", patience)
+	return strings.Contains(config["description"], own.Describe("")), err
 }

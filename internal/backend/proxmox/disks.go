@@ -1,246 +1,229 @@
 package proxmox
 
-import (
-	"cmp"
-	"context"
-	"fmt"
-	"maps"
-	"net/http"
-	"slices"
-	"strconv"
-
-	"github.com/docker/go-units"
-
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
-)
-
-// shrinks allows for storages that round a volume up to whole extents.
-func shrinks(actual, want int64) bool { return actual-want >= 4*units.MiB }
-
-// recordFor is the VM's record or, for one being adopted, the record that fits it: declared disks
-// take its data disks by serial number, or else in slot order.
-func recordFor(t *backend.Target, s *state) record {
-	if s.record.Boot != "" || t.Node == nil {
-		return s.record
+// hotPlug is a change that adds a device of some kind, which is live where the VM allows that.
+func (c *comparison) hotPlug(kind string, edit func(*draft)) change {
+	features := cmp.Or(c.config["hotplug"], "1")
+	if features == "1" || slices.Contains(strings.Split(features, ","), kind) {
+		return compare.Live(edit)
 	}
-	r := record{Boot: s.config.BootDisk()}.clone()
-	free := slices.DeleteFunc(dataDisks(s.config), func(slot string) bool { return slot == r.Boot })
-	take := func(match func(slot string) bool) string {
-		i := slices.IndexFunc(free, match)
-		if i < 0 {
-			return ""
-		}
-		slot := free[i]
-		free = slices.Delete(free, i, i+1)
-		return slot
-	}
-	serial := func(name string) func(string) bool {
-		return func(slot string) bool { return s.config.Props(slot).Get("serial") == name }
-	}
-	r.SeedSlot = take(serial(seedSerial))
-	for _, bySerial := range []bool{true, false} {
-		for _, disk := range t.Node.Disks {
-			if _, found := r.Disks[disk.Name]; found {
-				continue
-			}
-			if slot := take(func(slot string) bool { return !bySerial || serial(disk.Name)(slot) }); slot != "" {
-				r.Disks[disk.Name] = diskRecord{Slot: slot, Keep: spec.On(disk.Keep)}
-			}
-		}
-	}
-	return r
+	return compare.Restart(edit)
 }
 
-// place is where a disk is attached. Edits ask each time, as an earlier edit may have moved it.
-type place struct {
-	get func(*draft) string
-	set func(*draft, string)
-}
-
-func (c *comparison) disks() {
-	if slot := c.record.Boot; c.config[slot] != "" {
-		boot := place{func(d *draft) string { return d.record.Boot }, (*draft).bootFrom}
-		c.volume("disk", "storage", slot, int64(c.n.Disk), c.n.Storage)
-		c.drive("boot_disk", slot, boot, c.n.BootDisk)
-	}
-	for i, disk := range c.n.Disks {
-		c.disk(fmt.Sprintf("disks[%d]", i), disk)
-	}
-	for _, name := range slices.Sorted(maps.Keys(c.record.Disks)) {
-		slot := c.record.Disks[name].Slot
-		switch {
-		case c.config[slot] == "" || slices.ContainsFunc(c.n.Disks, func(d spec.Disk) bool { return d.Name == name }):
-		case c.config.Bool("protection"):
-			c.refuse("disks", name+" attached", "detached", "lift the VM's protection by hand first")
-		default:
-			// Pulling a disk from under a running guest is no live change.
-			c.add("disks", name+" attached", name+" detached", backend.Restart, func(d *draft) {
-				if d.config[slot] != "" {
-					d.record.Disks[name] = diskRecord{Volume: d.config.Volume(slot), Size: sizeOf(d.config, slot), Keep: d.record.Disks[name].Keep}
-					d.detach(slot)
-				}
-			})
+// plugDisk is the change that gives the VM a data disk. put fills the slot.
+func (c *comparison) plugDisk(want spec.Disk, put func(d *draft, slot string, options api.Props)) change {
+	bus := cmp.Or(want.Bus, "scsi")
+	plug := c.hotPlug("disk", func(d *draft) {
+		options := api.Props{{Key: "serial", Value: want.Name}}
+		for _, option := range driveSettings(want.Drive) {
+			options = options.With(option.key, option.want)
 		}
-	}
-}
-
-func (c *comparison) disk(field string, want spec.Disk) {
-	had := c.record.Disks[want.Name]
-	at := place{
-		func(d *draft) string { return d.record.Disks[want.Name].Slot },
-		func(d *draft, slot string) { d.record.Disks[want.Name] = diskRecord{Slot: slot, Keep: spec.On(want.Keep)} },
-	}
-	if c.config[had.Slot] != "" {
-		c.volume(field+".size", field+".storage", had.Slot, int64(want.Size), want.Storage)
-		c.drive(field, had.Slot, at, want.Drive)
-		c.flag(field+".keep", had.Keep, new(spec.On(want.Keep)), backend.Live, func(d *draft) { at.set(d, at.get(d)) })
-		return
-	}
-	bus, class := cmp.Or(want.Bus, "scsi"), plugged(c.config, "disk")
+		put(d, d.freeSlot(bus), options)
+	})
 	if bus == "sata" || bus == "ide" {
-		class = backend.Restart
+		plug.Class = backend.Restart
 	}
-	props := withFlags(api.Props{{Key: "serial", Value: want.Name}}, want.Drive)
-	if unusedKey(c.config, had.Volume) == "" {
-		c.add(field, "", want.Name+" of "+exactSize(int64(want.Size)), class, func(d *draft) {
-			if d.config[at.get(d)] == "" {
-				at.set(d, d.freeSlot(bus))
-				d.allocate(at.get(d), c.storageFor(d, want.Storage), strconv.FormatFloat(float64(want.Size)/units.GiB, 'f', -1, 64), int64(want.Size), props)
-			}
-		})
-		return
-	}
-	if shrinks(had.Size, int64(want.Size)) {
-		c.refuse(field+".size", exactSize(had.Size), exactSize(int64(want.Size)), "a disk cannot shrink")
-	}
-	c.add(field, want.Name+" detached", want.Name+" attached", class, func(d *draft) {
-		if d.config[at.get(d)] == "" {
-			at.set(d, d.freeSlot(bus))
-			d.setProps(at.get(d), append(api.Props{{Value: had.Volume}}, props...))
+	return plug
+}
+
+// AddDisk allocates a volume.
+func (c *comparison) AddDisk(want spec.Disk) change {
+	return c.plugDisk(want, func(d *draft, slot string, options api.Props) {
+		gibibytes := strconv.FormatFloat(float64(want.Size)/units.GiB, 'f', -1, 64)
+		d.allocate(slot, c.storageFor(d, want.Storage), gibibytes, int64(want.Size), options)
+		d.record.Disks[want.Name] = diskRecord{Slot: slot, Serial: want.Name, Keep: spec.On(want.Keep)}
+	})
+}
+
+// AttachDisk attaches an unused volume, which can be grown or moved only afterwards.
+func (c *comparison) AttachDisk(have backend.Disk, want spec.Disk) change {
+	return c.plugDisk(want, func(d *draft, slot string, options api.Props) {
+		d.attach(slot, have.Volume, options)
+		d.record.Disks[want.Name] = diskRecord{Slot: slot, Volume: have.Volume, Size: have.Size, Serial: want.Name, Keep: d.record.Disks[want.Name].Keep}
+		if int64(want.Size) > have.Size {
+			d.after = append(d.after, c.backend.resize(slot, int64(want.Size)))
 		}
-		if int64(want.Size) > had.Size {
-			d.after = append(d.after, c.resize(at.get(d), int64(want.Size)))
-		}
-		if want.Storage != "" && want.Storage != api.StorageOf(had.Volume) {
-			d.after = append(d.after, c.move(at.get(d), want.Storage))
+		if want.Storage != "" && want.Storage != have.Storage {
+			d.after = append(d.after, c.backend.move(slot, want.Storage))
 		}
 	})
 }
 
-// volume compares a disk's size and storage. Both change while the guest runs.
-func (c *comparison) volume(sizeField, storageField, slot string, size int64, storage string) {
-	was := sizeOf(c.config, slot)
-	// A VM that migrated to a host without that storage has not drifted.
-	if storage != "" && (c.cluster.storage(c.t.Host, storage).Name != "" || !slices.Contains(c.cluster.storagesFor("images"), storage)) {
-		c.add(storageField, storageOf(c.config, slot), storage, backend.Live, func(d *draft) {
-			if d.base[slot] != "" && storageOf(d.base, slot) != storage {
-				d.before = append(d.before, c.move(slot, storage))
-			}
-		})
+// DetachDisk leaves the volume as unusedN.
+func (c *comparison) DetachDisk(have backend.Disk) change {
+	if c.VM.Protected {
+		return compare.Refusal[*draft]("lift the VM's protection by hand first")
 	}
-	if size != 0 && shrinks(was, size) {
-		c.refuse(sizeField, exactSize(was), exactSize(size), "a disk cannot shrink")
-	} else if size > was {
-		c.add(sizeField, exactSize(was), exactSize(size), backend.Live, func(d *draft) {
-			if d.base[slot] != "" && sizeOf(d.base, slot) < size {
-				d.before = append(d.before, c.resize(slot, size))
-			}
-		})
-	}
+	return compare.Restart(func(d *draft) {
+		recorded := d.record.Disks[have.Name]
+		recorded.Slot = ""
+		d.record.Disks[have.Name] = recorded
+		d.detach(have.Slot)
+	})
 }
 
-// drive compares how a disk is attached, which changes only while the VM is down.
-func (c *comparison) drive(field, slot string, at place, want spec.Drive) {
-	props := c.config.Props(slot)
-	bus := cmp.Or(want.Bus, busOf(slot))
-	if problem := unfitFlags(bus, want); problem != "" {
-		c.refuse(field, busOf(slot), "these options", problem)
+// GrowDisk resizes a volume while the guest runs.
+func (c *comparison) GrowDisk(have backend.Disk, size int64) change {
+	return compare.Live(func(d *draft) { d.onVolume(have, func(slot string) job { return c.backend.resize(slot, size) }) })
+}
+
+// onVolume runs a job on a disk's volume: before the write or, if only that write attaches the volume, after it.
+func (d *draft) onVolume(disk backend.Disk, makeJob func(slot string) job) {
+	if d.base.Volume(disk.Slot) == disk.Volume {
+		d.before = append(d.before, makeJob(disk.Slot))
 		return
 	}
-	c.add(field+".bus", busOf(slot), bus, backend.Restart, func(d *draft) {
-		if from := at.get(d); busOf(from) != bus {
-			to, kept := d.freeSlot(bus), d.config.Props(from)
-			if bus == "virtio" {
-				kept = kept.With("ssd", "")
-			} else if bus != "scsi" {
-				kept = kept.With("iothread", "")
-			}
-			d.setProps(to, kept)
-			delete(d.config, from)
-			at.set(d, to)
-		}
-	})
-	set := func(only spec.Drive) edit {
-		return func(d *draft) { d.setProps(at.get(d), withFlags(d.config.Props(at.get(d)), only)) }
+	later := makeJob(disk.Slot)
+	later.run = func(ctx context.Context, vm api.VM) error {
+		// The same write may also have put the disk on another bus.
+		slots := volumeKeys(d.config)
+		slot := slots[slices.IndexFunc(slots, func(slot string) bool { return d.config.Volume(slot) == disk.Volume })]
+		return makeJob(slot).run(ctx, vm)
 	}
-	c.flag(field+".iothread", api.IsTrue(props.Get("iothread")), want.IOThread, backend.Restart, set(spec.Drive{IOThread: want.IOThread}))
-	c.flag(field+".discard", props.Get("discard") == "on", want.Discard, backend.Restart, set(spec.Drive{Discard: want.Discard}))
-	c.flag(field+".ssd", api.IsTrue(props.Get("ssd")), want.SSD, backend.Restart, set(spec.Drive{SSD: want.SSD}))
+	d.after = append(d.after, later)
 }
 
-func unfitFlags(bus string, want spec.Drive) string {
+// MoveDisk copies a volume to another storage, while the guest runs if Proxmox can do that.
+func (c *comparison) MoveDisk(have backend.Disk, storage string) change {
+	isElsewhere := c.cluster.storage(c.Host, storage).Name == "" && slices.Contains(c.cluster.storagesFor("images"), storage)
+	if isElsewhere {
+		return change{} // a VM that migrated to a host without that storage has not drifted
+	}
+	move := compare.Live(func(d *draft) {
+		d.onVolume(have, func(slot string) job { return c.backend.move(slot, storage) })
+	})
+	if c.VM.Snapshots {
+		return compare.Refusal[*draft]("Proxmox cannot move a disk that snapshots hold; delete them first")
+	}
+	// A live copy needs the same size at both ends, and block storages round it up to their extents.
+	isRounded := have.Size%(4*units.MiB) != 0 && !c.cluster.storage(c.Host, storage).HoldsFiles()
+	if have.Slot == tpmSlot || isRounded {
+		move.Class = backend.Restart
+	}
+	return move
+}
+
+// followBootDisk makes the node's other volumes go where `storage` takes its boot disk, as a failover needs them all.
+// They go first, so that a run which is cut off still finds the boot disk to move. Those of a node that `storage`
+// has never moved stay where they are.
+func (c *comparison) followBootDisk() {
+	storage := c.Node.Storage
+	boot, found := c.VM.Disk(backend.BootDisk, "")
+	if storage == "" || !found || (boot.Storage == storage && c.record.Storage != storage) {
+		return
+	}
+	for _, disk := range c.followers() {
+		c.Value("storage."+disk.Slot, disk.Storage, storage, c.MoveDisk(disk, storage))
+	}
+}
+
+// followers are the attached volumes that have no storage of their own in the input.
+func (c *comparison) followers() []backend.Disk {
+	disks := slices.DeleteFunc(slices.Clone(c.VM.Disks), func(disk backend.Disk) bool {
+		hasNoOwn := slices.ContainsFunc(c.Node.Disks, func(want spec.Disk) bool { return want.Name == disk.Name && want.Storage == "" })
+		follows := disk.Role == backend.SeedDisk || disk.Role == backend.InheritedDisk || (disk.Role == backend.DataDisk && hasNoOwn)
+		return !follows || disk.Slot == "" || disk.Doubtful || isCD(c.config, disk.Slot)
+	})
+	if slot := c.record.SeedSlot; slot != "" && isCloudInit(c.config, slot) {
+		disks = append(disks, backend.Disk{Role: backend.SeedDisk, Slot: slot, Volume: c.config.Volume(slot), Storage: storageOf(c.config, slot)})
+	}
+	return disks
+}
+
+// KeepDisk changes only the record.
+func (c *comparison) KeepDisk(have backend.Disk, keep bool) func(*draft) {
+	return func(d *draft) {
+		recorded := d.record.Disks[have.Name]
+		recorded.Keep = keep
+		d.record.Disks[have.Name] = recorded
+	}
+}
+
+// throttles are the options of a drive that a running VM takes.
+var throttles = regexp.MustCompile(`^(mbps|bps|iops)`)
+
+func driveSettings(want spec.Drive) []property {
+	return slices.Concat(
+		flagProperty("iothread", want.IOThread, "0", "1", "0", false),
+		flagProperty("discard", want.Discard, "ignore", "on", "ignore", false),
+		flagProperty("ssd", want.SSD, "0", "1", "0", false),
+		textProperty("cache", "cache", want.Cache, false),
+		textProperty("aio", "aio", want.AIO, false),
+		flagProperty("backup", want.Backup, "0", "1", "1", true),
+		flagProperty("replicate", want.Replicate, "0", "1", "1", true),
+		freeProperties(want.Options, throttles),
+	)
+}
+
+// CompareDrive compares the bus last, as the edits before it name the disk by its present slot.
+func (c *comparison) CompareDrive(field string, have backend.Disk, want spec.Drive) {
+	bus := cmp.Or(want.Bus, familyOf(have.Slot))
+	if problem := unfitDrive(bus, want, c.config.Props(have.Slot).Get("cache")); problem != "" {
+		c.Value(field, familyOf(have.Slot), "these options", compare.Refusal[*draft](problem))
+		return
+	}
+	declared := driveSettings(want)
+	// The guest finds a disk that it is to mount by its serial number, which an adopted disk lacks.
+	if slices.ContainsFunc(c.Node.Disks, func(disk spec.Disk) bool { return disk.Name == have.Name && disk.Mount+disk.Filesystem != "" }) {
+		declared = append(declared, textProperty("serial", "serial", have.Name, false)...)
+	}
+	c.compareProperties(field, have.Slot, declared)
+	c.Value(field+".bus", familyOf(have.Slot), bus, compare.Restart(func(d *draft) { d.changeBus(have, bus) }))
+}
+
+func (d *draft) changeBus(disk backend.Disk, bus string) {
+	slot, props := d.freeSlot(bus), d.config.Props(disk.Slot)
+	if bus == "virtio" {
+		props = props.With("ssd", "")
+	} else if bus != "scsi" {
+		props = props.With("iothread", "")
+	}
+	d.setProps(slot, props)
+	d.detach(disk.Slot)
+	if disk.Role == backend.BootDisk {
+		d.bootFrom(slot)
+		return
+	}
+	recorded := d.record.Disks[disk.Name]
+	recorded.Slot = slot
+	d.record.Disks[disk.Name] = recorded
+}
+
+// unfitDrive says why Proxmox would refuse a drive, or is "". cache is the one that the drive has now.
+func unfitDrive(bus string, want spec.Drive, cache string) string {
+	cache = cmp.Or(want.Cache, cache, "none")
 	switch {
 	case spec.On(want.SSD) && bus == "virtio":
 		return "a virtio disk cannot be an SSD: use scsi"
 	case spec.On(want.IOThread) && (bus == "sata" || bus == "ide"):
 		return "an I/O thread needs the scsi or virtio bus"
+	case want.AIO == "native" && cache != "none" && cache != "directsync":
+		return "aio: native needs the cache none or directsync"
 	}
 	return ""
 }
 
-func withFlags(props api.Props, want spec.Drive) api.Props {
-	for _, f := range []struct {
-		key, on string
-		want    *bool
-	}{{"iothread", "1", want.IOThread}, {"discard", "on", want.Discard}, {"ssd", "1", want.SSD}} {
-		if spec.On(f.want) {
-			props = props.With(f.key, f.on)
-		} else if f.want != nil {
-			props = props.With(f.key, "")
-		}
-	}
-	return props
-}
-
 // storageFor is where a new volume goes: the named storage, or the node's, or its boot disk's.
-func (c *comparison) storageFor(d *draft, name string) api.Storage {
-	name = cmp.Or(name, c.n.Storage, storageOf(d.config, d.record.Boot))
-	s := c.cluster.storage(d.vm.Host, name)
-	s.Name = name
-	return s
-}
-
-// detach takes a disk out of its slot. Proxmox keeps it as unusedN.
-func (d *draft) detach(slot string) { delete(d.config, slot) }
-
-// dropVolume records that the volume in a slot is to be deleted once it is swapped out.
-func (d *draft) dropVolume(slot string) { d.drop(d.base, slot) }
-
-func (d *draft) drop(config api.Config, slot string) {
-	disk := config[slot] != "" && config.Props(slot).Get("media") != "cdrom"
-	// A snapshot needs its volumes, and Proxmox would refuse.
-	if volume := config.Volume(slot); disk && config["parent"] == "" && !slices.Contains(d.record.Drop, volume) {
-		d.record.Drop = append(d.record.Drop, volume)
-	}
+func (c *comparison) storageFor(d *draft, name string) string {
+	return cmp.Or(name, c.Node.Storage, storageOf(d.config, d.record.Boot))
 }
 
 func (b *Backend) resize(slot string, size int64) job {
 	return job{"", "VM.Config.Disk", func(ctx context.Context, vm api.VM) error {
-		return failed("grow "+slot+" of", vm, b.task(ctx, http.MethodPut, vm.Path("resize"), api.Params{"disk": slot, "size": api.FormatSize(size)}))
+		params := api.Params{"disk": slot, "size": api.FormatSize(size)}
+		return failed("grow "+slot+" of", vm, b.task(ctx, http.MethodPut, vm.Path("resize"), params, neverDone))
 	}}
 }
 
 func (b *Backend) move(slot, storage string) job {
 	return job{"/storage/" + storage, "Datastore.AllocateSpace", func(ctx context.Context, vm api.VM) error {
 		params := api.Params{"disk": slot, "storage": storage, "delete": true}
-		if format := b.cluster.storage(vm.Host, storage).DiskFormat(); format != "" {
+		if format := b.cluster.storage(vm.Host, storage).DiskFormat(); format != "" && slot != tpmSlot {
 			params["format"] = format
 		}
-		return failed("move "+slot+" of", vm, b.taskOnce(ctx, http.MethodPost, vm.Path("move_disk"), params, func() (bool, error) {
+		arrived := func() (bool, error) {
 			_, config, err := b.follow(ctx, vm)
 			return storageOf(config, slot) == storage, err
-		}, b.onStorage(vm.Host, storage)))
+		}
+		return failed("move "+slot+" of", vm, b.task(ctx, http.MethodPost, vm.Path("move_disk"), params, arrived, b.onStorage(vm.Host, storage)))
 	}}
 }

@@ -17,7 +17,7 @@ import (
 // diagnosis is one run of Diagnose.
 type diagnosis struct {
 	*Backend
-	c        *cluster
+	cluster  *cluster
 	findings []backend.Finding
 	// needs holds the privileges that the deployment's whole life takes, by path.
 	needs map[string][]string
@@ -31,7 +31,7 @@ func (b *Backend) Diagnose(ctx context.Context, faults spec.Faults) ([]backend.F
 	if err != nil {
 		return nil, err
 	}
-	d := &diagnosis{Backend: b, c: c, needs: map[string][]string{}}
+	d := &diagnosis{Backend: b, cluster: c, needs: map[string][]string{}}
 	d.grantees, err = b.api.Grantees(ctx)
 	if err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func (d *diagnosis) server() {
 		d.note("version", backend.Limited, fmt.Sprintf("Proxmox VE %s cannot import through its API: builds and seed disks need 8.4", version))
 	}
 	var up, down []string
-	for _, h := range d.c.hosts {
+	for _, h := range d.cluster.hosts {
 		if h.up {
 			up = append(up, h.Name)
 		} else {
@@ -87,7 +87,7 @@ func (d *diagnosis) server() {
 
 // wanted are the deployment's nodes or, without any, one that declares nothing.
 func (d *diagnosis) wanted() []*spec.Node {
-	if nodes := d.d.Nodes(); len(nodes) > 0 {
+	if nodes := d.deployment.Nodes(); len(nodes) > 0 {
 		return nodes
 	}
 	return []*spec.Node{{}}
@@ -95,8 +95,8 @@ func (d *diagnosis) wanted() []*spec.Node {
 
 // findStorage is the storage of that name on the first host that has it.
 func (d *diagnosis) findStorage(name string) api.Storage {
-	for _, h := range d.c.hosts {
-		if s := d.c.storage(h.Name, name); s.Name != "" {
+	for _, h := range d.cluster.hosts {
+		if s := d.cluster.storage(h.Name, name); s.Name != "" {
 			return s
 		}
 	}
@@ -111,7 +111,7 @@ func addContent(s api.Storage, content string) string {
 // accepts checks a storage that is named for a kind of content.
 func (d *diagnosis) accepts(name, content string) {
 	switch s := d.findStorage(name); {
-	case slices.Contains(d.c.storagesFor(content), name):
+	case slices.Contains(d.cluster.storagesFor(content), name):
 		d.note("storage", backend.Fine, fmt.Sprintf("%s accepts %s", name, content))
 	case s.Name == "":
 		d.note("storage", backend.Broken, fmt.Sprintf("%s does not exist, or the login may not see it", name), "pvesm status")
@@ -142,7 +142,7 @@ func (d *diagnosis) diskStorages(n *spec.Node) []string {
 	for _, disk := range n.Disks {
 		names = append(names, disk.Storage)
 	}
-	if copies, _ := d.c.resolve(n.Template); n.Template != "" && len(copies) > 0 {
+	if copies, _ := d.cluster.resolve(n.Template); n.Template != "" && len(copies) > 0 {
 		names = append(names, copies[0].storages()...)
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name == "" })
@@ -150,7 +150,7 @@ func (d *diagnosis) diskStorages(n *spec.Node) []string {
 		return names
 	}
 	// Before any template exists, this is where a build would put it.
-	known := d.c.storagesFor("images")
+	known := d.cluster.storagesFor("images")
 	if len(known) == 0 || slices.Contains(known, "local-lvm") {
 		return []string{"local-lvm"}
 	}
@@ -159,8 +159,8 @@ func (d *diagnosis) diskStorages(n *spec.Node) []string {
 
 func (d *diagnosis) seedStorage(n *spec.Node) {
 	mode, name := cmp.Or(n.Proxmox.Seed, spec.SeedDisk), cmp.Or(n.Proxmox.SeedStorage, "local")
-	for _, h := range d.c.hosts {
-		if found, storage := d.c.seedRoute(n, h); found != "" {
+	for _, h := range d.cluster.hosts {
+		if found, storage := d.cluster.seedRoute(n, h); found != "" {
 			mode, name = found, storage
 			break
 		}
@@ -182,7 +182,7 @@ func (d *diagnosis) bridgeNames() []string {
 	var names []string
 	for _, n := range d.wanted() {
 		var inherited api.Config
-		if copies, _ := d.c.resolve(n.Template); n.Template != "" && len(copies) > 0 {
+		if copies, _ := d.cluster.resolve(n.Template); n.Template != "" && len(copies) > 0 {
 			inherited = copies[0].config
 		}
 		for i := range max(1, len(n.Networks)) {
@@ -190,8 +190,8 @@ func (d *diagnosis) bridgeNames() []string {
 			if i < len(n.Networks) {
 				name = cmp.Or(n.Networks[i].Bridge, name)
 			}
-			if name == "" && len(d.c.bridges()) > 0 {
-				name = d.c.bridges()[0]
+			if name == "" && len(d.cluster.bridges()) > 0 {
+				name = d.cluster.bridges()[0]
 			}
 			names = append(names, cmp.Or(name, "vmbr0"))
 		}
@@ -205,13 +205,13 @@ func (d *diagnosis) bridges(ctx context.Context) error {
 			return err
 		}
 		var lacking []string
-		for _, h := range d.c.hosts {
+		for _, h := range d.cluster.hosts {
 			if h.up && !slices.Contains(h.bridges, name) {
 				lacking = append(lacking, h.Name)
 			}
 		}
 		switch {
-		case !slices.Contains(d.c.bridges(), name):
+		case !slices.Contains(d.cluster.bridges(), name):
 			d.note("bridges", backend.Broken, name+" does not exist, or the login may not use it")
 		case len(lacking) > 0:
 			d.note("bridges", backend.Limited, fmt.Sprintf("%s is missing on %s, so its nodes go elsewhere", name, spec.Names(lacking)))
@@ -224,11 +224,11 @@ func (d *diagnosis) bridges(ctx context.Context) error {
 
 func (d *diagnosis) templates() {
 	var refs []string
-	for _, n := range d.d.Nodes() {
+	for _, n := range d.deployment.Nodes() {
 		refs = append(refs, n.Template)
 	}
 	if len(refs) == 0 {
-		for _, t := range d.c.templates {
+		for _, t := range d.cluster.templates {
 			name, _ := t.identity()
 			refs = append(refs, name)
 		}
@@ -237,18 +237,18 @@ func (d *diagnosis) templates() {
 		d.note("templates", backend.Limited, "there is none yet; make one with `packer build`")
 	}
 	for _, ref := range distinct(refs) {
-		copies, fault := d.c.resolve(ref)
+		copies, fault := d.cluster.resolve(ref)
 		if fault != nil {
 			verdict := backend.Broken
-			if len(d.d.Nodes()) == 0 {
+			if len(d.deployment.Nodes()) == 0 {
 				verdict = backend.Limited
 			}
 			d.note("templates", verdict, fault.Error())
 			continue
 		}
 		var hosts []string
-		for _, h := range d.c.hosts {
-			if d.c.copyFor(copies, h.Name) != nil {
+		for _, h := range d.cluster.hosts {
+			if d.cluster.copyFor(copies, h.Name) != nil {
 				hosts = append(hosts, h.Name)
 			}
 		}

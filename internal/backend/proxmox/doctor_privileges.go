@@ -27,11 +27,11 @@ var (
 
 // needBridge asks for SDN.Use on a bridge, or on a VNet in its own zone.
 func (d *diagnosis) needBridge(ctx context.Context, name string) error {
-	at, known, err := d.api.BridgePath(ctx, d.c.permissions, name)
+	at, known, err := d.api.BridgePath(ctx, d.cluster.permissions, name)
 	if err != nil {
 		return err
 	}
-	if !known && slices.Contains(d.c.bridges(), name) && !plainBridge.MatchString(name) {
+	if !known && slices.Contains(d.cluster.bridges(), name) && !plainBridge.MatchString(name) {
 		// Without SDN.Audit, only SDN.Use on its zone can have made a VNet visible.
 		return nil
 	}
@@ -47,11 +47,11 @@ func (d *diagnosis) needBridge(ctx context.Context, name string) error {
 
 // confinedTo lists the pools to which the login is confined: none, if it may make VMs anywhere.
 func (d *diagnosis) confinedTo() []string {
-	if d.c.permissions.Has("/vms", "VM.Allocate") {
+	if d.cluster.permissions.Has("/vms", "VM.Allocate") {
 		return nil
 	}
 	var pools []string
-	for at, held := range d.c.permissions {
+	for at, held := range d.cluster.permissions {
 		pool, isPool := strings.CutPrefix(at, "/pool/")
 		forVMs := slices.ContainsFunc(slices.Collect(maps.Keys(held)), func(privilege string) bool { return strings.HasPrefix(privilege, "VM.") })
 		if isPool && forVMs {
@@ -68,13 +68,13 @@ func (d *diagnosis) vmPaths() []string {
 	pools := d.confinedTo()
 	for _, n := range d.wanted() {
 		switch pool := n.Proxmox.Pool; {
-		case pool != "" && !d.c.permissions.Has("/vms", "VM.Allocate"):
+		case pool != "" && !d.cluster.permissions.Has("/vms", "VM.Allocate"):
 			paths = append(paths, "/pool/"+pool)
 		case len(pools) == 0:
 			paths = append(paths, "/vms")
 		default:
 			verdict := backend.Broken
-			if len(d.d.Nodes()) == 0 {
+			if len(d.deployment.Nodes()) == 0 {
 				verdict = backend.Fine
 			}
 			d.note("privileges", verdict, fmt.Sprintf("the login makes VMs only in the pool %s, so each set needs proxmox.pool", spec.Names(pools)))
@@ -114,7 +114,7 @@ func (d *diagnosis) privileges(faults spec.Faults) {
 	d.needFromFaults(faults, vmPaths)
 	complete := true
 	for _, at := range slices.Sorted(maps.Keys(d.needs)) {
-		lacking := slices.DeleteFunc(slices.Clone(d.needs[at]), func(privilege string) bool { return d.c.permissions.Has(at, privilege) })
+		lacking := slices.DeleteFunc(slices.Clone(d.needs[at]), func(privilege string) bool { return d.cluster.permissions.Has(at, privilege) })
 		if len(lacking) == 0 {
 			continue
 		}
@@ -132,18 +132,18 @@ func (d *diagnosis) privileges(faults spec.Faults) {
 			"and those with --users unless its user has the privileges already")
 	}
 	d.excess()
-	if slices.ContainsFunc(d.c.hosts, func(h *host) bool { return h.up && h.MaxMem == 0 }) {
+	if slices.ContainsFunc(d.cluster.hosts, func(h *host) bool { return h.up && h.MaxMem == 0 }) {
 		d.note("privileges", backend.Limited, "without Sys.Audit on /nodes, nodes are spread by count and not by free memory", d.grant("/nodes", []string{"Sys.Audit"})...)
 	}
 }
 
 // excess warns of Datastore.Allocate where it was granted on a storage that can take no upload.
 func (d *diagnosis) excess() {
-	for _, at := range slices.Sorted(maps.Keys(d.c.permissions)) {
+	for _, at := range slices.Sorted(maps.Keys(d.cluster.permissions)) {
 		name, isStorage := strings.CutPrefix(at, "/storage/")
 		s := d.findStorage(name)
 		onlyDisks := isStorage && s.Name != "" && !s.HoldsFiles()
-		if onlyDisks && d.c.permissions.Has(at, "Datastore.Allocate") && !d.c.permissions.Has("/storage", "Datastore.Allocate") {
+		if onlyDisks && d.cluster.permissions.Has(at, "Datastore.Allocate") && !d.cluster.permissions.Has("/storage", "Datastore.Allocate") {
 			d.note("privileges", backend.Limited, fmt.Sprintf(
 				"Datastore.Allocate on %s lets the login delete any VM's disk there; Drover needs only Datastore.AllocateSpace", at))
 		}
@@ -153,9 +153,9 @@ func (d *diagnosis) excess() {
 // grant gives the lines that add privileges on a path. A grant hides those that the path inherited,
 // so the role repeats them.
 func (d *diagnosis) grant(at string, privileges []string) []string {
-	for _, held := range d.c.permissions {
+	for _, held := range d.cluster.permissions {
 		for privilege := range held {
-			if d.c.permissions.Has(at, privilege) {
+			if d.cluster.permissions.Has(at, privilege) {
 				privileges = append(privileges, privilege)
 			}
 		}

@@ -17,19 +17,6 @@ import (
 // haRule is a rule of Proxmox 9's HA manager.
 type haRule struct{ Rule, Comment, Resources string }
 
-// put sends a synchronous write whose effect is the same if it runs twice, apart from a refusal that says so.
-func (b *Backend) put(ctx context.Context, send func(context.Context, string, api.Params, any) error, path string, params api.Params, already ...string) error {
-	err := b.api.Ensure(ctx, func() error { return send(ctx, path, params, nil) }, func() (bool, error) { return false, nil })
-	if slices.ContainsFunc(already, func(words string) bool { return api.Says(err, words) }) {
-		return nil
-	}
-	return err
-}
-
-func (b *Backend) joinPool(ctx context.Context, vm api.VM, pool string) error {
-	return failed("move to pool "+pool, vm, b.put(ctx, b.api.Put, "/pools", api.Params{"poolid": pool, "vms": fmt.Sprint(vm.ID), "allow-move": true}, "already a pool member"))
-}
-
 // setHA hands a VM to the HA manager in the state that it is in, or takes it back.
 func (b *Backend) setHA(ctx context.Context, m *backend.Machine, on bool) error {
 	sid, want := "vm:"+m.ID, "stopped"
@@ -38,9 +25,9 @@ func (b *Backend) setHA(ctx context.Context, m *backend.Machine, on bool) error 
 	}
 	var err error
 	if on {
-		err = b.put(ctx, b.api.Post, "/cluster/ha/resources", api.Params{"sid": sid, "state": want}, "already defined")
+		err = b.call(ctx, b.api.Post, "/cluster/ha/resources", api.Params{"sid": sid, "state": want}, "already defined")
 	} else {
-		err = b.put(ctx, b.api.Delete, api.Path("cluster", "ha", "resources", sid), nil, "not HA managed")
+		err = b.call(ctx, b.api.Delete, api.Path("cluster", "ha", "resources", sid), nil, "not HA managed")
 	}
 	if err == nil {
 		stateOf(m).ha = on
@@ -49,7 +36,7 @@ func (b *Backend) setHA(ctx context.Context, m *backend.Machine, on bool) error 
 }
 
 // ruleOwner starts the comment of each of the deployment's rules, and ends with the set's name.
-func (b *Backend) ruleOwner() string { return "drover " + b.d.Name + "/" }
+func (b *Backend) ruleOwner() string { return "drover " + b.deployment.Name + "/" }
 
 // readRules lists the deployment's own rules, where the cluster has rules and shows them.
 func (b *Backend) readRules(ctx context.Context, c *cluster) ([]haRule, error) {
@@ -67,7 +54,8 @@ func (b *Backend) readRules(ctx context.Context, c *cluster) ([]haRule, error) {
 func apart(work []*backend.Work) map[string][]string {
 	sets := map[string][]string{}
 	for _, w := range work {
-		if set := w.Mark.Set; w.Node != nil && spec.On(w.Node.Proxmox.AntiAffinity) {
+		set := w.Mark.Set
+		if !w.Leaving() && spec.On(w.Node.Proxmox.AntiAffinity) {
 			sets[set] = append(sets[set], "vm:"+w.Mark.ID)
 		} else if sets[set] == nil {
 			sets[set] = nil
@@ -88,35 +76,50 @@ func (c *checker) rules(work []*backend.Work) {
 	}
 }
 
-// Chores keeps each set's anti-affinity rule in step with its nodes, and deletes stray seed files.
-func (b *Backend) Chores(work []*backend.Work) []backend.Chore {
-	chores, sets := b.strayUploads(), apart(work)
+// ruleChanges keeps each set's anti-affinity rule in step with its nodes.
+func (b *Backend) ruleChanges(work []*backend.Work) []backend.ResourceChange {
+	if len(b.cluster.unreadable) > 0 {
+		return nil
+	}
+	sets := apart(work)
 	for _, r := range b.cluster.rules {
 		// A rule whose set has no VM left is ours to clear away.
 		set := strings.TrimPrefix(r.Comment, b.ruleOwner())
-		if _, decided := sets[set]; !decided && !slices.ContainsFunc(b.cluster.machines, func(m *backend.Machine) bool {
-			return m.Mark != nil && m.Mark.Deployment == b.d.Name && m.Mark.Set == set && m.Mark.Stage != mark.Holder
-		}) {
+		_, decided := sets[set]
+		hasNodes := slices.ContainsFunc(b.cluster.machines, func(m *backend.Machine) bool {
+			return m.BelongsTo(b.deployment.Name) && m.Mark.Set == set && !m.Mark.Removed()
+		})
+		if !decided && !hasNodes {
 			sets[set] = nil
 		}
 	}
+	var changes []backend.ResourceChange
 	for _, set := range slices.Sorted(maps.Keys(sets)) {
 		members := slices.Sorted(slices.Values(sets[set]))
 		if len(members) < 2 {
 			members = nil
 		}
-		had := b.ruleOf(b.cluster.rules, set)
-		if len(b.cluster.blind) > 0 || slices.Equal(members, slices.Sorted(strings.FieldsSeq(strings.ReplaceAll(had.Resources, ",", " ")))) {
+		had := strings.ReplaceAll(b.ruleOf(b.cluster.rules, set).Resources, ",", " ")
+		if slices.Equal(members, slices.Sorted(strings.FieldsSeq(had))) {
 			continue
 		}
-		chore := backend.Chore{Name: "HA rule of " + set, Action: "update", Reason: "it keeps " + spec.Names(members) + " apart"}
+		change := backend.ResourceChange{Name: "HA rule of " + set, Action: "update", Reason: "it keeps " + spec.Names(members) + " apart"}
 		if members == nil {
-			chore.Action, chore.Reason = "clean", "the set no longer needs it"
+			change.Action, change.Reason = "clean", "the set no longer needs it"
 		}
-		chore.Do = func(ctx context.Context) error { return b.setRule(ctx, set, members) }
-		chores = append(chores, chore)
+		change.Apply = func(ctx context.Context) error {
+			// Proxmox refuses a cluster's first rule until the HA manager has seen its VMs.
+			return wait.Until(ctx, haPatience, "the HA manager to see the nodes of set "+set, func(ctx context.Context) (bool, error) {
+				err := b.setRule(ctx, set, members)
+				if api.IsHAWaking(err) {
+					return false, nil
+				}
+				return true, err
+			})
+		}
+		changes = append(changes, change)
 	}
-	return chores
+	return changes
 }
 
 func (b *Backend) ruleOf(rules []haRule, set string) haRule {
@@ -133,16 +136,17 @@ func (b *Backend) setRule(ctx context.Context, set string, members []string) err
 		return err
 	}
 	had, params := b.ruleOf(rules, set), api.Params{"type": "resource-affinity", "resources": strings.Join(members, ",")}
-	switch path := api.Path("cluster", "ha", "rules", had.Rule); {
+	path := api.Path("cluster", "ha", "rules", had.Rule)
+	switch {
 	case had.Rule != "" && members == nil:
-		err = b.put(ctx, b.api.Delete, path, nil, "does not exist")
+		err = b.call(ctx, b.api.Delete, path, nil, "does not exist")
 	case had.Rule != "":
-		err = b.put(ctx, b.api.Put, path, params)
+		err = b.call(ctx, b.api.Put, path, params)
 	case members != nil:
 		// Names may hold '-' and '.', so a hash keeps the ids of two sets apart.
 		params["rule"] = fmt.Sprintf("drover-%s-%08x", strings.ReplaceAll(set, ".", "-"), crc32.ChecksumIEEE([]byte(b.ruleOwner()+set)))
 		params["affinity"], params["comment"] = "negative", b.ruleOwner()+set
-		err = b.put(ctx, b.api.Post, "/cluster/ha/rules", params, "already defined")
+		err = b.call(ctx, b.api.Post, "/cluster/ha/rules", params, "already defined")
 	}
 	if err != nil {
 		return fmt.Errorf("write the HA rule of set %s: %w", set, err)

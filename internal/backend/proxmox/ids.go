@@ -12,55 +12,70 @@ import (
 
 const firstID, lastID = 100, 999_999_999
 
-// giveIDs gives each new node the lowest free id from its start. That reserves nothing: the clone is the claim.
-func (b *Backend) giveIDs(ctx context.Context, work []*backend.Work, faults *spec.Faults) error {
-	taken := map[int]bool{}
+// idPool gives out VM ids. That reserves nothing: the clone is the claim.
+type idPool struct {
+	*Backend
+	taken map[int]bool
+	// next holds, for each start, where the search goes on.
+	next map[int]int
+}
+
+// giveIDs gives each new node its fixed id, or else the lowest free one from its start.
+func (b *Backend) giveIDs(ctx context.Context, work []*backend.Work) (spec.Faults, error) {
+	pool := idPool{Backend: b, taken: map[int]bool{}, next: map[int]int{}}
 	for _, r := range b.cluster.resources {
-		taken[int(r.ID)] = true
+		pool.taken[int(r.ID)] = true
 	}
+	fresh := slices.DeleteFunc(slices.Clone(work), func(w *backend.Work) bool { return w.Machine != nil })
+	// Fixed ids come first, so that no other node takes one.
+	slices.SortStableFunc(fresh, func(x, y *backend.Work) int { return min(y.Node.Proxmox.VMID, 1) - min(x.Node.Proxmox.VMID, 1) })
+	var faults spec.Faults
+	for _, w := range fresh {
+		id, free, err := pool.idFor(ctx, w.Node.Proxmox)
+		if err != nil {
+			return nil, fmt.Errorf("look for a free VM id: %w", err)
+		}
+		if !free {
+			faults.Add(w.Node.Path("proxmox.vmid"), fmt.Sprintf("the id %d is taken", id), "choose another, or adopt that VM")
+		}
+		w.Mark.ID = strconv.Itoa(id)
+		b.plannedIDs.Store(id, true)
+	}
+	return faults, nil
+}
+
+func (p idPool) idFor(ctx context.Context, want spec.ProxmoxNode) (id int, free bool, err error) {
+	if want.VMID != 0 {
+		free, err = p.claim(ctx, want.VMID)
+		return want.VMID, free, err
+	}
+	start := cmp.Or(want.VMIDStart, firstID)
+	for id = max(start, p.next[start]); ; id++ {
+		free, err = p.claim(ctx, id)
+		if free || err != nil || id == lastID {
+			p.next[start] = id
+			return id, free, err
+		}
+	}
+}
+
+func (p idPool) claim(ctx context.Context, id int) (free bool, err error) {
+	if p.taken[id] {
+		return false, nil
+	}
+	p.taken[id] = true
 	// The cluster's list leaves out the VMs that the token may not see.
-	seesAll := b.cluster.permissions.Has("/vms/"+strconv.Itoa(lastID), "VM.Audit")
-	claim := func(id int) (free bool, err error) {
-		_, lost := b.lostIDs.Load(id)
-		if free = !taken[id]; free && (lost || !seesAll) {
-			free, err = b.api.IDFree(ctx, id)
-		}
-		taken[id] = true
-		return free, err
+	seesAll := p.cluster.permissions.Has("/vms/"+strconv.Itoa(lastID), "VM.Audit")
+	if _, lost := p.lostIDs.Load(id); seesAll && !lost {
+		return true, nil
 	}
-	next := map[int]int{}
-	for _, fixed := range []bool{true, false} {
-		for _, w := range work {
-			if w.Machine != nil || (w.Node.Proxmox.VMID != 0) != fixed {
-				continue
-			}
-			start := cmp.Or(w.Node.Proxmox.VMID, w.Node.Proxmox.VMIDStart, firstID)
-			for id := max(start, next[start]); w.Mark.ID == ""; id++ {
-				free, err := claim(id)
-				if err != nil {
-					return fmt.Errorf("look for a free VM id: %w", err)
-				}
-				if !free && fixed || id > lastID {
-					faults.Add(w.Node.Path("proxmox.vmid"), fmt.Sprintf("the id %d is taken", min(id, lastID)), "choose another, or adopt that VM")
-				} else if !free {
-					continue
-				}
-				w.Mark.ID, next[start] = strconv.Itoa(id), id
-			}
-		}
-	}
-	for _, w := range work {
-		if id, err := strconv.Atoi(w.Mark.ID); err == nil && w.Machine == nil {
-			b.plannedIDs.Store(id, true)
-		}
-	}
-	return nil
+	return p.api.IDFree(ctx, id)
 }
 
 // spareID finds an id above another for a short-lived VM, and leaves those of planned nodes alone.
 func (b *Backend) spareID(ctx context.Context, above int) (int, error) {
 	for id := above + 1; ; id++ {
-		if _, known := b.rivals.settled.Load(id); known {
+		if _, known := b.knownIDs.Load(id); known {
 			continue
 		}
 		if _, planned := b.plannedIDs.LoadOrStore(id, true); planned {

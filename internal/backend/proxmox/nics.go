@@ -1,78 +1,78 @@
 package proxmox
 
-import (
-	"cmp"
-	"fmt"
-	"slices"
-	"strconv"
-	"strings"
+// pluggable are the options of a NIC that a running VM takes.
+var pluggable = regexp.MustCompile(`^link_down$`)
 
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
-)
-
-func netKey(i int) string { return "net" + strconv.Itoa(i) }
-
-// plugged is Live where the VM can gain a device of this kind while it runs.
-func plugged(config api.Config, kind string) backend.Class {
-	hotplug := cmp.Or(config["hotplug"], "1")
-	if hotplug == "1" || slices.Contains(strings.Split(hotplug, ","), kind) {
-		return backend.Live
+func (c *comparison) nicSettings(want spec.Network) []property {
+	// A VM's firewall filters only the NICs that are behind it.
+	firewall := want.Firewall
+	if firewall == nil && c.Node.Proxmox.Firewall != nil {
+		firewall = new(true)
 	}
-	return backend.Restart
-}
-
-func (c *comparison) nics() {
-	for i, want := range c.n.Networks {
-		c.nic(i, want)
-	}
-	// A NIC that we added and the list no longer has goes. One that came with the template stays.
-	for i := len(c.n.Networks); c.n.Networks != nil && i < len(c.t.Mark.NICs); i++ {
-		c.add(fmt.Sprintf("networks[%d]", i), c.config.Props(netKey(i)).Get("bridge"), "", backend.Restart, func(d *draft) { delete(d.config, netKey(i)) })
-	}
-}
-
-func (c *comparison) nic(i int, want spec.Network) {
-	key, field, props := netKey(i), fmt.Sprintf("networks[%d]", i), c.config.Props(netKey(i))
-	set := func(name, value string) edit {
-		return func(d *draft) { d.setProps(key, d.config.Props(key).With(name, value)) }
-	}
-	identity := func(model, mac string) edit {
-		return func(d *draft) {
-			old := d.config.Props(key)
-			oldModel, oldMAC := nicOf(old)
-			rest := old.With("", "").With("model", "").With("macaddr", "").With(oldModel, "")
-			d.setProps(key, append(api.Props{{Key: cmp.Or(model, oldModel, "virtio"), Value: strings.ToUpper(cmp.Or(mac, oldMAC))}}, rest...))
-		}
-	}
-	first := len(c.diffs)
-	model, mac := nicOf(props)
-	c.add(field+".mac", mac, c.t.Mark.NICs[i].MAC, backend.Restart, identity("", c.t.Mark.NICs[i].MAC))
-	c.add(field+".model", model, cmp.Or(want.Model, model), backend.Restart, identity(want.Model, ""))
-	c.add(field+".bridge", props.Get("bridge"), cmp.Or(want.Bridge, props.Get("bridge")), backend.Live, set("bridge", want.Bridge))
-	c.add(field+".mtu", props.Get("mtu"), cmp.Or(number(want.MTU), props.Get("mtu")), backend.Restart, set("mtu", number(want.MTU)))
-	c.flag(field+".firewall", api.IsTrue(props.Get("firewall")), want.Firewall, backend.Live, set("firewall", digit(want.Firewall)))
+	declared := slices.Concat(
+		textProperty("bridge", "bridge", want.Bridge, true),
+		textProperty("mtu", "mtu", number(want.MTU), false),
+		flagProperty("firewall", firewall, "0", "1", "0", true),
+		freeProperties(want.Options, pluggable),
+	)
+	// For these, zero or an empty list takes the property off.
 	if want.VLAN != nil {
-		c.add(field+".vlan", props.Get("tag"), number(*want.VLAN), backend.Live, set("tag", number(*want.VLAN)))
+		declared = append(declared, property{field: "vlan", key: "tag", want: number(*want.VLAN), show: asWritten, live: true})
 	}
-	if len(props) > 0 {
-		return
+	if want.Trunks != nil {
+		declared = append(declared, property{field: "trunks", key: "trunks", want: strings.Join(want.Trunks, ";"), show: asWritten, live: true})
 	}
-	// A new NIC is one change: its parts are no use apart.
-	parts := slices.Clone(c.diffs[first:])
-	if c.diffs = c.diffs[:first]; want.Bridge == "" {
-		c.refuse(field+".bridge", "no NIC", "a NIC", "name its bridge")
-		return
+	if want.Queues != nil {
+		declared = append(declared, property{field: "queues", key: "queues", want: number(*want.Queues), show: plainNumber})
 	}
-	c.add(field, "", want.Bridge, plugged(c.config, "network"), func(d *draft) { applyAll(d, parts) })
+	if want.Rate != nil {
+		declared = append(declared, property{field: "rate", key: "rate", want: plainNumber(want.Rate.String()), show: plainNumber, live: true})
+	}
+	return declared
 }
 
-// applyAll runs the edits of the differences that have one.
-func applyAll(d *draft, diffs []backend.Diff) {
-	for _, diff := range diffs {
-		if e, ok := diff.Data.(edit); ok {
-			e(d)
-		}
+// plainNumber spells a number one way, and is "" for zero.
+func plainNumber(text string) string {
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil || n == 0 {
+		return ""
 	}
+	return strconv.FormatFloat(n, 'f', -1, 64)
+}
+
+// AddNIC is one change, as a NIC's parts are no use apart.
+func (c *comparison) AddNIC(position int, want spec.Network, mac string) change {
+	if want.Bridge == "" {
+		return compare.Refusal[*draft]("name its bridge")
+	}
+	return c.hotPlug("network", func(d *draft) {
+		d.setCard(position, want.Model, mac)
+		for _, p := range c.nicSettings(want) {
+			d.setProp(netKey(position), p.key, p.want)
+		}
+	})
+}
+
+// RemoveNIC deletes the option.
+func (c *comparison) RemoveNIC(position int) func(*draft) { return setting(netKey(position), "") }
+
+// SetMAC keeps the card's model.
+func (c *comparison) SetMAC(position int, mac string) func(*draft) {
+	return func(d *draft) { d.setCard(position, "", mac) }
+}
+
+// CompareNIC compares a card's model and properties.
+func (c *comparison) CompareNIC(field string, position int, want spec.Network) {
+	model, _ := nicOf(c.config.Props(netKey(position)))
+	c.Text(field+".model", model, want.Model, compare.Restart(func(d *draft) { d.setCard(position, want.Model, "") }))
+	c.compareProperties(field, netKey(position), c.nicSettings(want))
+}
+
+// setCard changes a NIC's model or MAC, which Proxmox writes as one property. What is "" stays.
+func (d *draft) setCard(position int, model, mac string) {
+	old := d.config.Props(netKey(position))
+	oldModel, oldMAC := nicOf(old)
+	card := api.Prop{Key: cmp.Or(model, oldModel, "virtio"), Value: strings.ToUpper(cmp.Or(mac, oldMAC))}
+	rest := old.With("", "").With("model", "").With("macaddr", "").With(oldModel, "")
+	d.setProps(netKey(position), append(api.Props{card}, rest...))
 }

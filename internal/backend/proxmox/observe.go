@@ -1,206 +1,279 @@
 package proxmox
 
-import (
-	"context"
-	"errors"
-	"fmt"
-	"slices"
-	"sync"
-	"time"
-
-	"golang.org/x/sync/errgroup"
-
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+const (
+	// readsPerHost is enough to keep a host's API workers busy.
+	readsPerHost = 6
+	// cloneTime is how long a full copy of a large disk may take.
+	cloneTime = 30 * time.Minute
 )
-
-// readsPerHost is enough to keep a host's API workers busy.
-const readsPerHost = 6
 
 // Observe reads every VM's configuration: a clone call can set no tag, so only the notes tell
 // whose a half-made VM is.
 func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
 	c, err := b.read(ctx)
+	if err == nil && b.mayOwnARunningClone(c) {
+		if err := b.awaitClones(ctx, c); err != nil {
+			return nil, err
+		}
+		c, err = b.read(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if waited, err := b.awaitClones(ctx, c); err != nil {
-		return nil, err
-	} else if waited {
-		if c, err = b.read(ctx); err != nil {
-			return nil, err
-		}
-	}
 	b.cluster = c
-	b.rivals.reset(c)
-	world := &backend.World{Hosts: c.capacity(), Machines: c.machines, Blind: c.blind, Sources: map[string]*backend.Source{}}
+	b.resetNewcomers()
+	if err := b.readDetails(ctx); err != nil {
+		return nil, err
+	}
+	world := &backend.World{
+		Hosts: c.capacity(), Machines: c.machines, Unreadable: c.unreadable, Complete: b.completeSnapshots,
+		Sources: map[string]*backend.Source{}, Templates: map[string]mark.Hardware{},
+	}
+	for ref, config := range c.templateConfigs {
+		world.Templates[ref] = hardwareOf(config)
+	}
 	if !c.heldSomewhere("VM.Audit") {
 		world.Faults.Add("proxmox.token", "the privilege VM.Audit is missing on /vms, so no VM can be seen", "grant it there, or on a pool")
 	}
-	if b.d.State != spec.Absent {
-		sources := map[string]*backend.Source{}
-		for _, n := range b.d.Nodes() {
-			world.Faults.Join(b.refusals(n)...)
-			key := sourceKey(n)
-			if sources[key] == nil || len(sources[key].Faults) > 0 && b.d.Declared("sets."+n.Set+".nodes."+n.Name) {
-				sources[key] = c.source(n)
-			}
-			world.Sources[n.Name] = sources[key]
-		}
+	if b.deployment.State != spec.Absent {
+		b.resolveSources(world)
 	}
 	return world, nil
 }
 
+func (b *Backend) resolveSources(world *backend.World) {
+	sources := map[string]*backend.Source{}
+	for _, n := range b.deployment.Nodes() {
+		world.Faults.Join(b.refusals(n)...)
+		key := sourceKey(n)
+		// A fault names the place where the user wrote the value, which may be this node.
+		hasOwnFaults := sources[key] != nil && len(sources[key].Faults) > 0 && b.deployment.Declared("sets."+n.Set+".nodes."+n.Name)
+		if sources[key] == nil || hasOwnFaults {
+			sources[key] = b.cluster.source(n)
+		}
+		world.Sources[n.Name] = sources[key]
+	}
+}
+
+// readDetails reads what only some nodes need.
+func (b *Backend) readDetails(ctx context.Context) error {
+	firewalled, wantsDevices := map[string]bool{}, false
+	for _, n := range b.deployment.Nodes() {
+		wantsDevices = wantsDevices || len(n.Proxmox.PCI)+len(n.Proxmox.USB) > 0
+		if n.Proxmox.Firewall != nil {
+			firewalled[n.Name], firewalled[n.MovedFrom], firewalled[n.Adopt], firewalled[n.VMName] = true, true, true, true
+		}
+	}
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(readsPerHost * max(1, len(b.cluster.hosts)))
+	if wantsDevices {
+		reads.Go(func() error { return b.readMappings(ctx) })
+	}
+	for _, m := range b.cluster.machines {
+		isOurs := m.BelongsTo(b.deployment.Name)
+		if isOurs {
+			reads.Go(func() error { return b.proveNeverBooted(ctx, m) })
+		}
+		mayBeAdopted := !m.Marked() && (firewalled[m.ID] || (m.Name != "" && firewalled[m.Name]))
+		if mayBeAdopted || (isOurs && firewalled[m.Mark.Name]) {
+			reads.Go(func() (err error) {
+				stateOf(m).firewall, err = b.readFirewall(ctx, locate(m))
+				return err
+			})
+		}
+	}
+	return reads.Wait()
+}
+
 func (b *Backend) read(ctx context.Context) (*cluster, error) {
-	c := &cluster{}
+	c := &cluster{templateConfigs: map[string]api.Config{}}
 	var nodes []api.Node
-	g, gctx := errgroup.WithContext(ctx)
-	g.Go(func() (err error) { nodes, err = b.api.Nodes(gctx); return })
-	g.Go(func() (err error) { c.resources, err = b.api.Resources(gctx); return })
-	g.Go(func() (err error) { c.permissions, err = b.api.Permissions(gctx); return })
-	if err := g.Wait(); err != nil {
+	first, firstCtx := errgroup.WithContext(ctx)
+	first.Go(func() (err error) {
+		c.resources, nodes, err = b.api.Inventory(firstCtx)
+		return err
+	})
+	first.Go(func() (err error) {
+		c.permissions, err = b.api.Permissions(firstCtx)
+		return err
+	})
+	if err := first.Wait(); err != nil {
 		return nil, fmt.Errorf("read the cluster: %w", err)
 	}
+	if len(nodes) == 0 {
+		return nil, errors.New("read the cluster: it lists no host, so its list of VMs proves nothing")
+	}
+
+	r := &reading{Backend: b, cluster: c, listed: map[string]bool{}}
+	rest, restCtx := errgroup.WithContext(ctx)
 	for _, n := range nodes {
-		c.hosts = append(c.hosts, &host{Node: n})
+		h := &host{Node: n}
+		c.hosts = append(c.hosts, h)
+		rest.Go(func() error { return r.host(restCtx, h) })
 	}
-	r := &reading{Backend: b, c: c, listed: map[string]bool{}}
-	g, gctx = errgroup.WithContext(ctx)
-	for _, h := range c.hosts {
-		g.Go(func() error { return r.host(gctx, h) })
-	}
-	g.Go(func() (err error) { c.rules, err = b.readRules(gctx, c); return })
-	if err := g.Wait(); err != nil {
+	rest.Go(func() (err error) {
+		c.rules, err = b.readRules(restCtx, c)
+		return err
+	})
+	if err := rest.Wait(); err != nil {
 		return nil, err
 	}
-	slices.SortFunc(c.machines, func(a, b *backend.Machine) int { return locate(a).ID - locate(b).ID })
-	slices.SortFunc(c.templates, func(a, b *template) int { return a.ID - b.ID })
-	slices.Sort(c.blind)
+	r.sortOut()
 	return c, nil
 }
 
 // reading fills a cluster from several goroutines.
 type reading struct {
 	*Backend
-	mu sync.Mutex
-	c  *cluster
+	cluster *cluster
+
+	mu     sync.Mutex
+	guests []guest
 	// listed holds the shared storages that some host has listed already.
 	listed map[string]bool
 }
 
+// guest is a VM or a template as it was read.
+type guest struct {
+	vm       api.VM
+	config   api.Config
+	resource api.Resource
+	running  bool
+}
+
 func (r *reading) host(ctx context.Context, h *host) error {
-	guests := slices.DeleteFunc(slices.Clone(r.c.resources), func(x api.Resource) bool { return x.Host != h.Name || x.Type != "qemu" })
+	resources := slices.DeleteFunc(slices.Clone(r.cluster.resources), func(x api.Resource) bool { return x.Host != h.Name || x.Type != "qemu" })
 	why := "it is offline"
 	if h.Status != "offline" {
-		err := r.reachable(ctx, h, guests)
-		if h.up = err == nil; !api.IsUnreachable(err) {
+		err := r.reachable(ctx, h, resources)
+		h.up = err == nil
+		if !api.IsUnreachable(err) {
 			return err
 		}
 		why = err.Error()
 	}
 	// The template flag may be stale, but a template never turns back into a VM.
-	if guests = slices.DeleteFunc(guests, func(x api.Resource) bool { return bool(x.Template) }); len(guests) > 0 {
+	resources = slices.DeleteFunc(resources, func(x api.Resource) bool { return bool(x.Template) })
+	if len(resources) > 0 {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.c.blind = append(r.c.blind, fmt.Sprintf("host %s has %d VMs that cannot be read (%s)", h.Name, len(guests), why))
+		r.cluster.unreadable = append(r.cluster.unreadable, fmt.Sprintf("host %s has %d VMs that cannot be read (%s)", h.Name, len(resources), why))
 	}
 	return nil
 }
 
-func (r *reading) reachable(ctx context.Context, h *host, guests []api.Resource) error {
-	list, err := r.api.VMs(ctx, h.Name)
-	if err != nil {
-		return fmt.Errorf("list the VMs of %s: %w", h.Name, err)
-	}
-	h.live = make(map[int]api.Resource, len(list))
-	for _, vm := range list {
-		h.live[int(vm.ID)] = vm
-	}
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(readsPerHost)
-	g.Go(func() error { return r.storages(ctx, h) })
-	g.Go(func() (err error) { h.bridges, err = r.api.Bridges(ctx, h.Name); return })
-	for _, guest := range guests {
-		g.Go(func() error { return r.guest(ctx, h, guest) })
-	}
-	return g.Wait()
+func (r *reading) reachable(ctx context.Context, h *host, resources []api.Resource) error {
+	reads, ctx := errgroup.WithContext(ctx)
+	live := sync.OnceValues(func() (map[int]api.Resource, error) { return r.liveVMs(ctx, h.Name) })
+	reads.Go(func() error {
+		_, err := live()
+		return err
+	})
+	reads.Go(func() error { return r.storages(ctx, h) })
+	reads.Go(func() (err error) {
+		h.bridges, err = r.api.Bridges(ctx, h.Name)
+		return err
+	})
+	reads.Go(func() error {
+		guests, ctx := errgroup.WithContext(ctx)
+		guests.SetLimit(readsPerHost)
+		for _, resource := range resources {
+			guests.Go(func() error { return r.guest(ctx, resource, live) })
+		}
+		return guests.Wait()
+	})
+	return reads.Wait()
 }
 
-func (r *reading) guest(ctx context.Context, h *host, res api.Resource) error {
-	vm, config, err := r.follow(ctx, res.VM())
-	if errors.Is(err, errGone) {
+func (r *reading) liveVMs(ctx context.Context, host string) (map[int]api.Resource, error) {
+	list, err := r.api.VMs(ctx, host)
+	if err != nil {
+		return nil, fmt.Errorf("list the VMs of %s: %w", host, err)
+	}
+	live := make(map[int]api.Resource, len(list))
+	for _, vm := range list {
+		live[int(vm.ID)] = vm
+	}
+	return live, nil
+}
+
+func (r *reading) guest(ctx context.Context, resource api.Resource, liveVMs func() (map[int]api.Resource, error)) error {
+	vm, config, err := r.follow(ctx, resource.VM())
+	if errors.Is(err, backend.ErrGone) {
 		return nil
 	}
-	live, listed := h.live[vm.ID]
-	if err == nil && (!listed || vm.Host != h.Name) {
-		live, err = r.api.Status(ctx, vm)
+	if err != nil {
+		return failed("read", vm, err)
+	}
+	live, err := liveVMs()
+	if err != nil {
+		return err
+	}
+	status, listed := live[vm.ID]
+	if !listed || vm.Host != resource.Host {
+		status, err = r.api.Status(ctx, vm)
 	}
 	if err != nil {
 		return failed("read", vm, err)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if config.Bool("template") {
-		r.c.templates = append(r.c.templates, newTemplate(vm, config, string(res.Pool)))
-		return nil
-	}
-	m := &backend.Machine{Running: live.Status == "running", Data: &state{pool: string(res.Pool), ha: res.HAState != ""}}
-	describe(m, vm, config)
-	r.c.machines = append(r.c.machines, m)
+	r.guests = append(r.guests, guest{vm, config, resource, status.Status == "running"})
 	return nil
 }
 
-// errGone is a VM that the cluster no longer lists.
-var errGone = errors.New("it no longer exists")
-
-// follow reads a VM's configuration as it runs, without pending changes, wherever it has migrated to.
-// Only the cluster's list can say that it is gone.
-func (b *Backend) follow(ctx context.Context, vm api.VM) (api.VM, api.Config, error) {
-	for try := 0; ; try++ {
-		var config api.Config
-		err := b.api.Get(ctx, vm.Path("config"), api.Params{"current": true}, &config)
-		// A token scoped to a pool is refused a VM that is gone.
-		if try == 3 || !api.IsVMMissing(err) && !api.IsForbidden(err) {
-			return vm, config, err
+// sortOut describes the templates first, as a clone is partly known by its template.
+func (r *reading) sortOut() {
+	c := r.cluster
+	slices.Sort(c.unreadable)
+	slices.SortFunc(r.guests, func(a, b guest) int { return a.vm.ID - b.vm.ID })
+	for _, g := range r.guests {
+		if g.config.Bool("template") {
+			t := newTemplate(g.vm, g.config, string(g.resource.Pool))
+			name, build := t.identity()
+			c.templates = append(c.templates, t)
+			c.templateConfigs[mark.Boot{Template: name, Build: build}.Ref()] = g.config
 		}
-		resources, err := b.api.Resources(ctx)
-		if err != nil {
-			return vm, nil, err
+	}
+	for _, g := range r.guests {
+		if g.config.Bool("template") {
+			continue
 		}
-		i := slices.IndexFunc(resources, func(r api.Resource) bool { return int(r.ID) == vm.ID && r.Type == "qemu" })
-		if i < 0 {
-			return vm, nil, errGone
+		known := &backend.Machine{Running: g.running, Data: &state{pool: string(g.resource.Pool), ha: g.resource.HAState != ""}}
+		m := c.describe(known, g.vm, g.config)
+		if r.isDonor(m) {
+			c.donors = append(c.donors, m)
+		} else {
+			c.machines = append(c.machines, m)
 		}
-		vm = resources[i].VM()
 	}
 }
 
-// awaitClones waits for clone tasks that a killed run may have left, as a clone shows its mark only
-// when it ends.
-func (b *Backend) awaitClones(ctx context.Context, c *cluster) (waited bool, err error) {
-	if !slices.ContainsFunc(c.machines, cloning) {
-		return false, nil
+// mayOwnARunningClone reports whether a clone that is under way may be one that a killed run began.
+// A clone shows its mark only when it ends.
+func (b *Backend) mayOwnARunningClone(c *cluster) bool {
+	if !slices.ContainsFunc(c.machines, isBeingCloned) {
+		return false
 	}
-	ours := 0
+	finished := 0
 	for _, m := range c.machines {
-		if m.Mark != nil && m.Mark.Deployment == b.d.Name && m.Mark.Stage == mark.Done {
-			ours++
+		if m.BelongsTo(b.deployment.Name) && !m.Mark.Unfinished() && !m.Mark.Removed() {
+			finished++
 		}
 	}
-	if ours >= len(b.d.Nodes()) && b.d.State != spec.Absent {
-		return false, nil // nothing is missing, so somebody else's clone need not hold us up
-	}
-	for _, h := range c.hosts {
-		if h.up {
-			err = b.awaitTasks(ctx, h.Name, "qmclone", 30*time.Minute)
-		}
-		if err != nil {
-			return false, fmt.Errorf("wait for a clone on %s that may be one of ours: %w", h.Name, err)
-		}
-	}
-	return true, nil
+	return finished < len(b.deployment.Nodes()) || b.deployment.State == spec.Absent
 }
 
-func cloning(m *backend.Machine) bool { return stateOf(m).config["lock"] == "clone" && m.Mark == nil }
+func isBeingCloned(m *backend.Machine) bool { return m.Lock == "clone" && m.Mark == nil }
+
+func (b *Backend) awaitClones(ctx context.Context, c *cluster) error {
+	for _, h := range c.hosts {
+		if !h.up {
+			continue
+		}
+		if err := b.awaitTasks(ctx, h.Name, "qmclone", cloneTime); err != nil {
+			return fmt.Errorf("wait for a clone on %s that may be one of ours: %w", h.Name, err)
+		}
+	}
+	return nil
+}

@@ -1,15 +1,5 @@
 package proxmox
 
-import (
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
-
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
-)
-
 // cloudInitOptions are Proxmox's own cloud-init fields, besides ipconfigN.
 var cloudInitOptions = []string{"cicustom", "cipassword", "citype", "ciupgrade", "ciuser", "nameserver", "searchdomain", "sshkeys"}
 
@@ -48,54 +38,40 @@ var ownOptions = map[string]string{
 // sharedOptions may be given raw, for their further properties, when their field is not.
 var sharedOptions = map[string]string{"cpu": "cpu_type", "machine": "machine", "agent": "agent"}
 
-// refusals names the node's options that this cluster cannot honour.
-func (b *Backend) refusals(n *spec.Node) (faults spec.Faults) {
-	if n.Proxmox.Seed == spec.SeedNative {
-		faults = nativeRefusals(n)
-	}
-	if n.Notes != "" && strings.Contains(n.Notes, "<!-- drover-") {
-		faults.Add(n.Path("notes"), "they hold the text that starts a mark", `take "<!-- drover-" out`)
-	}
-	for i, disk := range n.Disks {
-		if problem := unfitFlags(disk.Bus, disk.Drive); problem != "" {
-			faults.Add(n.Path(fmt.Sprintf("disks[%d]", i)), problem, "")
-		}
-		if disk.Name == seedSerial {
-			faults.Add(n.Path(fmt.Sprintf("disks[%d].name", i)), "the seed disk has that name", "choose another")
-		}
-	}
-	if spec.On(n.Proxmox.AntiAffinity) && !spec.On(n.Proxmox.HA) {
-		faults.Add(n.Path("proxmox.anti_affinity"), "it applies only to HA nodes", "set proxmox.ha too")
-	} else if spec.On(n.Proxmox.AntiAffinity) && b.api.Version().Major < 9 {
-		faults.Add(n.Path("proxmox.anti_affinity"), "it needs Proxmox 9, and this is "+b.api.Version().String(), "drop it; new nodes are spread over the hosts anyway")
-	}
-	for _, key := range slices.Sorted(maps.Keys(n.Proxmox.Options)) {
-		if problem, remedy := rawRefusal(n, key); problem != "" {
-			faults.Add(n.Path("proxmox.options."+key), problem, remedy)
-		}
-	}
-	return faults
+// defaultKeys names the property that an option's value may give without its key.
+var defaultKeys = map[string]string{
+	"agent": "enabled", "boot": "legacy", "cpu": "cputype", "machine": "type", "vga": "type", "watchdog": "model", "rng": "source",
+	"startup": "order", "hostpci": "host", "usb": "host", "virtiofs": "dirid", "amd-sev": "type", "intel-tdx": "type",
+	"ide": "file", "sata": "file", "scsi": "file",
 }
 
-func rawRefusal(n *spec.Node, key string) (problem, remedy string) {
-	option, value := busOf(key), n.Proxmox.Options[key]
-	_, known := optionPrivileges[option]
-	isCD := busSlots[option] > 0 && api.ParseProps(value).Get("media") == "cdrom"
-	switch {
-	case !known:
-		return "Proxmox has no such VM option", spec.Suggest(key, slices.Collect(maps.Keys(optionPrivileges)))
-	case slices.Contains(cloudInitOptions, key):
-		return "it would fight with the seed", "use cloud_init"
-	case ownOptions[option] != "" && !isCD, sharedOptions[key] != "" && slices.Contains(n.Declared(), sharedOptions[key]):
-		return "Drover manages this option", "use " + ownOptions[option] + sharedOptions[key]
-	case value == "" || strings.ContainsAny(value, "\r\n\x00"):
-		return "its value is empty, or is more than one line", "write it as `qm set` takes it"
+// rawOptions compares `proxmox.options` and `proxmox.unset`.
+func (c *comparison) rawOptions() {
+	want := c.Node.Proxmox
+	for _, key := range slices.Sorted(maps.Keys(want.Options)) {
+		value := withGenerated(key, plainValue(want.Options[key]), c.config[key])
+		if !sameOption(key, c.config[key], value) {
+			c.Value("proxmox.options."+key, c.config[key], value, rawChange(key, value))
+		}
 	}
-	return "", ""
+	for _, key := range want.Unset {
+		unset := rawChange(key, "")
+		if slices.Contains(dataDisks(c.config), key) || key == c.record.SeedSlot {
+			unset = compare.Refusal[*draft]("only a CD drive can be unset; Drover never takes a disk out this way")
+		}
+		c.Value("proxmox.unset."+key, c.config[key], "", unset)
+	}
 }
 
-// rawValue spells a flag as the API takes it.
-func rawValue(value string) string {
+func rawChange(key, value string) change {
+	if slices.Contains(liveOptions, key) {
+		return compare.Live(setting(key, value))
+	}
+	return compare.Restart(setting(key, value))
+}
+
+// plainValue spells a flag as the API takes it.
+func plainValue(value string) string {
 	switch strings.ToLower(value) {
 	case "true", "yes", "on":
 		return "1"
@@ -105,12 +81,46 @@ func rawValue(value string) string {
 	return value
 }
 
-// covers reports whether a property string has all the wanted properties. Proxmox may reorder them,
-// add some, and spell flags otherwise.
-func covers(have, want api.Props) bool {
-	return !slices.ContainsFunc(want, func(w api.Prop) bool {
-		return !slices.ContainsFunc(have, func(h api.Prop) bool {
-			return (h.Key == w.Key || h.Key == "" || w.Key == "") && rawValue(h.Value) == rawValue(w.Value)
-		})
-	})
+// withGenerated adds to a wanted value what Proxmox generated inside the present one: the VM's UUID.
+func withGenerated(key, want, have string) string {
+	uuid := api.ParseProps(have).Get("uuid")
+	if key != "smbios1" || uuid == "" || api.ParseProps(want).Get("uuid") != "" {
+		return want
+	}
+	return want + ",uuid=" + uuid
+}
+
+// sameOption compares two values of an option. Proxmox may reorder their properties, and spell flags and default keys otherwise.
+func sameOption(key, have, want string) bool {
+	family := familyOf(key)
+	parts := func(value string) []string {
+		var all []string
+		for _, p := range api.ParseProps(value) {
+			name := cmp.Or(p.Key, defaultKeys[family])
+			isSizeOfCD := name == "size" && busSlots[family] > 0
+			if !isSizeOfCD {
+				all = append(all, name+"="+plainValue(p.Value))
+			}
+		}
+		return compare.Sorted(all)
+	}
+	if key == "machine" && machineType(api.ParseProps(have).Get("")) == api.ParseProps(want).Get("") {
+		have, _ = api.ParseProps(have).With("", api.ParseProps(want).Get("")).Format() // Proxmox may pin it to a version
+	}
+	return slices.Equal(parts(have), parts(want))
+}
+
+// onlyRootMaySet reports whether Proxmox lets no token set an option to a value, or take that value away.
+func onlyRootMaySet(key, value string) bool {
+	props := api.ParseProps(value)
+	switch family := familyOf(key); family {
+	case "hostpci", "usb":
+		device := props.Get("") + props.Get("host")
+		return (device != "" && device != "spice") || props.Get("romfile") != ""
+	case "serial":
+		return strings.HasPrefix(value, "/")
+	default:
+		privilege, known := optionPrivileges[family]
+		return known && privilege == "" && value != ""
+	}
 }

@@ -43,71 +43,102 @@ func (c *checker) holds(id, pool, privilege string) bool {
 }
 
 func poolOf(w *backend.Work) string {
-	if w.Machine != nil {
+	if w.Machine != nil && stateOf(w.Machine).pool != "" {
 		return stateOf(w.Machine).pool
 	}
 	return w.Node.Proxmox.Pool
 }
 
+// stepPrivileges are those that each step needs on its VM, whatever it writes.
+var stepPrivileges = map[backend.Step][]string{
+	backend.Create:    {"VM.Allocate", "VM.Audit"},
+	backend.Configure: {"VM.Config.Disk", "VM.Config.Options"},
+	backend.Prepare:   {"VM.Allocate", "VM.Config.Disk", "VM.Config.Options"},
+	backend.Swap:      {"VM.Config.Disk", "VM.Config.Options"},
+	backend.Discard:   {"VM.Config.Disk", "VM.Config.Options"},
+	backend.Hold:      {"VM.Config.Disk", "VM.Config.Options"},
+	backend.Drain:     {"VM.Config.Options"},
+	backend.Update:    {"VM.Config.Options"},
+	backend.Finish:    {"VM.Config.Options"},
+	backend.Release:   {"VM.Config.Options"},
+	backend.Start:     {"VM.PowerMgmt"},
+	backend.Stop:      {"VM.PowerMgmt"},
+	backend.Migrate:   {"VM.Migrate"},
+	backend.Delete:    {"VM.Allocate"},
+}
+
 // access checks the privileges of the steps themselves: only those of this run, by this release's names.
 func (c *checker) access(w *backend.Work) {
 	id, pool, version := w.Mark.ID, poolOf(w), c.api.Version()
-	when := func(needed bool, privileges ...string) {
-		for _, privilege := range privileges {
-			if needed {
-				c.need(id, pool, privilege)
-			}
+	for _, step := range w.Steps {
+		for _, privilege := range stepPrivileges[step] {
+			c.need(id, pool, privilege)
 		}
 	}
-	when(w.Create && w.Machine == nil || w.Remove, "VM.Allocate")
-	when(w.Create, "VM.Audit", "VM.Config.Disk")
-	when(w.Create || w.Replace || w.Update || w.Finish || w.Release, "VM.Config.Options")
-	when(w.Start || w.Stop, "VM.PowerMgmt")
-	when(w.Health != "", version.AgentPrivilege("Unrestricted"))
-	waits := w.Node != nil && w.Node.State != spec.Stopped && !spec.Off(w.Node.Agent) && c.d.Wait == spec.WaitCloudInit
-	when(waits && !c.holds(id, pool, version.AgentPrivilege("Unrestricted")), version.AgentPrivilege("Audit"), version.AgentPrivilege("FileRead"))
-	if w.Remove {
-		for _, volume := range c.seedFiles(stateOf(w.Machine).config) {
+	runsCommands := version.AgentPrivilege("Unrestricted")
+	if w.Has(backend.Verify) && w.Group.Update.Health != "" {
+		c.need(id, pool, runsCommands)
+	}
+	asksGuest := w.Has(backend.Await) && !spec.Off(w.Node.Agent) && w.Group.WaitOf(w.Node) == spec.WaitCloudInit
+	if asksGuest && !c.holds(id, pool, runsCommands) {
+		c.need(id, pool, version.AgentPrivilege("Audit"))
+		c.need(id, pool, version.AgentPrivilege("FileRead"))
+	}
+	if w.Has(backend.Delete, backend.Hold, backend.Discard) {
+		for _, volume := range c.filesOf(w.Machine) {
 			c.needAt("/storage/"+api.StorageOf(volume), "Datastore.Allocate")
 		}
 	}
-	if w.Machine != nil && w.Writes() && stateOf(w.Machine).config["lock"] == "backup" {
-		c.faults.Add("sets."+w.Mark.Set, "node "+w.Mark.Name+" is locked by a backup", "run again when it has ended")
+	if w.Has(backend.Hold) && stateOf(w.Machine).ha {
+		c.needAt("/", "Sys.Console")
 	}
 }
 
-// draft checks the privileges and the space that a draft needs.
-func (c *checker) draft(w *backend.Work, d *draft) {
-	if d.err != nil {
-		c.faults.Add("sets."+w.Mark.Set, d.err.Error(), "")
-	}
-	need := func(privilege string) { c.need(w.Mark.ID, poolOf(w), privilege) }
+// draftAccess checks the privileges that a draft needs.
+func (c *checker) draftAccess(w *backend.Work, d *draft) {
 	for _, key := range slices.Concat(slices.Collect(maps.Keys(d.changes())), d.removed()) {
-		for _, config := range []api.Config{d.base, d.config} {
-			switch privilege := optionPrivileges[busOf(key)]; {
-			case config[key] == "" || privilege == "":
-			case busSlots[busOf(key)] > 0 && isCloudInit(config, key):
-				need("VM.Config.Cloudinit")
-				need("VM.Config.CDROM")
-			case config.Props(key).Get("media") == "cdrom":
-				need("VM.Config.CDROM")
-			case busOf(key) == "net" || privilege != "VM.Config.Network" || !c.holds(w.Mark.ID, poolOf(w), "VM.Config.Cloudinit"):
-				need(privilege)
-			}
-		}
-		if key == "startup" {
-			c.needAt("/", "Sys.Modify")
-		}
+		c.optionAccess(w, d.base, key)
+		c.optionAccess(w, d.config, key)
 	}
 	for _, j := range slices.Concat(d.before, d.after) {
 		if j.path == "" {
-			need(j.privilege)
+			c.need(w.Mark.ID, poolOf(w), j.privilege)
 		} else {
 			c.needAt(j.path, j.privilege)
 		}
 	}
-	for storage, bytes := range d.allocates {
+	for storage := range d.allocates {
 		c.needAt("/storage/"+storage, "Datastore.AllocateSpace")
-		c.take(w.Host, storage, bytes)
+	}
+}
+
+// optionAccess checks what it takes to set an option to the value that it has in config, or to take that value away.
+func (c *checker) optionAccess(w *backend.Work, config api.Config, key string) {
+	if config[key] == "" {
+		return
+	}
+	need := func(privilege string) { c.need(w.Mark.ID, poolOf(w), privilege) }
+	if kind, isMapped := mappedDevices(api.Config{key: config[key]})[key]; isMapped {
+		c.needAt(kind.aclPath(), "Mapping.Use")
+	}
+	if key == "startup" {
+		c.needAt("/", "Sys.Modify")
+	}
+	privilege := optionPrivileges[familyOf(key)]
+	switch {
+	case onlyRootMaySet(key, config[key]):
+		if c.api.Identity() != "root@pam" {
+			c.faults.Add(w.Node.Path("proxmox.options."+key), "Proxmox lets only root@pam set or remove this value, and no token counts as root",
+				"for a device, use a mapping with proxmox.pci or proxmox.usb; otherwise set it by hand")
+		}
+	case privilege == "":
+	case busSlots[familyOf(key)] > 0 && isCloudInit(config, key):
+		need("VM.Config.Cloudinit")
+		need("VM.Config.CDROM")
+	case isCD(config, key):
+		need("VM.Config.CDROM")
+	case isCloudInitField(key) && c.holds(w.Mark.ID, poolOf(w), "VM.Config.Cloudinit"):
+	default:
+		need(privilege)
 	}
 }

@@ -13,7 +13,7 @@ import (
 // read a file, as both the token and SELinux may forbid that.
 func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest, error) {
 	if !hasAgent(stateOf(m).config) {
-		return backend.Guest{Warnings: []string{"the VM has no guest agent, so all that is known is that it runs"}}, nil
+		return backend.Guest{NoAddresses: true, Warnings: []string{"the VM has no guest agent, so all that is known is that it runs"}}, nil
 	}
 	guest, err := b.probe(ctx, m)
 	switch {
@@ -30,16 +30,17 @@ func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 }
 
 func (b *Backend) probe(ctx context.Context, m *backend.Machine) (backend.Guest, error) {
-	guest, err := backend.Inspect(func(file string) (string, error) { return b.readFile(ctx, locate(m), file) })
+	guest, err := backend.Inspect(func(file string) (string, error) { return b.ReadFile(ctx, m, file) })
 	if err != nil || guest.Waiting != "" {
 		return guest, err
 	}
 	interfaces, err := b.api.Interfaces(ctx, locate(m))
 	if api.IsAgentError(err) || api.IsForbidden(err) {
+		guest.NoAddresses = true
 		return guest, nil
 	}
 	// By MAC, so that the bridges of containers in the guest are left out.
-	for _, mac := range m.MACs {
+	for _, mac := range m.MACs() {
 		for _, nic := range interfaces {
 			if strings.EqualFold(nic.MAC, mac) {
 				guest.Addresses = append(guest.Addresses, nic.Addresses...)
@@ -52,9 +53,10 @@ func (b *Backend) probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 	return guest, err
 }
 
-// readFile falls back on cat where the agent may not open files.
-func (b *Backend) readFile(ctx context.Context, vm api.VM, file string) (string, error) {
+// ReadFile falls back on cat where the agent may not open files.
+func (b *Backend) ReadFile(ctx context.Context, m *backend.Machine, file string) (string, error) {
 	const missing = "No such file"
+	vm := locate(m)
 	text, err := b.api.ReadFile(ctx, vm, file)
 	if api.Says(err, missing) {
 		return "", backend.ErrNoFile
@@ -78,15 +80,18 @@ func (b *Backend) Exec(ctx context.Context, m *backend.Machine, command string) 
 	return p.Stdout + p.Stderr, p.Code, failed("run a command in", locate(m), err)
 }
 
+// commandTime bounds a command in a guest. The caller's own deadline is usually shorter.
+const commandTime = time.Hour
+
 func (b *Backend) exec(ctx context.Context, vm api.VM, command ...string) (api.Process, error) {
+	var process api.Process
 	pid, err := b.api.Exec(ctx, vm, command...)
-	for began := time.Now(); err == nil; {
-		var p api.Process
-		if p, err = b.api.ExecStatus(ctx, vm, pid); err == nil && p.Exited {
-			return p, nil
-		} else if err == nil {
-			err = api.Sleep(ctx, min(20*time.Millisecond+time.Since(began)/4, time.Second))
-		}
+	if err != nil {
+		return process, err
 	}
-	return api.Process{}, err
+	err = wait.Until(ctx, commandTime, "the command to end", func(ctx context.Context) (exited bool, err error) {
+		process, err = b.api.ExecStatus(ctx, vm, pid)
+		return process.Exited, err
+	})
+	return process, err
 }

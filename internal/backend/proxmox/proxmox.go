@@ -1,35 +1,35 @@
 // Package proxmox runs node sets on Proxmox VE, through its API alone.
 package proxmox
 
-import (
-	"cmp"
-	"context"
-	"fmt"
-	"strconv"
-	"sync"
-
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
-)
-
 // Backend is one deployment's view of a cluster.
 type Backend struct {
-	api *api.Client
-	d   *spec.Deployment
+	// RestartGap is the least time between a VM's stop and its start. When QEMU exits, Proxmox starts a
+	// clean-up that takes a while to load, and locks the VM for 30 s if it finds it running again.
+	RestartGap time.Duration
+
+	api        *api.Client
+	deployment *spec.Deployment
 	// cluster is what Observe last read. Writes do not change it.
 	cluster *cluster
-	rivals  rivals
 	ssh     sshPool
+	// knownIDs are those of the VMs that Observe saw whole, or that this run has made or seen since.
+	knownIDs sync.Map
 	// lostIDs are VM ids that turned out to be taken, maybe by VMs that we cannot see.
 	lostIDs sync.Map
 	// plannedIDs are those that this run means to use.
 	plannedIDs sync.Map
+	// stoppedAt holds, by VM id, when this run stopped it.
+	stoppedAt sync.Map
+	newcomers newcomers
+	// missingPools are those that Check found wanted and missing.
+	missingPools []string
 }
 
 var (
-	_ backend.Execer     = (*Backend)(nil)
-	_ backend.Surrounder = (*Backend)(nil)
+	_ backend.Execer          = (*Backend)(nil)
+	_ backend.FileReader      = (*Backend)(nil)
+	_ backend.Migrator        = (*Backend)(nil)
+	_ backend.ResourcePlanner = (*Backend)(nil)
 )
 
 // Open connects to the deployment's cluster.
@@ -43,7 +43,8 @@ func Open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 
 // New runs a deployment on a client that is already open.
 func New(client *api.Client, d *spec.Deployment) *Backend {
-	return &Backend{api: client, d: d}
+	client.BackupWait = d.Timeout.Or(client.BackupWait)
+	return &Backend{api: client, deployment: d, RestartGap: 2 * time.Second}
 }
 
 // Close ends the connections.
@@ -52,8 +53,13 @@ func (b *Backend) Close() {
 	b.api.Close()
 }
 
+// PlanResources makes missing pools, keeps the HA rules in step, and deletes what cut-off runs have left.
+func (b *Backend) PlanResources(work []*backend.Work) []backend.ResourceChange {
+	return slices.Concat(b.poolChanges(), b.strayDonors(), b.strayUploads(), b.ruleChanges(work))
+}
+
 func locate(m *backend.Machine) api.VM {
-	id, _ := strconv.Atoi(m.ID)
+	id, _ := strconv.Atoi(m.ID) // it was made from a number
 	return api.VM{Host: m.Host, ID: id}
 }
 
@@ -65,17 +71,24 @@ func failed(operation string, vm api.VM, err error) error {
 	return fmt.Errorf("%s %s: %w", operation, vm, err)
 }
 
-// task runs a task that may safely run twice, so that it can be sent again without looking.
-func (b *Backend) task(ctx context.Context, method, path string, params api.Params, opts ...api.TaskOption) error {
-	return b.taskOnce(ctx, method, path, params, func() (bool, error) { return false, nil }, opts...)
-}
+// neverDone is for a call that may safely run twice, and so can be sent again without looking.
+func neverDone() (bool, error) { return false, nil }
 
-// taskOnce runs a task. When it is not known whether it ran, done says.
-func (b *Backend) taskOnce(ctx context.Context, method, path string, params api.Params, done func() (bool, error), opts ...api.TaskOption) error {
+// task runs a task once. When it is not known whether it ran, done says.
+func (b *Backend) task(ctx context.Context, method, path string, params api.Params, done func() (bool, error), opts ...api.TaskOption) error {
 	return b.api.Ensure(ctx, func() error {
 		_, err := b.api.Task(ctx, method, path, params, opts...)
 		return err
 	}, done)
+}
+
+// call sends a synchronous write whose effect is the same if it runs twice, apart from a refusal with one of these words.
+func (b *Backend) call(ctx context.Context, send func(context.Context, string, api.Params, any) error, path string, params api.Params, already ...string) error {
+	err := b.api.Ensure(ctx, func() error { return send(ctx, path, params, nil) }, neverDone)
+	if slices.ContainsFunc(already, func(words string) bool { return api.Says(err, words) }) {
+		return nil
+	}
+	return err
 }
 
 func (b *Backend) onStorage(host, storage string) api.TaskOption {

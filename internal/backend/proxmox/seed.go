@@ -1,37 +1,18 @@
 package proxmox
 
-import (
-	"cmp"
-	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
-	"io"
-	"slices"
-	"time"
-
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
-)
-
-// seedSerial tells the seed disk from the others, in the guest and at an adoption.
-const seedSerial = "drover-seed"
-
-// withSeed sends a node's seed to Proxmox, and lends use the edit that attaches it.
-// Whatever the VM does not need afterwards is deleted again.
-func (b *Backend) withSeed(ctx context.Context, t *backend.Target, use func(attach edit) error) error {
+// withSeed sends a node's seed to Proxmox, and lends use its files. Whatever the VM does not need afterwards is deleted again.
+func (b *Backend) withSeed(ctx context.Context, t *backend.Target, salt string, use func(files []string) error) error {
 	o := originOf(t)
-	files, err := b.sendSeed(ctx, t, o)
+	files, err := b.sendSeed(ctx, t, o, salt)
 	if err == nil {
-		err = use(b.attachSeed(t, files))
+		err = use(files)
 	}
-	if o.seed != spec.SeedDisk && (err == nil || api.MayHaveRun(err)) {
+	mayBeInUse := o.seed != spec.SeedDisk && (err == nil || api.MayHaveRun(err))
+	if mayBeInUse {
 		return err
 	}
 	if err != nil {
-		files = b.unattached(t.Machine, files)
+		files = b.unused(t.Machine, files)
 	}
 	// An interrupted run still takes its upload away: it may hold secrets.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime(ctx))
@@ -47,7 +28,7 @@ func cleanUpTime(ctx context.Context) time.Duration {
 }
 
 // sendSeed returns the volumes that it sent, or may have.
-func (b *Backend) sendSeed(ctx context.Context, t *backend.Target, o origin) ([]string, error) {
+func (b *Backend) sendSeed(ctx context.Context, t *backend.Target, o origin, salt string) ([]string, error) {
 	if o.seed == spec.SeedNative {
 		return nil, nil
 	}
@@ -55,10 +36,15 @@ func (b *Backend) sendSeed(ctx context.Context, t *backend.Target, o origin) ([]
 	if err != nil {
 		return nil, err
 	}
+	name := uploadName(t.Mark, salt)
 	if o.seed == spec.SeedSnippets {
-		return b.sendSnippets(ctx, t, o.seedStorage, seed)
+		return b.sendSnippets(ctx, t.Host, o.seedStorage, name, seed)
 	}
-	image, err := cloudinit.Image(seed)
+	makeImage, extension := cloudinit.DiskImage, ".qcow2"
+	if o.seed == spec.SeedISO {
+		makeImage, extension = cloudinit.Image, ".iso"
+	}
+	image, err := makeImage(seed)
 	if err != nil {
 		return nil, err
 	}
@@ -67,85 +53,129 @@ func (b *Backend) sendSeed(ctx context.Context, t *backend.Target, o origin) ([]
 		return nil, err
 	}
 	u := api.Upload{
-		Host: t.Host, Storage: o.seedStorage, Content: seedContent[o.seed], Name: uploadName(t.Mark, map[string]string{spec.SeedDisk: "raw", spec.SeedISO: "iso"}[o.seed]),
+		Host: t.Host, Storage: o.seedStorage, Content: seedContent[o.seed], Name: name + extension,
 		Data: image, Size: image.Size(), SHA256: hex.EncodeToString(sum.Sum(nil)),
 	}
 	sends := 0
-	err = b.api.Ensure(ctx, func() error { sends++; return b.api.Upload(ctx, u) }, func() (bool, error) { return false, nil })
+	err = b.api.Ensure(ctx, func() error {
+		sends++
+		return b.api.Upload(ctx, u)
+	}, neverDone)
 	if err == nil && sends > 1 {
-		err = b.awaitUploads(ctx, t.Host)
+		err = b.awaitUploads(ctx)
 	}
 	return []string{u.Volume()}, failed("upload the seed of", locate(t.Machine), err)
 }
 
-// attachSeed is the edit that gives a VM its seed in place of any other.
-func (b *Backend) attachSeed(t *backend.Target, files []string) edit {
-	mode := originOf(t).seed
-	return func(d *draft) {
-		storage := b.cluster.storage(t.Host, cmp.Or(t.Node.Storage, storageOf(d.config, d.record.Boot)))
-		own := ""
-		if mode == spec.SeedNative || mode == spec.SeedSnippets {
-			own = d.cloudInitDrive()
+// newSeed describes the seed that a node gets today. files are those that sendSeed returned.
+func newSeed(t *backend.Target, files []string) seedRecord {
+	o := originOf(t)
+	seed := seedRecord{Mode: o.seed}
+	switch o.seed {
+	case spec.SeedNative:
+		seed.Fields = nativeFields(t, o.template.config)
+	case spec.SeedSnippets:
+		snippets := snippetProps(files)
+		seed.Fields = map[string]string{}
+		seed.Fields["cicustom"], _ = snippets.Format() // the names are our own
+		if snippets.Get("network") == "" {
+			seed.Fields["ipconfig0"] = "ip=dhcp" // Proxmox fills the gap, and leaves out NICs that have no ipconfig
 		}
-		drive := d.config[own]
-		d.removeSeed()
-		if d.record.Seed, d.record.SeedSlot = mode, own; own != "" {
-			d.config[own] = drive
-		} else {
-			d.record.SeedSlot = d.seedSlot()
-		}
-		switch slot := d.record.SeedSlot; {
-		case mode == spec.SeedDisk:
-			d.allocate(slot, storage, "0", 0, api.Props{{Key: "import-from", Value: files[0]}, {Key: "serial", Value: seedSerial}})
-		case mode == spec.SeedISO:
-			d.setProps(slot, api.Props{{Value: files[0]}, {Key: "media", Value: "cdrom"}})
-		case own == "":
-			d.allocate(slot, storage, "cloudinit", 0, nil)
-		}
-		switch mode {
-		case spec.SeedSnippets:
-			if d.setProps("cicustom", snippetProps(files)); d.config.Props("cicustom").Get("network") == "" {
-				d.config["ipconfig0"] = "ip=dhcp" // Proxmox fills the gap, and leaves out NICs that have no ipconfig
-			}
-		case spec.SeedNative:
-			nativeSeed(t, d)
-		}
+	default:
+		seed.Volume = files[0]
 	}
+	return seed
 }
 
-func (d *draft) cloudInitDrive() string {
+// files lists the uploads that the seed needs.
+func (s seedRecord) files() []string {
+	var files []string
+	if s.Mode == spec.SeedISO {
+		files = append(files, s.Volume)
+	}
+	for _, snippet := range api.ParseProps(s.Fields["cicustom"]) {
+		files = append(files, snippet.Value)
+	}
+	return files
+}
+
+func isCloudInitField(key string) bool {
+	return familyOf(key) == "ipconfig" || slices.Contains(cloudInitOptions, key)
+}
+
+// takeSeed takes every seed out, Proxmox's own cloud-init drive too, as the guest would read that first.
+// It returns the one that the guest has been reading. A password cannot be read back, so it stays where it is.
+func (d *draft) takeSeed() seedRecord {
+	seed := seedRecord{Fields: map[string]string{}}
 	for _, slot := range d.config.Drives() {
-		if isCloudInit(d.config, slot) {
-			return slot
+		mode := seedModeOf(d.config, slot)
+		if mode == "" {
+			continue
 		}
+		if seed.Mode == spec.SeedDisk {
+			d.record.Drop = append(d.record.Drop, seed.Volume) // a VM has no use for two
+		}
+		seed.Mode, seed.spareVolume = mode, spareVolume{Slot: slot, Volume: d.config.Volume(slot)}
+		d.detach(slot)
 	}
-	return ""
-}
-
-// removeSeed takes our seed out, and Proxmox's own cloud-init drive, which the guest would read first.
-func (d *draft) removeSeed() {
-	for slot := d.cloudInitDrive(); slot != ""; slot = d.cloudInitDrive() {
-		delete(d.config, slot)
-	}
-	if d.dropVolume(d.record.SeedSlot); d.config.Props(d.record.SeedSlot).Get("media") == "cdrom" {
-		delete(d.config, d.record.SeedSlot)
-	} else {
-		d.detach(d.record.SeedSlot)
-	}
-	for key := range d.config {
-		if _, address := numbered(key, "ipconfig"); address || slices.Contains(cloudInitOptions, key) {
+	for key, value := range d.config {
+		if isCloudInitField(key) && key != "cipassword" {
+			seed.Fields[key] = value
 			delete(d.config, key)
 		}
 	}
+	d.record.Seed, d.record.SeedSlot = "", ""
+	return seed
 }
 
-// seedSlot is on SCSI, as guests miss IDE and SATA drives on some machine types. It counts down from
-// the last slot that every controller has, to stay behind the real disks.
-func (d *draft) seedSlot() string {
-	for i := 13; i > 0; i-- {
-		if slot := fmt.Sprint("scsi", i); d.isFree(slot) {
+// putSeed attaches a seed. storage is where a volume goes that has yet to be made.
+func (d *draft) putSeed(seed seedRecord, storage string) {
+	if seed.Mode == "" {
+		return // an adopted VM may have had none
+	}
+	maps.Copy(d.config, seed.Fields)
+	slot := seed.Slot
+	if slot == "" || d.config[slot] != "" {
+		slot = d.seedSlot(seed.Mode)
+	}
+	ownDrive := slices.IndexFunc(d.base.Drives(), func(slot string) bool { return isCloudInit(d.base, slot) })
+	switch {
+	case seed.Mode == spec.SeedISO:
+		d.attach(slot, seed.Volume, api.Props{{Key: "media", Value: "cdrom"}})
+	case seed.Mode == spec.SeedDisk && uploadForm.MatchString(seed.Volume):
+		d.importSeed(slot, storage, seed.Volume)
+	case seed.Mode == spec.SeedDisk:
+		d.attach(slot, seed.Volume, api.Props{{Key: "serial", Value: seedSerial}})
+	case ownDrive >= 0:
+		slot = d.base.Drives()[ownDrive]
+		d.config[slot] = d.base[slot]
+	default:
+		d.allocate(slot, storage, "cloudinit", 0, nil)
+	}
+	d.record.Seed, d.record.SeedSlot = seed.Mode, slot
+}
+
+func (d *draft) importSeed(slot, storage, file string) {
+	d.allocate(slot, storage, "0", 0, api.Props{{Key: "import-from", Value: file}, {Key: "serial", Value: seedSerial}})
+}
+
+// seedSlot is a slot in which a seed cannot shift the names of the guest's other disks.
+// A guest names SCSI, SATA and IDE disks in the order that they happen to answer, so beside any of those, a seed disk
+// goes last on the virtio bus. A CD has a name of its own kind. It goes on SCSI, as guests miss IDE and SATA drives
+// on some machine types, in the last slot that every controller has.
+func (d *draft) seedSlot(mode string) string {
+	bus, last := "scsi", 13
+	hasSDDisk := slices.ContainsFunc(dataDisks(d.config), func(slot string) bool { return familyOf(slot) != "virtio" })
+	if mode == spec.SeedDisk && hasSDDisk {
+		bus, last = "virtio", busSlots["virtio"]-1
+	}
+	for i := last; i > 0; i-- {
+		slot := fmt.Sprint(bus, i)
+		// One seed may take another's place, unless that is Proxmox's own drive, which has to be freed.
+		heldSeed := seedModeOf(d.base, slot) == mode && !isCloudInit(d.base, slot)
+		if d.config[slot] == "" && (d.base[slot] == "" || heldSeed) {
 			return slot
 		}
 	}
-	return d.freeSlot("scsi")
+	return d.freeSlot(bus)
 }

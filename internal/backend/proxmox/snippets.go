@@ -20,8 +20,8 @@ import (
 const maxSnippet = units.MiB
 
 // sendSnippets writes the seed's files over SFTP, as the API takes no snippets.
-func (b *Backend) sendSnippets(ctx context.Context, t *backend.Target, storage string, seed spec.Seed) (volumes []string, err error) {
-	client, folder, err := b.snippetFolder(ctx, t.Host, storage)
+func (b *Backend) sendSnippets(ctx context.Context, host, storage, prefix string, seed spec.Seed) (volumes []string, err error) {
+	client, folder, err := b.snippetFolder(ctx, host, storage)
 	if err != nil {
 		return nil, err
 	}
@@ -36,10 +36,10 @@ func (b *Backend) sendSnippets(ctx context.Context, t *backend.Target, storage s
 		if len(file.text) > maxSnippet {
 			return volumes, fmt.Errorf("the %s data is over the 1 MiB that Proxmox reads from a snippet; use `seed: disk`", file.kind)
 		}
-		name := uploadName(t.Mark, file.kind+".yaml")
+		name := prefix + "." + file.kind + ".yaml"
 		volumes = append(volumes, storage+":snippets/"+name)
 		if err := writeFile(client, path.Join(folder, name), file.text); err != nil {
-			return volumes, fmt.Errorf("write %s on %s over SFTP: %w", path.Join(folder, name), t.Host, err)
+			return volumes, fmt.Errorf("write %s on %s over SFTP: %w", path.Join(folder, name), host, err)
 		}
 	}
 	return volumes, nil
@@ -51,7 +51,8 @@ func writeFile(client *sftp.Client, name string, text []byte) error {
 		return err
 	}
 	// A seed may hold secrets, so the mode is set before they are written.
-	if err = f.Chmod(0o600); err == nil {
+	err = f.Chmod(0o600)
+	if err == nil {
 		_, err = f.Write(text)
 	}
 	return cmp.Or(err, f.Close())

@@ -26,7 +26,7 @@ func originOf(t *backend.Target) origin {
 
 // sourceKey is equal for nodes that have the same source, which is most of a set.
 func sourceKey(n *spec.Node) string {
-	key := fmt.Sprintln(n.Set, n.Template, n.Storage, n.Disk, n.Hosts, n.Proxmox.Seed, n.Proxmox.SeedStorage, n.Proxmox.Clone)
+	key := fmt.Sprintln(n.Set, n.Template, n.Storage, n.Disk, n.Hosts, n.Proxmox.Seed, n.Proxmox.SeedStorage, n.Proxmox.Clone, spec.On(n.Proxmox.HA), neededDevices(n))
 	for _, disk := range n.Disks {
 		key += disk.Storage + ","
 	}
@@ -38,7 +38,7 @@ func sourceKey(n *spec.Node) string {
 
 // source resolves a node's template, and finds the hosts that have all the node needs.
 func (c *cluster) source(n *spec.Node) *backend.Source {
-	s := &backend.Source{}
+	s := &backend.Source{Devices: neededDevices(n)}
 	copies, fault := c.resolve(n.Template)
 	if fault != nil {
 		s.Faults.Add(n.Path("template"), fault.Problem, fault.Remedy)
@@ -49,7 +49,8 @@ func (c *cluster) source(n *spec.Node) *backend.Source {
 	}
 	first := copies[0]
 	s.Template, s.Build = first.identity()
-	if s.Memory = memoryOf(first.config); first.mark != nil {
+	s.Hardware, s.DiskSize = hardwareOf(first.config), sizeOf(first.config, first.config.BootDisk())
+	if first.mark != nil {
 		s.Distro, s.Quirks, s.Packages = first.mark.Distro, first.mark.Quirks, first.mark.Packages
 	}
 	s.Faults.Join(c.unfit(n, first)...)
@@ -57,12 +58,15 @@ func (c *cluster) source(n *spec.Node) *backend.Source {
 	all := origins{}
 	for _, h := range c.hosts {
 		o := origin{template: c.copyFor(copies, h.Name)}
-		if o.seed, o.seedStorage = c.seedRoute(n, h); h.up && o.template != nil && o.seed != "" && c.equipped(n, h, o.template) {
-			all[h.Name], s.Hosts = o, append(s.Hosts, h.Name)
+		o.seed, o.seedStorage = c.seedRoute(n, h)
+		if h.up && o.template != nil && o.seed != "" && c.equipped(n, h, o.template) {
+			all[h.Name] = o
+			s.Hosts = append(s.Hosts, h.Name)
 		}
 	}
-	if s.Data = all; len(all) == 0 && len(s.Faults) == 0 {
-		s.Faults.Add(n.Path("template"), fmt.Sprintf("no online host has template %q together with the node's storages and bridges", n.Template),
+	s.Data = all
+	if len(all) == 0 && len(s.Faults) == 0 {
+		s.Faults.Add(n.Path("template"), fmt.Sprintf("no online host has template %q together with the node's bridges and its storages, active", n.Template),
 			"build the template for a host that has them")
 	}
 	return s
@@ -72,7 +76,7 @@ func (c *cluster) source(n *spec.Node) *backend.Source {
 func (c *cluster) missing(n *spec.Node) (faults spec.Faults) {
 	storage := func(field, name string) {
 		if known := c.storagesFor("images"); name != "" && !slices.Contains(known, name) {
-			faults.Add(n.Path(field), fmt.Sprintf("no host has a storage %q for disks that the token may use (Datastore.AllocateSpace on /storage/%[1]s)", name), spec.Suggest(name, known))
+			faults.Add(n.Path(field), fmt.Sprintf("no host has an active storage %q for disks that the token may use (Datastore.AllocateSpace on /storage/%[1]s)", name), spec.Suggest(name, known))
 		}
 	}
 	storage("storage", n.Storage)
@@ -85,7 +89,11 @@ func (c *cluster) missing(n *spec.Node) (faults spec.Faults) {
 				fmt.Sprintf("no host has a bridge %q that the token may use (SDN.Use on /sdn/zones/localnetwork/%[1]s)", nic.Bridge), spec.Suggest(nic.Bridge, known))
 		}
 	}
-	if !slices.ContainsFunc(c.hosts, func(h *host) bool { mode, _ := c.seedRoute(n, h); return mode != "" }) {
+	takesSeed := func(h *host) bool {
+		mode, _ := c.seedRoute(n, h)
+		return mode != ""
+	}
+	if !slices.ContainsFunc(c.hosts, takesSeed) {
 		content, field := seedContent[cmp.Or(n.Proxmox.Seed, spec.SeedDisk)], "proxmox.seed"
 		problem := fmt.Sprintf("no storage that the token may use accepts %s content", content)
 		if name := n.Proxmox.SeedStorage; name != "" {
@@ -103,11 +111,13 @@ func (c *cluster) unfit(n *spec.Node, t *template) (faults spec.Faults) {
 		faults.Add(n.Path("template"), t.String()+" has no disk", "name a template with a cloud image")
 		return faults
 	}
-	if size := sizeOf(t.config, boot); n.Disk != 0 && shrinks(size, int64(n.Disk)) {
-		faults.Add(n.Path("disk"), fmt.Sprintf("%s is less than the template's %s", spec.Size(n.Disk), spec.Size(size)), "a disk cannot shrink: raise it, or leave it out")
-	}
-	if own := storageOf(t.config, boot); n.Proxmox.Clone == "linked" && (!c.linkable(t) || cmp.Or(n.Storage, own) != own) {
+	own := storageOf(t.config, boot)
+	switch {
+	case n.Proxmox.Clone != "linked":
+	case !c.linkable(t) || cmp.Or(n.Storage, own) != own:
 		faults.Add(n.Path("proxmox.clone"), fmt.Sprintf("a linked clone must stay on the template's storage (%s), which must support it", own), "use a full clone")
+	case spec.On(n.Proxmox.HA) && c.pinsLinkedClones(t):
+		faults.Add(n.Path("proxmox.clone"), fmt.Sprintf("a linked clone on storage %s can never leave its host, so HA could not move it", own), "use a full clone, or drop proxmox.ha")
 	}
 	for _, name := range t.storages() {
 		if c.storage(t.Host, name).Name == "" {
@@ -116,7 +126,8 @@ func (c *cluster) unfit(n *spec.Node, t *template) (faults spec.Faults) {
 	}
 	for i, nic := range n.Networks {
 		bridge := t.config.Props(netKey(i)).Get("bridge")
-		if at := n.Path(fmt.Sprintf("networks[%d].bridge", i)); nic.Bridge == "" && bridge == "" {
+		at := n.Path(fmt.Sprintf("networks[%d].bridge", i))
+		if nic.Bridge == "" && bridge == "" {
 			faults.Add(at, "it is required, as the template has no such NIC", spec.Suggest("", c.bridges()))
 		} else if nic.Bridge == "" && !slices.Contains(c.bridges(), bridge) {
 			faults.Add(at, fmt.Sprintf("no host has the template's bridge %q", bridge), spec.Suggest(bridge, c.bridges()))
@@ -125,8 +136,28 @@ func (c *cluster) unfit(n *spec.Node, t *template) (faults spec.Faults) {
 	return faults
 }
 
+// pinsLinkedClones reports whether a linked clone of the template could never migrate, in a cluster where that matters.
+func (c *cluster) pinsLinkedClones(t *template) bool {
+	storage := c.storage(t.Host, storageOf(t.config, t.config.BootDisk()))
+	namesItsBase := storage.Type == "zfspool" || (storage.HoldsFiles() && storage.Type != "btrfs")
+	return len(c.hosts) > 1 && !bool(storage.Shared) && namesItsBase
+}
+
+// wantsLinked chooses the kind of clone. present is the node's VM, if it has one: a linked node stays linked.
+func (c *cluster) wantsLinked(n *spec.Node, t *template, present *backend.Machine) bool {
+	if n.Proxmox.Clone == "full" || !c.linkable(t) {
+		return false
+	}
+	if present != nil {
+		if boot, _ := present.Disk(backend.BootDisk, ""); isLinked(boot.Volume) {
+			return true
+		}
+	}
+	return n.Proxmox.Clone == "linked" || !c.pinsLinkedClones(t)
+}
+
 func (c *cluster) equipped(n *spec.Node, h *host, t *template) bool {
-	storages := []string{n.Storage}
+	storages := []string{cmp.Or(n.Storage, storageOf(t.config, t.config.BootDisk()))}
 	for _, disk := range n.Disks {
 		storages = append(storages, disk.Storage)
 	}

@@ -46,7 +46,7 @@ func (b *Backend) sftp(ctx context.Context, host string) (*sftp.Client, error) {
 	if p.sessions[host] != nil {
 		return p.sessions[host], nil
 	}
-	login := cmp.Or(cmp.Or(b.d.Proxmox, &spec.Proxmox{}).SSH, &spec.SSH{})
+	login := cmp.Or(cmp.Or(b.deployment.Proxmox, &spec.Proxmox{}).SSH, &spec.SSH{})
 	address := b.sshAddress(ctx, host, login)
 	session, err := p.connect(ctx, address, login)
 	if err != nil {

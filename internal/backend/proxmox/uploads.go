@@ -20,15 +20,15 @@ import (
 type upload struct{ host, volume, node string }
 
 // uploadName holds the deployment, the node and a nonce. Only the deployment's name may have a '_'.
-func uploadName(m mark.Node, extension string) string {
-	return fmt.Sprintf("drover_%s_%s_%s.%s", m.Deployment, m.Name, m.Salt, extension)
+func uploadName(m mark.Node, salt string) string {
+	return fmt.Sprintf("drover_%s_%s_%s", m.Deployment, m.Name, salt)
 }
 
-var uploadForm = regexp.MustCompile(`^[^:]+:(?:import|iso|snippets)/drover_(.+)_([A-Za-z0-9-]+)_[A-Za-z0-9]+\.[a-z.]+$`)
+var uploadForm = regexp.MustCompile(`^[^:]+:(?:import|iso|snippets)/drover_(.+)_([A-Za-z0-9-]+)_[A-Za-z0-9]+\.[a-z0-9.]+$`)
 
 // uploadOf is the node that a volume is a seed file of, or "" if it is not one of this deployment's.
 func (b *Backend) uploadOf(volume string) string {
-	if m := uploadForm.FindStringSubmatch(volume); m != nil && m[1] == b.d.Name {
+	if m := uploadForm.FindStringSubmatch(volume); m != nil && m[1] == b.deployment.Name {
 		return m[2]
 	}
 	return ""
@@ -46,10 +46,19 @@ func (b *Backend) seedFiles(config api.Config) []string {
 	return slices.DeleteFunc(volumes, func(volume string) bool { return b.uploadOf(volume) == "" })
 }
 
-// unattached narrows seed files down to those that a VM does not refer to.
-func (b *Backend) unattached(m *backend.Machine, files []string) []string {
-	inUse := b.seedFiles(stateOf(m).config)
-	return slices.DeleteFunc(files, func(file string) bool { return slices.Contains(inUse, file) })
+// filesOf lists the deployment's files that a VM needs, for its seed or for that of a spare.
+func (b *Backend) filesOf(m *backend.Machine) []string {
+	files := b.seedFiles(stateOf(m).config)
+	for _, spare := range stateOf(m).record.Spares {
+		files = append(files, spare.Seed.files()...)
+	}
+	return slices.DeleteFunc(files, func(file string) bool { return b.uploadOf(file) == "" })
+}
+
+// unused narrows files down to those of the deployment that a VM does not need.
+func (b *Backend) unused(m *backend.Machine, files []string) []string {
+	needed := b.filesOf(m)
+	return slices.DeleteFunc(files, func(file string) bool { return b.uploadOf(file) == "" || slices.Contains(needed, file) })
 }
 
 func (b *Backend) deleteFiles(ctx context.Context, host string, volumes []string) error {
@@ -63,8 +72,17 @@ func (b *Backend) deleteFiles(ctx context.Context, host string, volumes []string
 
 // awaitUploads waits for an upload whose reply was lost, which could otherwise overwrite the file
 // while it is read, or bring it back once it is deleted.
-func (b *Backend) awaitUploads(ctx context.Context, host string) error {
-	return b.awaitTasks(ctx, host, "imgcopy", time.Minute)
+// Its task runs on the host that received it, which may be any.
+func (b *Backend) awaitUploads(ctx context.Context) error {
+	for _, h := range b.cluster.hosts {
+		if !h.up {
+			continue
+		}
+		if err := b.awaitTasks(ctx, h.Name, "imgcopy", time.Minute); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // awaitTasks waits for the tasks of a type that run now. A host lists the caller's own without any privilege.
@@ -80,25 +98,37 @@ func (b *Backend) awaitTasks(ctx context.Context, host, taskType string, patienc
 }
 
 // storages reads a host's storages, and the deployment's files on them.
-func (r *reading) storages(ctx context.Context, h *host) (err error) {
-	if h.storages, err = r.api.Storages(ctx, h.Name); err != nil {
+func (r *reading) storages(ctx context.Context, h *host) error {
+	storages, err := r.api.Storages(ctx, h.Name)
+	if err != nil {
 		return fmt.Errorf("list the storages of %s: %w", h.Name, err)
 	}
-	g, ctx := errgroup.WithContext(ctx)
-	for _, s := range h.storages {
+	h.storages = storages
+	reads, ctx := errgroup.WithContext(ctx)
+	for _, s := range storages {
+		if !r.shouldList(s) {
+			continue
+		}
 		contents := slices.DeleteFunc([]string{"import", "iso", "snippets"}, func(content string) bool { return !s.Accepts(content) })
 		if len(contents) > 1 && !s.Accepts("images") && !s.Accepts("backup") {
 			contents = []string{""} // one call lists it all, where that is not slow
 		}
-		r.mu.Lock()
-		skip := r.listed[s.Name] || !r.c.permissions.Has("/storage/"+s.Name, "Datastore.Allocate")
-		r.listed[s.Name] = bool(s.Shared && s.Active) || r.listed[s.Name]
-		r.mu.Unlock()
-		for i := 0; i < len(contents) && !skip; i++ {
-			g.Go(func() error { return r.uploads(ctx, h.Name, s.Name, contents[i]) })
+		for _, content := range contents {
+			reads.Go(func() error { return r.uploads(ctx, h.Name, s.Name, content) })
 		}
 	}
-	return g.Wait()
+	return reads.Wait()
+}
+
+// shouldList reports whether a storage may hold files that we could delete, and that no other host has listed.
+func (r *reading) shouldList(s api.Storage) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.listed[s.Name] || !r.cluster.permissions.Has("/storage/"+s.Name, "Datastore.Allocate") {
+		return false
+	}
+	r.listed[s.Name] = bool(s.Shared && s.Active)
+	return true
 }
 
 func (r *reading) uploads(ctx context.Context, host, storage, content string) error {
@@ -110,54 +140,54 @@ func (r *reading) uploads(ctx context.Context, host, storage, content string) er
 	defer r.mu.Unlock()
 	for _, v := range volumes {
 		if node := r.uploadOf(v.ID); node != "" {
-			r.c.uploads = append(r.c.uploads, upload{host, v.ID, node})
+			r.cluster.uploads = append(r.cluster.uploads, upload{host, v.ID, node})
 		}
 	}
 	return nil
 }
 
-// strayUploads are chores that delete the seed files which no VM refers to.
-func (b *Backend) strayUploads() []backend.Chore {
-	if len(b.cluster.blind) > 0 {
+// strayUploads deletes the seed files that no VM needs.
+func (b *Backend) strayUploads() []backend.ResourceChange {
+	if len(b.cluster.unreadable) > 0 {
 		return nil // a VM that we cannot read may need them
 	}
 	used := map[string]bool{}
 	for _, m := range b.cluster.machines {
-		for _, volume := range b.seedFiles(stateOf(m).config) {
+		for _, volume := range b.filesOf(m) {
 			used[volume] = true
 		}
 	}
-	var chores []backend.Chore
+	var changes []backend.ResourceChange
 	for _, u := range b.cluster.uploads {
 		if !used[u.volume] {
-			chores = append(chores, backend.Chore{
+			changes = append(changes, backend.ResourceChange{
 				Name: u.node, Action: "clean", Reason: "the seed file " + u.volume + " is not in use",
-				Do: func(ctx context.Context) error { return b.deleteStray(ctx, u) },
+				Apply: func(ctx context.Context) error { return b.deleteStray(ctx, u) },
 			})
 		}
 	}
-	slices.SortFunc(chores, func(a, b backend.Chore) int { return strings.Compare(a.Reason, b.Reason) })
-	return chores
+	slices.SortFunc(changes, func(a, b backend.ResourceChange) int { return strings.Compare(a.Reason, b.Reason) })
+	return changes
 }
 
 // deleteStray looks at the node again first, as another run may be about to attach the file.
 func (b *Backend) deleteStray(ctx context.Context, u upload) error {
-	others, err := b.newcomers(ctx)
+	others, err := b.Newcomers(ctx)
 	if err != nil {
 		return err
 	}
 	for _, m := range slices.Concat(b.cluster.machines, others) {
-		if m.Mark == nil || m.Mark.Deployment != b.d.Name || m.Mark.Name != u.node {
+		if !m.BelongsTo(b.deployment.Name) || m.Mark.Name != u.node {
 			continue
 		}
-		_, config, err := b.follow(ctx, locate(m))
-		if errors.Is(err, errGone) {
+		now, err := b.readConfig(ctx, m)
+		if errors.Is(err, backend.ErrGone) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		now, _ := mark.ReadNode(config["description"])
-		if slices.Contains(b.seedFiles(config), u.volume) || now != nil && (now.Stage == mark.Cloned || now.Stage == mark.Swapping) {
+		if slices.Contains(b.filesOf(now), u.volume) || (now.Marked() && now.Mark.Unfinished()) {
 			return nil
 		}
 	}

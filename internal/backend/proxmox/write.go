@@ -1,123 +1,155 @@
 package proxmox
 
-import (
-	"context"
-	"errors"
-	"fmt"
-	"maps"
-	"net/http"
-	"slices"
-	"time"
-
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
-)
-
 // maxWrites bounds the attempts at one configuration write.
 const maxWrites = 12
 
 // Update applies differences and records the mark.
 func (b *Backend) Update(ctx context.Context, t *backend.Target, diffs []backend.Diff) error {
-	if err := b.write(ctx, t, func(d *draft) { applyAll(d, diffs) }); err != nil {
-		return err
-	}
-	if len(stateOf(t.Machine).record.Drop) == 0 {
-		return nil
-	}
-	return b.write(ctx, t, (*draft).deleteDropped)
+	return b.writeAndSettle(ctx, t, func(d *draft) {
+		if len(diffs) > 0 {
+			d.fail(b.compare(t, d.machine).Apply(d, diffs))
+		}
+	})
 }
 
 // Release takes the mark off and changes nothing else.
 func (b *Backend) Release(ctx context.Context, t *backend.Target) error {
-	return b.write(ctx, t, func(d *draft) { d.unmark = true })
+	return b.write(ctx, t, func(d *draft) { d.mark = nil })
 }
 
-func (d *draft) deleteDropped() {
-	for _, volume := range d.record.Drop {
-		delete(d.config, unusedKey(d.config, volume))
+// writeAndSettle follows a write with a second one, if that has volumes to delete or new ones to record.
+func (b *Backend) writeAndSettle(ctx context.Context, t *backend.Target, edit func(*draft)) error {
+	var last *draft
+	err := b.write(ctx, t, func(d *draft) {
+		edit(d)
+		last = d
+	})
+	if err != nil || len(last.allocates)+len(last.record.Drop) == 0 {
+		return err
 	}
-	d.record.Drop = nil
+	return b.write(ctx, t, (*draft).deleteDropped)
 }
 
-// markLine identifies a VM's mark, whatever notes stand beside it.
-func markLine(m *backend.Machine) string {
-	if m.Mark == nil {
-		return ""
-	}
-	return m.Mark.Describe("")
-}
-
-// reread refreshes a Machine, and fails with ErrRaced unless it still has the mark that we knew,
-// or one of those that we sent. It reports whether a mark that we sent has landed.
-func (b *Backend) reread(ctx context.Context, m *backend.Machine, sent ...string) (landed bool, err error) {
-	vm, config, err := b.follow(ctx, locate(m))
-	if err != nil {
-		return false, failed("read", vm, err)
-	}
-	now := *m
-	now.Data = new(*stateOf(m))
-	describe(&now, vm, config)
-	changed := markLine(&now) != markLine(m)
-	if changed && !slices.Contains(sent, markLine(&now)) || config.Bool("template") {
-		return false, failed("change", vm, fmt.Errorf("its mark is no longer the one that was planned with: %w", backend.ErrRaced))
-	}
-	describe(m, vm, config)
-	return changed, nil
+// writing is one write, with what its earlier attempts have sent.
+type writing struct {
+	*Backend
+	target *backend.Target
+	edit   func(*draft)
+	// sent holds the attempts so far by the line of their mark. Any of them may yet have landed.
+	sent map[string]*draft
+	// jobsDone is set once the jobs that come before the write have run.
+	jobsDone bool
+	// mayHavePending is set if an attempt, maybe of an earlier run, may have left new volumes pending.
+	mayHavePending bool
 }
 
 // write edits a VM's configuration and mark in one call. The digest makes that call fail if anyone
 // wrote in between, so it is safe to send again, and two runs cannot both win.
-func (b *Backend) write(ctx context.Context, t *backend.Target, e edit) error {
-	m := t.Machine
-	var sent []string
-	var d *draft
-	var failure error
-	for try, prepared := 0, false; try < maxWrites; try++ {
-		landed, err := b.reread(ctx, m, sent...)
+func (b *Backend) write(ctx context.Context, t *backend.Target, edit func(*draft)) error {
+	_, isNew := b.plannedIDs.Load(locate(t.Machine).ID)
+	w := &writing{Backend: b, target: t, edit: edit, sent: map[string]*draft{}, mayHavePending: !isNew}
+	for try := 1; ; try++ {
+		d, err := w.nextDraft(ctx)
 		if err != nil {
 			return err
 		}
-		if landed && d.isWhole(stateOf(m).config) {
-			return runJobs(ctx, locate(m), d.after)
-		}
-		d = newDraft(locate(m), stateOf(m).config, recordFor(t, stateOf(m)), t.Mark.Stage)
-		d.retry = failure != nil
-		if e(d); d.err != nil {
-			return failed("configure", d.vm, d.err)
-		}
-		if len(d.before) > 0 && !prepared {
-			// These change the configuration, so the draft is made again.
-			if err, prepared = runJobs(ctx, d.vm, d.before), true; err != nil {
-				return err
-			}
-			continue
-		}
-		sent = append(sent, d.seal(t.Mark))
-		switch failure = b.send(ctx, d); {
-		case failure == nil:
-			describe(m, d.vm, d.config)
+		err = b.send(ctx, d)
+		if err == nil {
+			t.Machine = b.cluster.describe(t.Machine, d.vm, d.config)
 			return runJobs(ctx, d.vm, d.after)
-		case !api.MayHaveRun(failure) && !api.IsDigestChanged(failure) && !api.IsLocked(failure) && !api.IsVMMissing(failure),
-			errors.Is(failure, api.ErrTaskDeadline),
-			api.Sleep(ctx, b.api.FirstRetry*time.Duration(1+try*try)) != nil:
-			return failed("configure", d.vm, failure)
+		}
+		if try == maxWrites || !worthRereading(err) {
+			return failed("configure", d.vm, err)
+		}
+		w.mayHavePending = true
+		if wait.Sleep(ctx, b.api.FirstRetry*time.Duration(try*try)) != nil {
+			return failed("configure", d.vm, err)
 		}
 	}
-	return failed("configure", locate(m), failure)
 }
 
-// seal puts the mark into the draft's notes, and returns its line.
-func (d *draft) seal(m mark.Node) string {
-	if d.unmark {
-		if d.config["description"] = d.notes; d.notes == "" {
-			delete(d.config, "description")
-		}
-		return ""
+func worthRereading(err error) bool {
+	if errors.Is(err, api.ErrTaskDeadline) {
+		return false
 	}
-	m.Stage, m.Platform = d.stage, d.record.encode()
-	d.config["description"] = m.Describe(d.notes)
-	return m.Describe("")
+	return api.MayHaveRun(err) || api.IsDigestChanged(err) || api.IsLocked(err) || api.IsVMMissing(err)
+}
+
+// nextDraft reads the VM, and drafts what it still lacks.
+func (w *writing) nextDraft(ctx context.Context) (*draft, error) {
+	t := w.target
+	now, err := w.readConfig(ctx, t.Machine)
+	if err != nil {
+		return nil, err
+	}
+	if now.MarkLine() != t.Machine.MarkLine() {
+		landed := w.sent[now.MarkLine()]
+		if landed == nil {
+			return nil, failed("change", locate(now), fmt.Errorf("its mark is no longer the one that was planned with: %w", backend.ErrRaced))
+		}
+		landed.rebase(stateOf(now).config)
+		return landed, nil
+	}
+	t.Machine = now
+	d := w.draftOf(asNode(now, t.Node))
+	if d.err == nil && len(d.before) > 0 && !w.jobsDone {
+		if d, err = w.afterJobs(ctx, d); err != nil {
+			return nil, err
+		}
+	}
+	if d.err == nil && len(d.allocates) > 0 && w.mayHavePending {
+		d.fail(w.dropPending(ctx, d))
+	}
+	w.sent[d.seal()] = d
+	return d, failed("configure", d.vm, d.err)
+}
+
+func (w *writing) draftOf(m *backend.Machine) *draft {
+	d := w.cluster.newDraft(m, w.target.Mark)
+	w.edit(d)
+	return d
+}
+
+// afterJobs runs the jobs that come first. They change the configuration, so the draft is made again.
+func (w *writing) afterJobs(ctx context.Context, d *draft) (*draft, error) {
+	if err := runJobs(ctx, d.vm, d.before); err != nil {
+		return nil, err
+	}
+	w.jobsDone = true
+	now, err := w.readConfig(ctx, d.machine)
+	if err != nil {
+		return nil, err
+	}
+	if now.MarkLine() != d.machine.MarkLine() {
+		return nil, failed("change", d.vm, backend.ErrRaced)
+	}
+	config := stateOf(now).config
+	followed := stateOf(d.machine).record.followSlots(d.machine.Disks, config)
+	if boot, found := d.machine.Disk(backend.BootDisk, ""); found && storageOf(config, boot.Slot) != boot.Storage {
+		followed.Storage = storageOf(config, boot.Slot)
+	}
+	if now.Marked() {
+		now = w.cluster.describeAs(now, locate(now), config, now, followed)
+	}
+	w.target.Machine = now
+	return w.draftOf(asNode(now, w.target.Node)), nil
+}
+
+// dropPending records the volumes that a half-done attempt has left pending in the slots that this draft fills.
+// Proxmox makes them unused, and they would pass for a person's.
+func (w *writing) dropPending(ctx context.Context, d *draft) error {
+	pending, err := w.api.Config(ctx, d.vm)
+	if err != nil {
+		return err
+	}
+	for _, slot := range volumeKeys(d.config) {
+		volume := pending.Volume(slot)
+		isNew := volume != "" && volume != d.base.Volume(slot) && volume != d.config.Volume(slot) && d.config[slot] != d.base[slot]
+		if isNew && serialOf(pending, slot) == serialOf(d.config, slot) && !isCD(pending, slot) {
+			d.record.Drop = append(d.record.Drop, volume)
+		}
+	}
+	return nil
 }
 
 func (b *Backend) send(ctx context.Context, d *draft) error {
@@ -126,14 +158,15 @@ func (b *Backend) send(ctx context.Context, d *draft) error {
 		return nil
 	}
 	params["digest"] = d.base["digest"]
-	if d.removesOnlyCloudInit() {
+	removed := d.removedDrives()
+	if len(removed) == 1 && isCloudInit(d.base, removed[0]) {
 		// Without force, Proxmox passes over a failure to free that drive, and the volume blocks the next VM of this id.
 		params["force"] = true
 	}
 	// Work on volumes may outlast a synchronous call, and takes the storage's lock.
 	storages := slices.Sorted(maps.Keys(d.allocates))
-	for _, key := range d.removed() {
-		if _, unused := numbered(key, "unused"); unused || busSlots[busOf(key)] > 0 {
+	for _, key := range removed {
+		if familyOf(key) == "unused" || isCloudInit(d.base, key) {
 			storages = append(storages, storageOf(d.base, key))
 		}
 	}

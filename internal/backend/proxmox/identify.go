@@ -1,0 +1,282 @@
+package proxmox
+
+// seedSerial tells the seed disk from the others, in the guest and here.
+const seedSerial = "drover-seed"
+
+// certainty says how well a disk matches a record.
+type certainty int
+
+const (
+	noMatch certainty = iota
+	doubtful
+	certain
+)
+
+// identification gives each volume of a VM its role. What no record accounts for is the user's.
+type identification struct {
+	config api.Config
+	// record is brought up to date with what is found for certain, and loses what is gone.
+	record record
+	// open holds the slots and the unusedN keys that have no role yet.
+	open  []string
+	disks []backend.Disk
+}
+
+// identify sorts a VM's disks. own is nil for a VM without a mark of its own, whose record then counts only by
+// serial numbers. template is the configuration that the VM was cloned from, if that is known.
+func identify(config api.Config, r record, own *mark.Node, template api.Config) ([]backend.Disk, record) {
+	id := &identification{config: config, record: r.clone(), open: slices.Concat(dataDisks(config), keysOf(config, "unused"))}
+	if own == nil {
+		id.record = record{Tags: r.Tags, Devices: r.Devices}.clone()
+		for name, disk := range r.Disks {
+			id.record.Disks[name] = diskRecord{Serial: name, Keep: disk.Keep}
+		}
+	}
+	id.seeds()
+	id.dataDisks()
+	id.spares()
+	id.bootDisk(own)
+	id.inherited(template)
+	id.firmwareState()
+	for _, key := range slices.Clone(id.open) {
+		id.claim(key, backend.ForeignDisk, "", certain)
+	}
+	return id.disks, id.record
+}
+
+func (id *identification) claim(key string, role backend.Role, name string, how certainty) *backend.Disk {
+	id.open = slices.DeleteFunc(id.open, func(other string) bool { return other == key })
+	disk := backend.Disk{
+		Role: role, Name: name, Slot: key, Volume: id.config.Volume(key), Storage: storageOf(id.config, key),
+		Size: sizeOf(id.config, key), Doubtful: how == doubtful,
+	}
+	if familyOf(key) == "unused" {
+		disk.Slot = ""
+	}
+	if strings.HasPrefix(disk.Volume, "/") { // a device of the host
+		disk.Volume, disk.Storage = "", ""
+	}
+	id.disks = append(id.disks, disk)
+	return &id.disks[len(id.disks)-1]
+}
+
+// attached lists the open slots that match.
+func (id *identification) attached(match func(slot string) bool) []string {
+	return slices.DeleteFunc(slices.Clone(id.open), func(key string) bool { return familyOf(key) == "unused" || !match(key) })
+}
+
+// find looks for a disk wherever it is attached.
+func (id *identification) find(want diskRecord) (slot string, how certainty) {
+	sameSerial := id.attached(func(slot string) bool { return want.Serial != "" && serialOf(id.config, slot) == want.Serial })
+	sameVolume := id.attached(func(slot string) bool { return want.Volume != "" && id.config.Volume(slot) == want.Volume })
+	switch {
+	case len(sameVolume) == 1 && slices.Contains(sameSerial, sameVolume[0]):
+		return sameVolume[0], certain
+	case len(sameSerial) == 1:
+		return sameSerial[0], certain
+	case len(sameSerial) > 1:
+		return sameSerial[0], doubtful
+	case len(sameVolume) == 1:
+		return id.judgeByVolume(want, seenAt(id.config, sameVolume[0]))
+	}
+	// A disk that never had a serial number has only its place left once it is moved to another storage.
+	there := seenAt(id.config, want.Slot)
+	fits := want.Volume == "" || there.Size == want.Size
+	if want.Serial == "" && slices.Contains(id.open, want.Slot) && there.Serial == "" && fits && unusedKey(id.config, want.Volume) == "" {
+		return want.Slot, doubtful
+	}
+	return "", noMatch
+}
+
+// judgeByVolume weighs a disk that has the recorded volume's name, and not the recorded serial number.
+func (id *identification) judgeByVolume(want, found diskRecord) (slot string, how certainty) {
+	switch {
+	case isLinked(found.Volume):
+		return found.Slot, certain // only a clone makes such a name
+	case want.Serial == "" && found.Slot == want.Slot && found.Size == want.Size:
+		return found.Slot, certain
+	case found.Serial == "" && (found.Size == want.Size || (want.Serial == "" && found.Size > want.Size)):
+		return found.Slot, doubtful
+	}
+	return "", noMatch
+}
+
+func (id *identification) seeds() {
+	id.record.SeedSlot = ""
+	for _, slot := range id.config.Drives() {
+		mode := seedModeOf(id.config, slot)
+		if mode == "" {
+			continue
+		}
+		id.record.SeedSlot = slot
+		if mode == spec.SeedDisk || mode == spec.SeedISO {
+			id.claim(slot, backend.SeedDisk, "", certain)
+		}
+	}
+}
+
+// seedModeOf says which kind of seed a drive carries, or is "".
+func seedModeOf(config api.Config, slot string) string {
+	switch {
+	case isCloudInit(config, slot) && uploadForm.MatchString(config.Props("cicustom").Get("meta")):
+		return spec.SeedSnippets
+	case isCloudInit(config, slot):
+		return spec.SeedNative
+	case uploadForm.MatchString(config.Volume(slot)) && isCD(config, slot):
+		return spec.SeedISO
+	case serialOf(config, slot) == seedSerial:
+		return spec.SeedDisk
+	}
+	return ""
+}
+
+func (id *identification) dataDisks() {
+	for _, name := range slices.Sorted(maps.Keys(id.record.Disks)) {
+		recorded := id.record.Disks[name]
+		slot, how := id.find(diskRecord{Serial: name, Volume: recorded.Volume, Size: recorded.Size})
+		if how != certain && recorded.Serial != name {
+			slot, how = id.find(recorded) // it was adopted, and has no serial number of ours
+		}
+		detached := unusedKey(id.config, recorded.Volume)
+		switch {
+		case how != noMatch:
+			id.claim(slot, backend.DataDisk, name, how).Keep = recorded.Keep
+		case detached != "":
+			disk := id.claim(detached, backend.DataDisk, name, certain)
+			disk.Keep, disk.Size = recorded.Keep, recorded.Size
+			recorded.Slot = ""
+			id.record.Disks[name] = recorded
+		default:
+			delete(id.record.Disks, name)
+		}
+	}
+	id.record = id.record.followSlots(id.disks, id.config)
+}
+
+func (id *identification) spares() {
+	for _, salt := range slices.Sorted(maps.Keys(id.record.Spares)) {
+		for _, volume := range id.record.Spares[salt].volumes() {
+			if key := volume.keyIn(id.config); key != "" {
+				id.claim(key, backend.SpareDisk, salt, certain)
+			}
+		}
+	}
+	// A name is given out again, so an entry whose volume is not there must not linger.
+	id.record.Drop = slices.DeleteFunc(id.record.Drop, func(volume string) bool { return !slices.Contains(id.open, unusedKey(id.config, volume)) })
+	for _, volume := range id.record.Drop {
+		id.claim(unusedKey(id.config, volume), backend.SpareDisk, "", certain)
+	}
+}
+
+func (id *identification) bootDisk(own *mark.Node) {
+	first := id.firstToBoot()
+	slot, how := first, certain
+	switch {
+	case own == nil:
+	case own.Removed():
+		how = noMatch
+	case id.record.BootDisk.Volume != "":
+		slot, how = id.find(id.record.BootDisk)
+		movedByHand := slot == first && slot != id.record.BootDisk.Slot && id.config.Volume(slot) == id.record.BootDisk.Volume
+		if how == doubtful && movedByHand {
+			how = certain
+		}
+	default:
+		slot, how = id.bootDiskBySlot(first)
+	}
+	// With a swap under way the disk may rightly be missing. Otherwise something has taken its place.
+	if how == noMatch && own != nil && !own.Removed() && own.Stage != mark.Swapping {
+		slot, how = first, doubtful
+	}
+	if slot == "" || how == noMatch {
+		return
+	}
+	id.claim(slot, backend.BootDisk, "", how)
+	if how == certain {
+		id.record.Boot, id.record.BootDisk = slot, seenAt(id.config, slot)
+	}
+}
+
+// firstToBoot is the open slot that the VM would boot from, or "".
+func (id *identification) firstToBoot() string {
+	for _, slot := range slices.Concat(bootOrder(id.config), []string{id.config["bootdisk"]}, id.open) {
+		if slices.Contains(id.open, slot) && familyOf(slot) != "unused" {
+			return slot
+		}
+	}
+	return ""
+}
+
+// bootDiskBySlot finds the boot disk of a mark that records only its slot. The slot alone proves nothing,
+// so the boot order and the volumes' names have to agree.
+func (id *identification) bootDiskBySlot(first string) (slot string, how certainty) {
+	others := id.attached(func(slot string) bool { return slot != first && !slices.Contains(id.record.Inherited, slot) })
+	volume := id.config.Volume(first)
+	isOldest := !slices.ContainsFunc(others, func(other string) bool { return diskNumber(id.config.Volume(other)) < diskNumber(volume) })
+	hasRival := slices.ContainsFunc(others, func(other string) bool {
+		return isLinked(id.config.Volume(other)) || (slices.Contains(bootOrder(id.config), other) && !isOldest)
+	})
+	hasNoChoice := len(others) == 0 && id.config.Props("boot").Get("order") == ""
+	inOrder := slices.Contains(bootOrder(id.config), first) || hasNoChoice
+	switch {
+	case first == "":
+		return "", noMatch
+	case isLinked(volume):
+		return first, certain
+	case first == id.record.Boot && inOrder && !hasRival:
+		return first, certain
+	case first != id.record.Boot && inOrder && isOldest && len(others) > 0:
+		return first, certain
+	}
+	return "", noMatch
+}
+
+var numberInVolume = regexp.MustCompile(`-disk-(\d+)(\.\w+)?$`)
+
+// diskNumber is the 2 of vm-100-disk-2. Proxmox gives a new volume the lowest number that is free.
+func diskNumber(volume string) int {
+	found := numberInVolume.FindStringSubmatch(volume)
+	if found == nil {
+		return math.MaxInt
+	}
+	n, _ := strconv.Atoi(found[1]) // it has only digits
+	return n
+}
+
+func (id *identification) inherited(template api.Config) {
+	var found []diskRecord
+	for _, recorded := range id.record.InheritedDisks {
+		slot, how := id.find(recorded)
+		if how == noMatch {
+			continue
+		}
+		id.claim(slot, backend.InheritedDisk, "", how)
+		if how == certain {
+			recorded = seenAt(id.config, slot)
+		}
+		found = append(found, recorded)
+	}
+	for _, slot := range id.record.Inherited {
+		there := seenAt(id.config, slot)
+		likeTheTemplates := there.Size == sizeOf(template, slot) && there.Serial == serialOf(template, slot)
+		if slices.Contains(id.open, slot) && (isLinked(there.Volume) || likeTheTemplates) {
+			id.claim(slot, backend.InheritedDisk, "", certain)
+			found = append(found, there)
+		}
+	}
+	id.record.Inherited, id.record.InheritedDisks = nil, found
+}
+
+func (id *identification) firmwareState() {
+	for _, slot := range []string{efiSlot, tpmSlot} {
+		if id.config[slot] != "" {
+			id.claim(slot, backend.InheritedDisk, "", certain)
+		}
+	}
+	key := unusedKey(id.config, id.record.TPM)
+	if !slices.Contains(id.open, key) {
+		id.record.TPM = ""
+		return
+	}
+	id.claim(key, backend.InheritedDisk, "", certain)
+}

@@ -1,0 +1,36 @@
+package proxmox
+
+func (b *Backend) joinPool(ctx context.Context, vm api.VM, pool string) error {
+	params := api.Params{"poolid": pool, "vms": fmt.Sprint(vm.ID), "allow-move": true}
+	return failed("move to pool "+pool, vm, b.call(ctx, b.api.Put, "/pools", params, "already a pool member"))
+}
+
+// pool notes a declared pool that is missing, for this run to make.
+func (c *checker) pool(ctx context.Context, n *spec.Node) {
+	name := n.Proxmox.Pool
+	if name == "" || !c.first("pool "+name) {
+		return
+	}
+	err := c.api.Get(ctx, "/pools", api.Params{"poolid": name}, nil)
+	switch {
+	case !api.Says(err, "does not exist"):
+	case c.cluster.permissions.Has("/pool/"+name, "Pool.Allocate"):
+		c.missingPools = append(c.missingPools, name)
+	default:
+		c.faults.Add(n.Path("proxmox.pool"), fmt.Sprintf("there is no pool %q", name), "create it with `pveum pool add "+name+"`, or grant Pool.Allocate on /pool/"+name)
+	}
+}
+
+// poolChanges makes the missing pools.
+func (b *Backend) poolChanges() []backend.ResourceChange {
+	var changes []backend.ResourceChange
+	for _, name := range slices.Sorted(slices.Values(b.missingPools)) {
+		changes = append(changes, backend.ResourceChange{
+			Name: "pool " + name, Action: "create", Reason: "it does not exist", Early: true,
+			Apply: func(ctx context.Context) error {
+				return b.call(ctx, b.api.Post, "/pools", api.Params{"poolid": name}, "already exists")
+			},
+		})
+	}
+	return changes
+}

@@ -1,0 +1,138 @@
+package proxmox
+
+// refusals names the node's options that this cluster cannot honour.
+func (b *Backend) refusals(n *spec.Node) spec.Faults {
+	var faults spec.Faults
+	if n.Proxmox.Seed == spec.SeedNative {
+		faults = nativeRefusals(n)
+	}
+	if strings.Contains(n.Notes, "<!-- drover-") {
+		faults.Add(n.Path("notes"), "they hold the text that starts a mark", `take "<!-- drover-" out`)
+	}
+	faults.Join(unknownProperties(n, "boot_disk", n.BootDisk.Options, driveProperties)...)
+	for i, disk := range n.Disks {
+		field := fmt.Sprintf("disks[%d]", i)
+		if problem := unfitDrive(disk.Bus, disk.Drive, ""); problem != "" {
+			faults.Add(n.Path(field), problem, "")
+		}
+		if disk.Name == seedSerial {
+			faults.Add(n.Path(field+".name"), "the seed disk has that name", "choose another")
+		}
+		faults.Join(unknownProperties(n, field, disk.Options, driveProperties)...)
+	}
+	for i, nic := range n.Networks {
+		faults.Join(unknownProperties(n, fmt.Sprintf("networks[%d]", i), nic.Options, nicProperties)...)
+	}
+	switch {
+	case !spec.On(n.Proxmox.AntiAffinity):
+	case !spec.On(n.Proxmox.HA):
+		faults.Add(n.Path("proxmox.anti_affinity"), "it applies only to HA nodes", "set proxmox.ha too")
+	case b.api.Version().Major < 9:
+		faults.Add(n.Path("proxmox.anti_affinity"), "it needs Proxmox 9, and this is "+b.api.Version().String(), "drop it; new nodes are spread over the hosts anyway")
+	}
+	for _, key := range slices.Sorted(maps.Keys(n.Proxmox.Options)) {
+		if problem, remedy := rawRefusal(n, key); problem != "" {
+			faults.Add(n.Path("proxmox.options."+key), problem, remedy)
+		}
+	}
+	for _, key := range n.Proxmox.Unset {
+		if problem, remedy := unsetRefusal(n, key); problem != "" {
+			faults.Add(n.Path("proxmox.unset"), key+": "+problem, remedy)
+		}
+	}
+	faults.Join(b.cluster.deviceRefusals(n)...)
+	faults.Join(firewallRefusals(n)...)
+	return faults
+}
+
+// driveProperties and nicProperties are those that have no field of their own, and that Drover does not manage.
+var (
+	driveProperties = strings.Fields(`bps bps_max_length bps_rd bps_rd_max_length bps_wr bps_wr_max_length detect_zeroes
+		iops iops_max iops_max_length iops_rd iops_rd_max iops_rd_max_length iops_wr iops_wr_max iops_wr_max_length
+		mbps mbps_max mbps_rd mbps_rd_max mbps_wr mbps_wr_max model product queues rerror ro scsiblock shared snapshot vendor werror wwn`)
+	nicProperties = []string{"link_down"}
+)
+
+func unknownProperties(n *spec.Node, field string, options map[string]string, known []string) spec.Faults {
+	var faults spec.Faults
+	for _, key := range slices.Sorted(maps.Keys(options)) {
+		if !slices.Contains(known, key) {
+			faults.Add(n.Path(field+".options")+"."+key, "Proxmox has no such option, or Drover sets it from a field of its own", spec.Suggest(key, known))
+		}
+	}
+	return faults
+}
+
+func rawRefusal(n *spec.Node, key string) (problem, remedy string) {
+	value := n.Proxmox.Options[key]
+	isCD := busSlots[familyOf(key)] > 0 && api.ParseProps(value).Get("media") == "cdrom"
+	if value == "" || strings.ContainsAny(value, "\r\n\x00") {
+		return "its value is empty, or is more than one line", "write it as `qm set` takes it; proxmox.unset removes an option"
+	}
+	return keyRefusal(n, key, isCD)
+}
+
+func unsetRefusal(n *spec.Node, key string) (problem, remedy string) {
+	if n.Proxmox.Options[key] != "" {
+		return "proxmox.options sets it", "drop one of them"
+	}
+	// Whether a drive is a CD shows only on the VM.
+	return keyRefusal(n, key, busSlots[familyOf(key)] > 0)
+}
+
+func keyRefusal(n *spec.Node, key string, isCD bool) (problem, remedy string) {
+	family := familyOf(key)
+	_, known := optionPrivileges[family]
+	switch {
+	case !known:
+		return "Proxmox has no such VM option", spec.Suggest(key, slices.Collect(maps.Keys(optionPrivileges)))
+	case slices.Contains(cloudInitOptions, key):
+		return "it would fight with the seed", "use cloud_init"
+	case ownOptions[family] != "" && !isCD:
+		return "Drover manages this option", "use " + ownOptions[family]
+	case sharedOptions[key] != "" && slices.Contains(n.Declared(), sharedOptions[key]):
+		return "Drover manages this option", "use " + sharedOptions[key]
+	}
+	return "", ""
+}
+
+var (
+	portForm    = regexp.MustCompile(`^(\d{1,5}(:\d{1,5})?|[a-z][a-z0-9-]*)(,(\d{1,5}(:\d{1,5})?|[a-z][a-z0-9-]*))*$`)
+	addressForm = regexp.MustCompile(`^\+?[A-Za-z0-9_:./,-]+$`)
+	nicForm     = regexp.MustCompile(`^net\d+$`)
+)
+
+func firewallRefusals(n *spec.Node) spec.Faults {
+	var faults spec.Faults
+	f := n.Proxmox.Firewall
+	if f == nil {
+		return nil
+	}
+	for i, r := range wantedRules(f)[len(f.Groups):] {
+		refuse := func(field, problem, remedy string) {
+			faults.Add(n.Path(fmt.Sprintf("proxmox.firewall.rules[%d].%s", i, field)), problem, remedy)
+		}
+		for _, field := range []string{"dport", "sport"} {
+			switch {
+			case r[field] == "":
+			case !portForm.MatchString(r[field]):
+				refuse(field, "these are not ports", "write them such as 443, 80,443 or 8000:8099")
+			case r["proto"] == "":
+				refuse(field, "ports need a protocol", "add proto, such as tcp")
+			}
+		}
+		for _, field := range []string{"source", "dest"} {
+			if r[field] != "" && !addressForm.MatchString(r[field]) {
+				refuse(field, "these are not addresses", "write addresses, subnets, an alias, or an IP set as +name")
+			}
+		}
+		if r["iface"] != "" && !nicForm.MatchString(r["iface"]) {
+			refuse("iface", "it is not a NIC", "write it such as net0")
+		}
+	}
+	learnsAddress := func(nic spec.Network) bool { return nic.UsesDHCP() || nic.IPv6 != "" }
+	if spec.On(f.IPFilter) && (len(n.Networks) == 0 || slices.ContainsFunc(n.Networks, learnsAddress)) {
+		faults.Add(n.Path("proxmox.firewall.ip_filter"), "a NIC gets its address from the network, so Drover cannot pin it", "give every NIC a static address, or drop ip_filter")
+	}
+	return faults
+}

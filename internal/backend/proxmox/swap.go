@@ -1,0 +1,133 @@
+package proxmox
+
+// Swap exchanges the boot disk and the seed with a spare's, in one write. Proxmox makes the old volumes unused.
+func (b *Backend) Swap(ctx context.Context, t *backend.Target, salt string, diffs []backend.Diff) error {
+	before := t.Machine
+	err := b.writeAndSettle(ctx, t, func(d *draft) { b.swap(t, d, salt, diffs) })
+	if err != nil && t.Machine.MarkLine() == before.MarkLine() {
+		return errors.Join(err, b.revertHalfSwap(ctx, t.Machine))
+	}
+	return err
+}
+
+func (b *Backend) swap(t *backend.Target, d *draft, salt string, diffs []backend.Diff) {
+	incoming := d.record.Spares[salt]
+	if incoming.Boot.keyIn(d.config) == "" {
+		d.fail(errors.New("the boot disk that was to go in is no longer there"))
+		return
+	}
+	var outgoing spareRecord
+	if d.record.Seed == "" && !d.machine.Mark.Adopted() {
+		d.addWhatGuestsNeed(t.Node) // it was never configured, or only held disks
+	}
+	outgoing.Boot = d.swapBootDisk(incoming.Boot, originOf(t).template)
+	if incoming.EFI != nil {
+		outgoing.EFI = new(d.takeVolume(efiSlot))
+		d.putVolume(efiSlot, *incoming.EFI)
+	}
+	outgoing.Seed = d.takeSeed()
+
+	unchanged := maps.Clone(d.config)
+	if t.Undo {
+		for key, value := range incoming.Undo {
+			d.set(key, value)
+		}
+	}
+	// The new EFI disk has its template's keys, and the IP filter must follow the addresses in the mark.
+	diffs = append(slices.Clone(diffs), backend.Diff{Field: "secure_boot"}, backend.Diff{Field: "proxmox.firewall.ip_filter"})
+	d.fail(b.compare(t, d.asMachine()).ApplyAfterSwap(d, diffs))
+	outgoing.Undo = changedOptions(unchanged, d.config)
+
+	seed := incoming.Seed
+	if seed.Mode == spec.SeedNative && seed.Fields == nil {
+		seed = newSeed(t, nil)
+	}
+	d.putSeed(seed, storageOf(d.config, d.record.Boot))
+	if !t.Undo {
+		d.setPassword(t)
+	}
+	delete(d.record.Spares, salt)
+	d.record.Spares[d.machine.Mark.Salt] = outgoing
+}
+
+// swapBootDisk attaches a spare's boot disk, and returns the one that it takes out. A disk that was attached
+// before gets its old place and options back. A new one takes those of the present boot disk.
+func (d *draft) swapBootDisk(incoming spareVolume, from *template) spareVolume {
+	present, found := d.machine.Disk(backend.BootDisk, "")
+	var outgoing spareVolume
+	slot := incoming.Slot
+	if found {
+		outgoing = d.takeVolume(present.Slot)
+	}
+	if found && slot == "" {
+		slot = present.Slot
+		serial := api.ParseProps(incoming.Options).Get("serial")
+		incoming.Options, _ = api.ParseProps(outgoing.Options).With("serial", serial).Format() // Proxmox wrote them
+	}
+	if slot == "" { // a holder has no boot disk
+		slot = from.config.BootDisk()
+		if familyOf(slot) == familyOf(d.record.Boot) {
+			slot = d.record.Boot
+		}
+	}
+	if d.config[slot] != "" {
+		slot = d.freeSlot(familyOf(slot))
+	}
+	d.putVolume(slot, incoming)
+	d.bootFrom(slot)
+	return outgoing
+}
+
+// takeVolume detaches the disk in a slot, and describes it.
+func (d *draft) takeVolume(slot string) spareVolume {
+	if d.config[slot] == "" {
+		return spareVolume{}
+	}
+	options, _ := driveOptions(d.config, slot).Format() // Proxmox wrote them
+	taken := spareVolume{Slot: slot, Volume: d.config.Volume(slot), Size: sizeOf(d.config, slot), Options: options}
+	d.detach(slot)
+	return taken
+}
+
+func (d *draft) putVolume(slot string, v spareVolume) {
+	if v.Volume == "" {
+		return
+	}
+	options := api.ParseProps(v.Options)
+	if v.Size > 0 {
+		options = options.With("size", api.FormatSize(v.Size))
+	}
+	d.attach(slot, v.Volume, options)
+}
+
+// changedOptions gives the old value of each option that a rollback should restore. Disks and labels are not
+// among them, and neither are the options that only root may set, which may hold anything.
+func changedOptions(before, after api.Config) map[string]string {
+	old := map[string]string{}
+	for _, key := range compare.Sorted(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after))) {
+		isLabel := slices.Contains([]string{"name", "description", "tags", "protection", "onboot", "boot"}, key)
+		isDisk := optionPrivileges[familyOf(key)] == "VM.Config.Disk"
+		if before[key] != after[key] && !isLabel && !isDisk && !onlyRootMaySet(key, before[key]) {
+			old[key] = before[key]
+		}
+	}
+	return old
+}
+
+// revertHalfSwap takes back a swap that failed half-way. Its changes stay pending, and a start would apply them.
+func (b *Backend) revertHalfSwap(ctx context.Context, m *backend.Machine) error {
+	if len(stateOf(m).record.Spares) == 0 {
+		return nil
+	}
+	vm, current, err := b.follow(ctx, locate(m))
+	if err != nil {
+		return failed("read", vm, err)
+	}
+	pending, err := b.api.Config(ctx, vm)
+	if err != nil || pending["description"] == current["description"] {
+		return failed("read", vm, err)
+	}
+	keys := compare.Sorted(slices.Collect(maps.Keys(current)), slices.Collect(maps.Keys(pending)))
+	keys = slices.DeleteFunc(keys, func(key string) bool { return key == "digest" || pending[key] == current[key] })
+	return failed("take back the half-done swap of", vm, b.call(ctx, b.api.Put, vm.Path("config"), api.Params{"revert": strings.Join(keys, ",")}))
+}
