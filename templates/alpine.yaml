@@ -2,6 +2,7 @@ name: alpine
 extends: linux
 site: https://dl-cdn.alpinelinux.org/alpine
 releases: ["3.24", "3.23", "3.22", "3.21"]
+min_disk: 1GiB
 quirks: {doas: true, unlock: true, resolv_conf: true, shell: /bin/sh, user: alpine}
 agents:
   vmware: {program: vmtoolsd, packages: [open-vm-tools, open-vm-tools-guestinfo], service: open-vm-tools}
@@ -12,6 +13,12 @@ images:
   - folder: v{release}/releases/cloud
     pattern: '(?:generic_|nocloud_)?alpine-({release}\.\d+)-{arch}-(?:{firmware}-)?cloudinit-r(\d+)\.qcow2'
     checksum: sha512:{file}.sha512
+
+signing:
+  signatures:
+    - {file: "{file}.asc", signs: "{file}"}
+  keys:
+    - {fingerprint: F26ADFADBAE702EF7AF637459DA7EF23BFFCDF22, url: "https://alpinelinux.org/keys/tomalok.asc"}
 
 steps:
   proxy: |
@@ -24,12 +31,21 @@ steps:
     grep -qsxF "$REPO_URL" /etc/apk/repositories || printf '\n%s\n' "$REPO_URL" >>/etc/apk/repositories
     # apk finds a key by the file name in the index's signature.
     [ -z "$REPO_KEY" ] || write_key "/etc/apk/keys/${REPO_KEY_NAME:-$REPO_NAME.rsa.pub}"
-    [ -z "$REPO_TRUSTED" ] || untrusted=--allow-untrusted
+    if [ -n "$REPO_TRUSTED" ]; then
+      untrusted=--allow-untrusted
+      printf '%s\n' "$REPO_URL" >>/etc/apk/drover-unsigned
+    fi
   apk: apk ${untrusted:+"$untrusted"} "$@"
   refresh: step_apk update
   upgrade: step_apk upgrade --available
   install: step_apk add "$@"
-  installed: apk info --installed "$1"
+  installed: |
+    # apk's database knows no files or URLs, and no repository's tag.
+    case $1 in */* | *.apk) return ;; esac
+    apk info --installed "${1%%@*}"
+  # An upgrade of the kernel removes the running one's modules. A container has none at all.
+  needs_reboot: |
+    [ -n "$(ls /lib/modules 2>/dev/null)" ] && [ ! -d "/lib/modules/$(uname -r)" ]
   start_agent: |
     rc-update add "$AGENT_SERVICE" default
     rc-service "$AGENT_SERVICE" status >/dev/null 2>&1 || rc-service "$AGENT_SERVICE" start
@@ -40,10 +56,22 @@ steps:
     done
     # BusyBox's mount tries only the types listed here, and the seed is ISO 9660.
     grep -qsx iso9660 /etc/filesystems || echo iso9660 >>/etc/filesystems
+    # Otherwise dhcpcd reports the network as up at the first address of any kind, and packages fail.
+    for option in 'waitip 4' noipv4ll; do
+      [ ! -f /etc/dhcpcd.conf ] || grep -qx "$option" /etc/dhcpcd.conf || sed -i "1i $option" /etc/dhcpcd.conf
+    done
   # `zap` marks the service as stopped, so that it saves no seed at shutdown.
   quiesce: rc-service seedrng zap >/dev/null 2>&1 || true
   clean: |
     printf 'auto lo\niface lo inet loopback\n' >/etc/network/interfaces
+    # apk cannot trust one repository alone, and an unsigned one would fail every later `apk update`.
+    if [ -f /etc/apk/drover-unsigned ]; then
+      signed=$(grep -vxF -f /etc/apk/drover-unsigned /etc/apk/repositories) || true
+      printf '%s\n' "$signed" >/etc/apk/repositories
+      rm /etc/apk/drover-unsigned
+    fi
+    # musl's crypt answers "*" for a very long password, so that is no safe way to say "none".
+    [ ! -f /etc/shadow ] || sed -i 's/^alpine:\*:/alpine:$6$no.password$impossible:/' /etc/shadow
 
 # Without these the root file system cannot grow.
 needs:

@@ -37,6 +37,10 @@ func vendorFiles() map[string]string {
 				"microos container-host": ports + "tumbleweed/appliances/openSUSE-MicroOS." + arch + "-ContainerHost-OpenStack-Cloud.qcow2",
 				"leap-micro 6.2":         "distribution/leap-micro/6.2/appliances/openSUSE-Leap-Micro." + arch + "-Default-qcow.qcow2",
 				"leap-micro 6.1":         "distribution/leap-micro/6.1/appliances/openSUSE-Leap-Micro." + arch + "-Default-qcow.qcow2",
+				"rocky 9":                "9/images/" + arch + "/Rocky-9-GenericCloud-Base.latest." + arch + ".qcow2",
+				"rocky 10":               "10/images/" + arch + "/Rocky-10-GenericCloud-Base.latest." + arch + ".qcow2",
+				"almalinux 9":            "9/cloud/" + arch + "/images/AlmaLinux-9-GenericCloud-latest." + arch + ".qcow2",
+				"almalinux 10":           "10/cloud/" + arch + "/images/AlmaLinux-10-GenericCloud-latest." + arch + ".qcow2",
 				"debian 13":              "trixie/latest/debian-13-genericcloud-" + debArch + ".qcow2",
 				"debian 12":              "bookworm/latest/debian-12-genericcloud-" + debArch + ".qcow2",
 				"ubuntu 26.04":           "releases/resolute/release/ubuntu-26.04-server-cloudimg-" + debArch + ".img",
@@ -73,6 +77,10 @@ func mirror(t *testing.T) string {
 			add("v3.24/releases/cloud/generic_alpine-3.24.1-x86_64-bios-cloudinit-r3.qcow2", "")
 		case "debian":
 			add(folder+"SHA512SUMS", fmt.Sprintf("%0128d  %s.json\n%s  %s\n", 0, name, sum512, name))
+		case "rocky":
+			add(file+".CHECKSUM", fmt.Sprintf("# %s: 9 bytes\nSHA256 (%[1]s) = %s\n", name, sum256))
+		case "almalinux":
+			add(folder+"CHECKSUM", fmt.Sprintf("%064d  other.qcow2\n%s  %s\n", 0, sum256, name))
 		case "ubuntu":
 			add(folder+"SHA256SUMS", fmt.Sprintf("%064d *%s.manifest\n%s *%s\n", 0, name, sum256, name))
 		default:
@@ -95,7 +103,7 @@ func TestEveryRecipeResolvesOnAMirror(t *testing.T) {
 			for _, f := range []Flavour{{release, "x86_64", "bios"}, {release, "x86_64", "uefi"}, {release, "aarch64", "uefi"}} {
 				key := strings.Join([]string{name, f.Release, f.Arch, f.Firmware}, " ")
 				image, sum, err := r.Resolve(t.Context(), f, site+"/")
-				if err != nil || image != site+"/"+want[key] || sum.Hex != sum256 && sum.Hex != sum512 {
+				if err != nil || image != site+"/"+want[key] || (sum.Hex != sum256 && sum.Hex != sum512) {
 					t.Errorf("%s: got %s, %s, %v; want %s", key, image, sum, err, want[key])
 				}
 			}
@@ -104,7 +112,7 @@ func TestEveryRecipeResolvesOnAMirror(t *testing.T) {
 }
 
 func TestUnknownNamesListTheKnownOnes(t *testing.T) {
-	if _, err := Lookup("gentoo"); !strings.Contains(fmt.Sprint(err), "alpine, debian, leap, leap-micro, microos, tumbleweed, ubuntu") {
+	if _, err := Lookup("gentoo"); !strings.Contains(fmt.Sprint(err), "almalinux, alpine, debian, leap, leap-micro, microos, rocky, tumbleweed, ubuntu") {
 		t.Error(err)
 	}
 	leap, err := Lookup(" openSUSE-Leap")
@@ -163,6 +171,9 @@ func TestUserRecipe(t *testing.T) {
 		"name: a\nremove: [/etc/../*]":       "remove[0]",
 		"name: a\nempty: ['/etc/a; reboot']": "empty[0]",
 		"name: a\nimages: [{file: a.img}]":   "images[0]: write checksum",
+		"name: a\nquirks: {upgrade: reboot}": "quirks.upgrade",
+		"name: a\nmin_disk: big":             "write a size",
+		"name: a\nsigning: {signatures: [{file: a}], keys: [{fingerprint: 29B700A4, url: k}]}": "its whole fingerprint",
 	} {
 		if _, err := Load(saved(t, "r.yaml", text)); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%q: got %v, want %s", text, err, want)
@@ -170,21 +181,53 @@ func TestUserRecipe(t *testing.T) {
 	}
 }
 
-func TestTheManualsRecipeAddsADistro(t *testing.T) {
+func TestEachRecipeHasALeastDiskAndItsReleasesCPU(t *testing.T) {
+	for _, name := range Names() {
+		r, err := Lookup(name)
+		if err != nil || r.MinDisk < 1<<30 {
+			t.Fatalf("%s: %v", name, err)
+		}
+		for _, release := range append(r.Releases, "") {
+			want := "x86-64-v2-AES"
+			if r.Extends == "redhat" && release != "9" {
+				want = "x86-64-v3"
+			}
+			if got := r.CPUType(release, "x86_64"); got != want || r.CPUType(release, "aarch64") != "host" {
+				t.Errorf("%s %s needs %s", name, release, got)
+			}
+		}
+	}
+}
+
+func TestAnUnchangedRecipeKeepsItsReleasedDigest(t *testing.T) {
+	for name, want := range map[string]string{"debian": "1219146760fa22ce", "ubuntu": "277423f2eb18b39f"} {
+		if r, err := Lookup(name); err != nil || r.Digest() != want {
+			t.Errorf("%s: got %s, %v: each unchanged build would run again", name, r.Digest(), err)
+		}
+	}
+}
+
+func manualsRecipe(t *testing.T) *Recipe {
 	page, err := os.ReadFile("../docs/recipes.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	_, block, _ := strings.Cut(string(page), "```text\n")
 	block, _, _ = strings.Cut(block, "```")
-	r, err := Load(saved(t, "rocky.yaml", block))
+	r, err := Load(saved(t, "fedora.yaml", block))
 	if err != nil {
 		t.Fatal(err)
 	}
-	const name = "Rocky-9-GenericCloud-Base.latest.aarch64.qcow2"
-	site := httptest.NewServer(http.FileServerFS(fstest.MapFS{"9/images/aarch64/" + name + ".CHECKSUM": {Data: []byte("SHA256 (" + name + ") = " + sum256)}}))
+	return r
+}
+
+func TestTheManualsRecipeAddsADistro(t *testing.T) {
+	const name = "Fedora-Cloud-Base-Generic-44-1.7.aarch64.qcow2"
+	sums := fstest.MapFS{"releases/44/Cloud/aarch64/images/Fedora-Cloud-44-1.7-aarch64-CHECKSUM": {Data: []byte("SHA256 (" + name + ") = " + sum256)}}
+	site := httptest.NewServer(http.FileServerFS(sums))
 	defer site.Close()
-	if image, sum, err := r.Resolve(t.Context(), Flavour{"9", "aarch64", "uefi"}, site.URL); path.Base(image) != name || sum.Hex != sum256 {
+	image, sum, err := manualsRecipe(t).Resolve(t.Context(), Flavour{"44", "aarch64", "uefi"}, site.URL)
+	if path.Base(image) != name || sum.Hex != sum256 {
 		t.Error(image, sum, err)
 	}
 }

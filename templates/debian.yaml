@@ -4,6 +4,7 @@ site: https://cloud.debian.org/images/cloud
 releases: ["13", "12"]
 codenames: {"13": trixie, "12": bookworm}
 arch_names: {x86_64: amd64, aarch64: arm64}
+min_disk: 3GiB
 quirks: {shell: /bin/bash, user: debian}
 agents:
   vmware: {program: vmtoolsd, packages: [open-vm-tools], service: open-vm-tools}

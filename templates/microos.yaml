@@ -3,7 +3,7 @@ aliases: [opensuse-microos]
 extends: transactional
 releases: [current, container-host]
 codenames: {current: OpenStack-Cloud, container-host: ContainerHost-OpenStack-Cloud}
-quirks: {shell: /bin/bash}
+quirks: {shell: /bin/bash, upgrade: dup}
 
 # Only the OpenStack flavours have cloud-init.
 images:

@@ -6,9 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"gopkg.in/yaml.v3"
-
-	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -148,7 +145,8 @@ func TestTransactionsAreChainedBootedAndChecked(t *testing.T) {
 
 			const pause = "/etc/systemd/system/transactional-update.service.d/drover-build.conf"
 			g.holds(pause, "ConditionPathExists=!/")
-			if g.stage(Seal); g.read(pause) != "" {
+			g.stage(Seal)
+			if g.read(pause) != "" {
 				t.Error("the daily update stays paused")
 			}
 		})
@@ -172,15 +170,8 @@ func TestANodeOnATransactionalTemplateGetsItsPackagesOrAnError(t *testing.T) {
 	g.stage(Packages)
 	g.reboot()
 	firstBoot := func(name string) (string, error) {
-		member := spec.Member{Node: &spec.Node{Name: "a", Deployment: &spec.Deployment{}}}
-		member.CloudInit.Packages, member.CloudInit.Upgrade = []string{name}, new(true)
-		seed, err := cloudinit.NewRenderer(nil).Render(member, cloudinit.Options{Quirks: g.recipe.Quirks})
-		must(t, err)
-		var config struct {
-			Files []struct{ Content string } `yaml:"write_files"`
-		}
-		must(t, yaml.Unmarshal(seed.UserData, &config))
-		g.write("/first-boot", config.Files[0].Content)
+		values := spec.CloudInit{Packages: []string{name}, Upgrade: new(true)}
+		g.write("/first-boot", seedFor(t, g.recipe.Quirks, values).Files[0].Content)
 		return g.try("/first-boot")
 	}
 	if out, err := firstBoot("hello"); err != nil {

@@ -4,6 +4,7 @@ package templates
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"embed"
 	"errors"
@@ -41,6 +42,11 @@ type Recipe struct {
 	Images []CatalogEntry `yaml:"images"`
 	// CPU is the CPU type that the distro needs, by architecture.
 	CPU map[string]string `yaml:"cpu"`
+	// ReleaseCPU is the same for the releases that need more.
+	ReleaseCPU map[string]map[string]string `yaml:"release_cpu"`
+	// MinDisk is the least size, in bytes, of a disk on which packages and an upgrade fit.
+	MinDisk spec.GiB `yaml:"min_disk"`
+	Signing Signing  `yaml:"signing"`
 
 	Quirks spec.Quirks `yaml:"quirks"`
 	// Agents are the guest agents, by the kind of hypervisor.
@@ -60,6 +66,12 @@ type GuestAgent struct {
 	Program  string   `yaml:"program"`
 	Packages []string `yaml:"packages"`
 	Service  string   `yaml:"service"`
+}
+
+// CPUType is the CPU type that a release needs. A release of "" is the default one.
+func (r *Recipe) CPUType(release, arch string) string {
+	known, _ := r.Release(release) // an unknown one needs nothing special
+	return cmp.Or(r.ReleaseCPU[known][arch], r.CPU[arch])
 }
 
 // Names lists the built-in distros.
@@ -93,9 +105,12 @@ func Load(file string) (*Recipe, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := parse(text)
+	r, own, err := parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	if own.Images != nil {
+		r.Signing = own.Signing // the vendor's key does not sign another's images
 	}
 	return r, nil
 }
@@ -103,39 +118,38 @@ func Load(file string) (*Recipe, error) {
 func builtIn(name string) (*Recipe, error) {
 	for _, folder := range []string{".", "common"} {
 		if text, err := embedded.ReadFile(path.Join(folder, name+".yaml")); err == nil {
-			return parse(text)
+			r, _, err := parse(text)
+			return r, err
 		}
 	}
-	return nil, fmt.Errorf("extends: unknown recipe %q; use linux, suse, transactional, %s", name, strings.Join(Names(), ", "))
+	return nil, fmt.Errorf("extends: unknown recipe %q; use linux, redhat, suse, transactional, %s", name, strings.Join(Names(), ", "))
 }
 
-func parse(text []byte) (*Recipe, error) {
-	var own Recipe
+// parse returns a recipe with all that it inherits, and what its own file says.
+func parse(text []byte) (whole, own *Recipe, err error) {
+	own = new(Recipe)
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
-	if err := decoder.Decode(&own); err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
+	if err := decoder.Decode(own); err != nil && !errors.Is(err, io.EOF) {
+		return nil, nil, err
 	}
 	if err := own.check(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if own.Extends == "" && own.Name == "linux" {
-		return &own, nil
+		return own, own, nil
 	}
-	if own.Extends == "" {
-		own.Extends = "linux"
-	}
-	r, err := builtIn(own.Extends)
+	whole, err = builtIn(cmp.Or(own.Extends, "linux"))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	remove, empty := slices.Concat(r.Remove, own.Remove), slices.Concat(r.Empty, own.Empty)
+	remove, empty := slices.Concat(whole.Remove, own.Remove), slices.Concat(whole.Empty, own.Empty)
 	// Decoding over the parent keeps what this file does not mention.
-	if err := yaml.Unmarshal(text, r); err != nil {
-		return nil, err
+	if err := yaml.Unmarshal(text, whole); err != nil {
+		return nil, nil, err
 	}
-	r.Aliases, r.Remove, r.Empty = own.Aliases, remove, empty
-	return r, nil
+	whole.Aliases, whole.Remove, whole.Empty = own.Aliases, remove, empty
+	return whole, own, nil
 }
 
 var (
@@ -171,10 +185,27 @@ func (r *Recipe) check() error {
 			faults.Add(fmt.Sprintf("images[%d]", i), err.Error(), "")
 		}
 	}
+	if err := r.Signing.check(); err != nil {
+		faults.Add("signing", err.Error(), "")
+	}
+	if !slices.Contains([]string{"", "up", "dup"}, r.Quirks.Upgrade) {
+		faults.Add("quirks.upgrade", "transactional-update has no such command", "use up or dup")
+	}
 	return faults.Err()
 }
 
-// Digest changes whenever the recipe, or one that it extends, changes in meaning.
+// unsetLaterFields drops the fields that the first release did not have from a recipe's text, where they are unset.
+var unsetLaterFields = strings.NewReplacer(
+	fmt.Sprintf(", ReleaseCPU:%#v", Recipe{}.ReleaseCPU), "",
+	fmt.Sprintf(", MinDisk:0, Signing:%#v", Signing{}), "",
+	`, Upgrade:""`, "",
+)
+
+// Digest changes whenever the recipe, or one that it extends, would prepare a guest differently.
+// Builds store it to skip an unchanged rebuild, so a newer Drover must give the same for the same recipe.
 func (r *Recipe) Digest() string {
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%#v", *r)))
+	preparation := *r
+	preparation.MinDisk, preparation.Signing = 0, Signing{}
+	text := unsetLaterFields.Replace(fmt.Sprintf("%#v", preparation))
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(text)))
 }

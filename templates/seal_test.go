@@ -25,11 +25,13 @@ const (
 		/etc/udev/rules.d/70-persistent-net.rules /etc/udev/rules.d/85-persistent-net-cloud-init.rules
 		/etc/NetworkManager/system-connections/cloud-init-eth0.nmconnection /var/lib/NetworkManager/secret_key /var/lib/NetworkManager/internal-eth0.lease
 		/.snapshots/1/snapshot/etc/ssh/ssh_host_rsa_key`
+	onRedHat = withSystemd + ` /etc/machine-info /etc/sysconfig/network-scripts/ifcfg-eth0 /etc/NetworkManager/system-connections/cloud-init-eth0.nmconnection
+		/var/lib/NetworkManager/secret_key /var/lib/dnf/history.sqlite /root/anaconda-ks.cfg /etc/nvme/hostid /etc/udev/rules.d/70-persistent-net.rules`
 	onMicroOS = onSUSE + ` /var/lib/overlay/1/etc/ssh/ssh_host_rsa_key`
 )
 
 var identities = map[string]string{"alpine": onAlpine, "debian": onDebian, "ubuntu": onDebian,
-	"leap": onSUSE, "tumbleweed": onSUSE, "microos": onMicroOS, "leap-micro": onMicroOS}
+	"leap": onSUSE, "tumbleweed": onSUSE, "microos": onMicroOS, "leap-micro": onMicroOS, "rocky": onRedHat, "almalinux": onRedHat}
 
 // shared are files of which only the build's lines may go: before, and after.
 var shared = map[string][2]string{
@@ -58,6 +60,7 @@ func TestSealingLeavesNoIdentity(t *testing.T) {
 			}
 			g.double("apt-get", "")
 			g.double("zypper", "")
+			g.double("dnf", "")
 			g.double("snapper", `case $1 in delete) rm -r "/.snapshots/$3" ;; *) printf 'number,default,active\n0,no,no\n1,no,no\n2,yes,yes\n' ;; esac`)
 			g.write("/etc/snapper/configs/root", "")
 			for file := range strings.FieldsSeq(everyDistro + identities[distro]) {

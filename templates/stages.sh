@@ -27,6 +27,33 @@ sources() {
 	[ -z "$MIRROR" ] || step_mirror
 }
 
+# optional STEP runs a step that a recipe need not have.
+optional() { ! command -v "step_$1" >/dev/null || "step_$1"; }
+
+# The first boot may get here before its DHCP lease has come.
+refresh_patiently() {
+	tries=1
+	while :; do
+		# In a condition, the step would not stop at its first error.
+		set +e
+		(set -e && step_refresh)
+		status=$?
+		set -e
+		[ $status != 0 ] || return 0
+		[ $tries -lt 24 ] || fail "the package index could not be refreshed in $tries tries"
+		tries=$((tries + 1))
+		sleep 5
+	done
+}
+
+# SELinux keeps QEMU's agent from cloud-init's status and the host keys, which deployments read.
+allow_agent_reads() {
+	if [ "$AGENT_PROGRAM" = qemu-ga ] && selinuxenabled 2>/dev/null; then
+		setsebool -P virt_qemu_ga_read_nonsecurity_files on ||
+			echo "SELinux may keep the guest agent from reading cloud-init's status" >&2
+	fi
+}
+
 lacks_agent() { [ -n "$AGENT_PROGRAM" ] && ! command -v "$AGENT_PROGRAM" >/dev/null; }
 start_agent() { [ -z "$AGENT_SERVICE" ] || step_start_agent; }
 
@@ -35,10 +62,11 @@ stage_agent() {
 	set --
 	if lacks_agent; then
 		sources
-		step_refresh
+		refresh_patiently
 		for package in $AGENT_PACKAGES; do set -- "$@" "$package"; done
 		step_install "$@"
 		if step_needs_reboot; then
+			optional before_reboot
 			reboot
 			return
 		fi
@@ -84,6 +112,7 @@ stage_configure() {
 	done
 	start_agent
 	mkdir -p /etc/cloud/cloud.cfg.d
+	allow_agent_reads
 	step_configure
 	echo "datasource_list: [ $DATASOURCES ]" >/etc/cloud/cloud.cfg.d/99_drover.cfg
 }

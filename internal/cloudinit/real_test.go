@@ -82,6 +82,9 @@ func TestRealCloudInit(t *testing.T) {
 	t.Run("accepts our files", g.acceptsOurFiles)
 	t.Run("converts our network config", g.convertsNetworks)
 	t.Run("reads both sides as they were meant", g.readsBothSides)
+	t.Run("loses nothing in a merge", g.losesNothingInAMerge)
+	t.Run("keeps each NIC option on each renderer", g.keepsEachOptionOnEachRenderer)
+	t.Run("formats only blank disks", g.formatsOnlyBlankDisks)
 }
 
 func (g guestRoot) acceptsOurFiles(t *testing.T) {
@@ -101,8 +104,11 @@ func (g guestRoot) acceptsOurFiles(t *testing.T) {
 		g.write(t, name, seed.UserData)
 		has(t, g.must(t, "cloud-init", "schema", "-c", "/"+name), "Valid schema", "!eprecat")
 	}
-	g.write(t, "network", seeds["debian"].NetworkConfig)
-	has(t, g.must(t, "cloud-init", "schema", "-t", "network-config", "-c", "/network"), "Valid schema", "!eprecat")
+	const routed = "count: 1\nnetworks: [{address: 203.0.113.5/32, gateway: 198.51.100.1, metric: 5, model: e1000, mtu: 1400, routes: [{to: 10.0.0.0/8}]}, "
+	for _, seed := range []spec.Seed{seeds["debian"], render(t, Options{}, routed+"{dhcp: false}]"), render(t, Options{}, routed+"{ipv6: slaac, dns: [192.0.2.53]}]")} {
+		g.write(t, "network", seed.NetworkConfig)
+		has(t, g.must(t, "cloud-init", "schema", "-t", "network-config", "-c", "/network"), "Valid schema", "!eprecat")
+	}
 
 	g.write(t, "misspelt", []byte("#cloud-config\nruncmds: [a]\n"))
 	if out, err := g.run("cloud-init", "schema", "-c", "/misspelt"); err == nil {

@@ -1,6 +1,13 @@
 name: suse
 extends: linux
 site: https://download.opensuse.org
+min_disk: 4GiB
+
+signing:
+  signatures:
+    - {file: "{file}.sha256.asc", signs: "{file}.sha256"}
+  keys:
+    - {fingerprint: AD485664E901B867051AB15F35A2F86E29B700A4, url: tumbleweed/repo/oss/repodata/repomd.xml.key}
 
 steps:
   # `zyp` and `change` are the two ways to alter the system; transactional recipes replace them.
