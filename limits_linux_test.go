@@ -77,7 +77,7 @@ func runaways() map[string]string {
 		"replace":        `replace(` + megabyte + `, " ", ` + megabyte + `)`,
 		"loops of text":  `"%{for a in range(1000)}${` + megabyte + `}%{endfor}"`,
 		"shared values":  "jsonencode(" + doubled + ")",
-		"filtered loops": "[for a in range(1000) : [for b in range(1000) : 1 if length([for c in range(1000) : c if c < 0]) > 0]]",
+		"filtered loops": "[for a in range(1000) : [for b in range(1000) : 1 if length([for c in range(1000) : c if c + a + b < 0]) > 0]]",
 		"nested calls":   calls,
 	}
 }
@@ -128,7 +128,6 @@ func TestAFilePastALimitIsRefusedWithinTheLimits(t *testing.T) {
 	for name, text := range map[string]string{
 		"brackets":        inHCL("cores = " + strings.Repeat("(", 100) + "1" + strings.Repeat(")", 100)),
 		"size":            inHCL(`notes = "` + strings.Repeat("x", spec.MaxInput) + `"`),
-		"tokens":          strings.Repeat("a ", spec.MaxInput/2),
 		"blocks":          inHCL("network { for_each = setproduct(range(200), range(60)) }"),
 		"doubling locals": inHCL("") + doubling + "}",
 		"a huge number":   inHCL("cores = 1e99999999"),

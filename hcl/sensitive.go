@@ -35,7 +35,7 @@ type secrets struct {
 }
 
 var (
-	declaresSensitive = regexp.MustCompile(`\bsensitive\s*=`)
+	declaresSensitive = regexp.MustCompile(`sensitive\s*=`)
 	leadingKey        = regexp.MustCompile(`^\s*(- )?"?[\w-]+"?\s*[=:]\s`)
 	quoted            = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 )

@@ -38,6 +38,11 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	t.Parallel()
+	return newSerialSite(t)
+}
+
+// newSerialSite is for a test that changes the environment.
+func newSerialSite(t *testing.T) *site {
 	s := &site{Lab: labtest.Start(t, lab.Options{Hosts: 3}).CheckSchemas(), t: t, dir: t.TempDir()}
 	s.login = spec.Proxmox{URL: []string{s.URL}, Token: spec.Secret(s.Token), CAFile: s.CAFile}
 	s.AddTemplate(labtest.Template{Name: "base", Storage: "shared", Config: labtest.Params{"ide2": nil}})
@@ -283,6 +288,22 @@ func TestFaultsNameTheirLineInEveryFormat(t *testing.T) {
 	has(t, s.run(1, "plan @site.tfvars"), "--var-file")
 	has(t, s.run(1, "plan --json @missing.yml"), `"failed": true`, "missing.yml")
 	has(t, s.run(1, "plan"), "name one file", "drover plan --help")
+}
+
+func TestATypoInAnyFormatShowsNoSecret(t *testing.T) {
+	s := newSite(t)
+	for name, text := range map[string]string{
+		"star.yml":  "name: a\nproxmox:\n  password: *hunter2\n",
+		"value.yml": "name: a\nproxmox: {insecure: ci@pve!a=hunter2}\n",
+		"key.yml":   "name: a\nproxmox: {ci@pve!a=hunter2}\n",
+		"bare.json": `{"name": "a", "proxmox": {"token": hunter2}}`,
+		"key.hcl":   "deployment \"a\" {\nproxmox { tokn = \"hunter2\" }\n}\n",
+	} {
+		s.write(name, text)
+		has(t, s.run(1, "plan @"+name)+s.run(1, "plan --json @"+name), name, "!hunter2")
+	}
+	s.write("jinja.yml", "name: a\nsets: {web: {count: 1, template: base, cloud_init: {password: '{{ pw }}'}}}")
+	has(t, s.run(1, "plan @jinja.yml"), "only Ansible fills such values in", "jinja.yml:2")
 }
 
 func TestRenderNeedsNoServerAndKeepsItsFilesPrivate(t *testing.T) {

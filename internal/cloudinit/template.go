@@ -263,10 +263,14 @@ func nodeValue(m spec.Member) cty.Value {
 		}
 	}
 	servers, search := allDNS(m.Node)
+	disks := map[string]any{}
+	for name, path := range diskPaths(m.Node) {
+		disks[name] = path
+	}
 	maps.Copy(first, map[string]any{
 		"name": m.Name, "set": m.Set, "index": m.Index, "fqdn": cmp.Or(m.FQDN, m.Name), "networks": nics,
 		"addresses": anys(texts(m.Addresses())), "dns": anys(servers), "search": anys(search),
-		"id": m.ID, "host": m.Host, "reboot_window": m.Window, "reboot_duration": rebootDuration(m.Node),
+		"id": m.ID, "host": m.Host, "disks": disks, "reboot_window": m.Window, "reboot_duration": rebootDuration(m.Node),
 	})
 	return funcs.Value(first)
 }

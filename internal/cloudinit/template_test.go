@@ -36,7 +36,7 @@ func expandAll(t *testing.T, template, setA string) string {
 }
 
 func TestWhatNodesShareIsReusedOnlyWhereItIsTheSame(t *testing.T) {
-	const ownValues = `nodes: {a-0: {cloud_init: {vars: {x: one}}}, a-1: {cloud_init: {vars: {x: two, peers: {a: [mine]}}}}}`
+	const ownValues = `disks: [{name: data, size: 1}], nodes: {a-0: {cloud_init: {vars: {x: one}}}, a-1: {cloud_init: {vars: {x: two, peers: {a: [mine]}}}}}`
 	for template, want := range map[string]string{
 		`${length(peers.a)}`:                                                         "2 1 2",
 		`${length(peers[node.set])}`:                                                 "2 1 1",
@@ -46,6 +46,7 @@ func TestWhatNodesShareIsReusedOnlyWhereItIsTheSame(t *testing.T) {
 		`%{ for peers in [[1], [1, 2]] }${length(peers)}%{ endfor }`:                 "12 12 12",
 		`${try(join("", peers.a[*].networks[length(peers.b) - 2].mac), node.index)}`: "0 1 0",
 		`${node.id}@${node.host}`:                                                    "100@pve0 101@pve1 102@pve2",
+		`${try(node.disks.data, "-")}`:                                               "/dev/disk/by-id/scsi-0QEMU_QEMU_HARDDISK_data /dev/disk/by-id/scsi-0QEMU_QEMU_HARDDISK_data -",
 	} {
 		if got := expandAll(t, template, ownValues); got != want {
 			t.Errorf("%s gave %q, want %q", template, got, want)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -25,8 +26,20 @@ func (in *Input) Decode() (*spec.Deployment, spec.Faults) {
 			faults.Add(option, "it is blank, and this run may destroy what the missing values would have kept", "is a variable unset? Give it a value, or leave it out")
 		}
 	}
+	if d != nil && d.State != spec.Absent {
+		faults.Join(in.unfilled(d)...)
+	}
 	in.deployment = d
 	return d, faults
+}
+
+// unfilled refuses Jinja in the passwords that Ansible has not seen. What it sends is meant as it stands,
+// and in HCL that may be a variable's value.
+func (in *Input) unfilled(d *spec.Deployment) spec.Faults {
+	fromModule := len(in.layers) > 0 && in.layers[0].file == ""
+	return slices.DeleteFunc(cloudinit.CheckUnfilled(d.Nodes()), func(f spec.Fault) bool {
+		return fromModule && in.layerOf(f.Path) <= 0
+	})
 }
 
 // DecodeConnection decodes all but the sets, for what only looks at the platform.

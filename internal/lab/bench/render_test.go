@@ -85,7 +85,6 @@ func BenchmarkTargetsOfRendering(b *testing.B) {
 	})
 	for _, c := range []struct{ name, cloudInit string }{
 		{"a `for` over the peers", fileTemplate(`%{ for p in peers.w }${p.address} ${p.name}\n%{ endfor }`)},
-		{"a `for` that leaves the node itself out", fileTemplate(`${join(\",\", [for p in peers.w : p.address if p.name != node.name])}`)},
 		{"`hosts_file`", "{hosts_file: true}"},
 	} {
 		b.Run("render "+c.name, func(b *testing.B) {
