@@ -46,14 +46,14 @@ func findSeed(drives []guest.Drive) seed {
 	return found
 }
 
-// readSeedImage returns the files of an ISO image that cloud-init would take, or nil.
+// readSeedImage returns the files of an ISO image, raw or inside a qcow2, that cloud-init would take, or nil.
 func readSeedImage(path string) map[string]string {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil
 	}
 	defer func() { _ = file.Close() }()
-	image, err := iso9660.OpenImage(file)
+	image, err := iso9660.OpenImage(openDisk(file))
 	if err != nil {
 		return nil
 	}
