@@ -21,6 +21,11 @@ func (n *nodeRun) recoverFrom(ctx context.Context, failure error) error {
 	failedStep := n.Steps[n.next]
 	failedItsTrial := n.present().Trial && (n.swapped || !n.Has(backend.Swap)) &&
 		slices.Contains([]backend.Step{backend.Swap, backend.Start, backend.Await, backend.Verify}, failedStep)
+	if failedItsTrial && !errors.Is(failure, backend.ErrRaced) {
+		if err := n.refresh(ctx); err != nil {
+			return fmt.Errorf("%w; it could not be read afterwards (%s)", failure, err.Error())
+		}
+	}
 	switch {
 	case failedItsTrial && errors.Is(failure, backend.ErrRaced):
 		return failure

@@ -57,7 +57,7 @@ func (p *planner) maintain(w *backend.Work, want spec.Allocation) (placed bool) 
 		p.replace(w, want, causes, move)
 		return placed
 	}
-	p.change(w, p.differences(w, diffs, false), recorded, rewritesMark, causes, move)
+	p.change(w, p.differences(w, diffs, false), recorded, rewritesMark, tiedToReplacement(w, want, causes), move)
 	if remedy != "" {
 		p.postpone(w, Replace, reason(causes), remedy, causes...)
 	}
@@ -112,15 +112,15 @@ func (p *planner) identify(w *backend.Work, want spec.Allocation) (diffs []backe
 	return diffs, rewritesMark
 }
 
-// change plans all that keeps the node's boot disk. pending are the causes of a replacement that does not happen now.
-func (p *planner) change(w *backend.Work, by differences, recorded []backend.Diff, rewritesMark bool, pending []backend.Diff, move *migration) {
+// change plans all that keeps the node's boot disk. tied are the fields that wait for a pending replacement.
+func (p *planner) change(w *backend.Work, by differences, recorded []backend.Diff, rewritesMark bool, tied []string, move *migration) {
 	m, runs := w.Machine, w.Node.State != spec.Stopped
 	live, restart := by[backend.Live], by[backend.Restart]
 	if m.Running {
 		live, restart = holdBackRewiring(live, restart)
 	}
-	live, liveWaiting := splitWaiting(live, pending)
-	restart, restartWaiting := splitWaiting(restart, pending)
+	live, liveWaiting := splitWaiting(live, tied)
+	restart, restartWaiting := splitWaiting(restart, tied)
 
 	stops := m.Running && !runs && p.mayStop(w)
 	movesStopped := move != nil && !move.live

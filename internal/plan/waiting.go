@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 
@@ -8,23 +9,35 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// nicField matches a field of a NIC that exists, and nicLink the two that say what it is plugged into.
-var (
-	nicField = regexp.MustCompile(`^networks\[\d+\]\.`)
-	nicLink  = regexp.MustCompile(`^networks\[\d+\]\.(bridge|vlan|trunks)$`)
-)
+// nicLink matches the fields that say what a NIC is plugged into.
+var nicLink = regexp.MustCompile(`^networks\[\d+\]\.(bridge|vlan|trunks)$`)
 
-// splitWaiting takes out the differences that belong to a pending replacement. The guest's old seed
-// expects its NICs where they are, and its old disk boots with the firmware that it has.
-func splitWaiting(diffs, pending []backend.Diff) (now, waiting []backend.Diff) {
+// tiedToReplacement lists the fields that belong to a pending replacement. The guest's old disk boots with the
+// firmware that it has, and its old seed expects each NIC where it is for as long as that NIC keeps its old address.
+func tiedToReplacement(w *backend.Work, want spec.Allocation, pending []backend.Diff) []string {
 	isPending := func(field string) bool {
 		return slices.ContainsFunc(pending, func(diff backend.Diff) bool { return diff.Field == field })
 	}
+	var fields []string
+	if isPending("template") {
+		fields = append(fields, "firmware", "secure_boot", "machine")
+	}
+	if !isPending("networks") {
+		return fields
+	}
+	for i, has := range w.Mark.NICs[:min(len(w.Mark.NICs), len(w.Machine.NICs))] {
+		if i >= len(want.NICs) || !slices.Equal(has.Addresses, want.NICs[i].Addresses) {
+			fields = append(fields, fmt.Sprintf("networks[%d]", i))
+		}
+	}
+	return fields
+}
+
+// splitWaiting takes out the differences in the tied fields. A NIC that is new cuts nothing off, so it need not wait.
+func splitWaiting(diffs []backend.Diff, tied []string) (now, waiting []backend.Diff) {
 	for _, diff := range diffs {
-		dropsNIC := spec.Within(diff.Field, "networks") && !nicField.MatchString(diff.Field) && diff.New == ""
-		rewires := dropsNIC || nicLink.MatchString(diff.Field) || (nicField.MatchString(diff.Field) && diff.Class == backend.Restart)
-		changesBoot := spec.Within(diff.Field, "firmware", "secure_boot", "machine")
-		if (rewires && isPending("networks")) || (changesBoot && isPending("template")) {
+		addsNIC := slices.Contains(tied, diff.Field) && spec.Within(diff.Field, "networks") && diff.Old == ""
+		if spec.Within(diff.Field, tied...) && !addsNIC {
 			waiting = append(waiting, diff)
 		} else {
 			now = append(now, diff)

@@ -249,7 +249,7 @@ func (d *decoder) object(v any, out reflect.Value, path string) {
 		i := slices.IndexFunc(options, func(o Option) bool { return o.Name == key })
 		if i < 0 {
 			if len(d.faults) < MaxFaults {
-				d.unknownKey(path, key, options)
+				d.unknownKey(path, key, entries[key], options)
 			}
 			continue
 		}
@@ -270,12 +270,14 @@ var keyStart = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{0,29}`)
 
 // unknownKey shows no more of a key than could be a name. YAML reads `{token:SECRET}` as one key,
 // and so does a secret that stands alone in a map.
-func (d *decoder) unknownKey(path, key string, options []Option) {
+func (d *decoder) unknownKey(path, key string, value any, options []Option) {
 	name := keyStart.FindString(key)
+	// A comma in an unquoted secret makes the rest of it a key without a value.
+	mayBeSecret := value == nil && Nearest(key, optionNames(options)) == ""
 	switch {
-	case name == key:
+	case name == key && !mayBeSecret:
 		d.faults.Add(join(path, key), "unknown key", Suggest(key, optionNames(options)))
-	case name != "" && strings.ContainsAny(key[len(name):len(name)+1], ":= "):
+	case name != key && Nearest(name, optionNames(options)) != "":
 		d.faults.Add(join(path, name), "unknown key, which runs on into its value", "put a colon and a space between the key and the value")
 	default:
 		d.faults.Add(path, "it has an unknown key, which is not shown as it may be a secret", Suggest("", optionNames(options)))

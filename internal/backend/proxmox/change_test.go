@@ -59,7 +59,7 @@ func TestEachDifferenceHasItsClass(t *testing.T) {
 	out := s.Expect("update web-0, pending restart web-0, pending replace web-0", sized, newSeed, `sets: {web: {cores: 2, disk: 6}}`)
 	if want := (apply.Diff{
 		Before: "web-0:\n  disk: 4GiB\n",
-		After:  "web-0:\n  disk: 6GiB\n  # pending restart: cores: 1 -> 2\n  # pending replace: cloud_init changed\n",
+		After:  "web-0:\n  disk: 6GiB\n  # pending restart: cores: 1 -> 2\n  # pending replace: cloud_init.commands changed\n",
 	}); out.Diff != want {
 		t.Errorf("got %+v", out.Diff)
 	}
@@ -126,11 +126,13 @@ func TestFirstFailureHaltsTheRoll(t *testing.T) {
 	const three, broken = `sets: {web: {count: 3}, zone: {count: 1, depends_on: [web]}}`, `defaults: {cloud_init: {commands: ["false"]}}`
 	s.Apply(three)
 	for range 2 { // a second run gets no further, as the first node is still down
-		s.touched()
+		s.forget()
 		s.Fails([]string{"web-0: cloud-init failed", "runcmd", "left to do: 3 nodes"}, three, broken, allowAll)
-		if ids := s.touched(); len(ids) > 1 {
-			t.Fatalf("touched %v", ids)
+		if stops := s.calls("/shutdown"); stops != s.calls("/100/status/shutdown") {
+			t.Fatalf("%d nodes were stopped", stops)
 		}
+		// The disks that were prepared for the next nodes have gone again.
+		s.has("web-1", map[string]string{"unused255": "", "unused254": ""})
 	}
 	s.Expect("replace web-0, replace web-1, replace web-2, replace zone-0", three, newSeed, allowAll)
 	s.touched()
@@ -159,7 +161,7 @@ func TestKeptDisksOutliveTheirNode(t *testing.T) {
 	s.Apply(node)
 	data := s.disk("db-0", "scsi1")
 	out := s.Expect("remove db-0", absent)
-	if s.has("db-0", map[string]string{"scsi0": "", "scsi2": "", "scsi13": ""}); out.Nodes[0].State != apply.Holder || s.lab.VM("db-0").Running {
+	if s.has("db-0", map[string]string{"scsi0": "", "scsi2": "", "virtio15": ""}); out.Nodes[0].State != apply.Holder || s.lab.VM("db-0").Running {
 		t.Errorf("got %+v", out.Nodes)
 	}
 	s.noOrphans()
@@ -194,9 +196,9 @@ func TestWhatWasAddedByHandNeedsForce(t *testing.T) {
 	s.Apply(twoNodes)
 	s.byHand("web-0", "POST", "/snapshot", labtest.Params{"snapname": "before"})
 	s.byHand("web-1", "POST", "/config", labtest.Params{"scsi5": "local-lvm:1"})
-	s.refuses([]string{"web-0", "snapshots", "update.force"}, twoNodes, newSeed, allowAll)
+	contract.Warns(t, s.Expect("pending blocked web-0, replace web-1", twoNodes, newSeed, allowAll), "snapshots; delete them, or set update.force")
 	s.refuses([]string{"web-0", "snapshots", "web-1", "scsi5"}, absent)
-	s.Expect("replace web-0, replace web-1", twoNodes, newSeed, allowAll, force)
+	s.Expect("replace web-0", twoNodes, newSeed, allowAll, force)
 	s.Expect("remove web-1, remove web-0", absent, force)
 }
 

@@ -1,5 +1,22 @@
 package proxmox
 
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // checker rehearses each node's writes on drafts, and notes what they would need.
 type checker struct {
 	*Backend

@@ -24,7 +24,6 @@ func TestBadInputFailsBeforeAnyWrite(t *testing.T) {
 		`defaults: {hosts: [pve7]}`:                                  {"defaults.hosts", "pve1"},
 		`defaults: {distro: alpin}`:                                  {"defaults.distro", `did you mean "alpine"`},
 		`defaults: {disk: 512MiB}`:                                   {"defaults.disk", "cannot shrink"},
-		`defaults: {proxmox: {pool: nowhere}}`:                       {"defaults.proxmox.pool", "pveum pool add"},
 		`defaults: {proxmox: {vmid: 9000}}`:                          {"defaults.proxmox.vmid", "taken"},
 		`sets: {web: {count: 3, networks: [{limit: 11}]}}`:           {"networks[0].subnet", "too small"},
 		`proxmox: {ca_file: null}`:                                   {"certificate", "ca_file"},
@@ -52,13 +51,13 @@ func TestAllFaultsAreReportedTogether(t *testing.T) {
 	privileges := leastPrivileges(9)
 	privileges["/vms"] = slices.DeleteFunc(privileges["/vms"], func(p string) bool { return p == "VM.PowerMgmt" })
 	s.refuses([]string{
-		"duplicate node name", "duplicate address 192.0.2.50", "sets.c.networks[0].gateway", "dependency cycle",
+		"duplicate node name", "duplicate address 192.0.2.50", "sets.c.networks[0].address", "dependency cycle",
 		"sets.d.cloud_init.user_data: line 3", "VM.PowerMgmt on /vms", "newer Drover",
 	}, fmt.Sprintf("proxmox: {token: %q}", s.lab.NewToken(privileges)), `
 sets:
   a: {nodes: {twin: {}, x: {networks: [{address: 192.0.2.50}]}}, depends_on: [b]}
   b: {nodes: {twin: {}, y: {networks: [{address: 192.0.2.50}]}}, depends_on: [a]}
-  c: {count: 1, networks: [{gateway: 198.51.100.1}]}
+  c: {count: 1, networks: [{address: 198.51.100.5}]}
   d: {count: 1, cloud_init: {user_data: "#cloud-config\npackages: [a]\n\tbad: indent\n"}}
 `)
 }

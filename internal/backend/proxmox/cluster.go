@@ -1,5 +1,12 @@
 package proxmox
 
+import (
+	"slices"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+)
+
 // cluster is one reading of everything that planning and checking need.
 type cluster struct {
 	hosts       []*host

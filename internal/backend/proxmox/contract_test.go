@@ -2,6 +2,7 @@ package proxmox_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/apply"
@@ -16,10 +17,29 @@ func TestContract(t *testing.T) {
 		t.Run(fmt.Sprint("Proxmox ", version), func(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, lab.Options{Hosts: 2, PVE: version})
-			contract.Run(t, contract.Platform{Open: s.Open, Base: s.Base, Inventory: s.inventory, Copy: func(n apply.Node) func() {
-				s.byHand(n.Name, "POST", "/clone", labtest.Params{"newid": 777, "name": "copy", "full": 1})
-				return func() { s.byHand("copy", "DELETE", "", nil) }
-			}})
+			contract.Run(t, contract.Platform{
+				Open: s.Open, Base: s.Base, Inventory: s.inventory,
+				Copy: func(n apply.Node) func() {
+					s.byHand(n.Name, "POST", "/clone", labtest.Params{"newid": 777, "name": "copy", "full": 1})
+					return func() { s.byHand("copy", "DELETE", "", nil) }
+				},
+				AddDisk: func(n apply.Node) string {
+					s.byHand(n.Name, "POST", "/config", labtest.Params{"scsi5": "shared:1"})
+					volume, _, _ := strings.Cut(s.lab.VM(n.Name).Config["scsi5"], ",")
+					return volume
+				},
+				AddNIC: func(n apply.Node, mac string) {
+					s.byHand(n.Name, "PUT", "/config", labtest.Params{"net1": "virtio=" + mac + ",bridge=vmbr0"})
+				},
+				Snapshot: func(n apply.Node) func() {
+					s.lab.Snapshot(s.lab.VM(n.Name), "before")
+					return func() { s.byHand(n.Name, "DELETE", "/snapshot/before", nil) }
+				},
+				Protect: func(n apply.Node) func() {
+					s.byHand(n.Name, "PUT", "/config", labtest.Params{"protection": 1})
+					return func() { s.byHand(n.Name, "PUT", "/config", labtest.Params{"protection": 0}) }
+				},
+			})
 		})
 	}
 }

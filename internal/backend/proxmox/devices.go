@@ -1,5 +1,18 @@
 package proxmox
 
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // deviceKind is a resource mapping of the datacenter. Its family is that of the VM options that use it.
 type deviceKind struct{ family, mapping string }
 

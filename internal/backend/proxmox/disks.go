@@ -1,5 +1,22 @@
 package proxmox
 
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/docker/go-units"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // hotPlug is a change that adds a device of some kind, which is live where the VM allows that.
 func (c *comparison) hotPlug(kind string, edit func(*draft)) change {
 	features := cmp.Or(c.config["hotplug"], "1")

@@ -1,5 +1,18 @@
 package proxmox
 
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+)
+
 // draft is a VM's configuration being edited. What differs from the base goes out in one call.
 type draft struct {
 	cluster *cluster
@@ -64,7 +77,9 @@ func (d *draft) setProps(key string, props api.Props) {
 }
 
 // setProp changes one property of an option; "" removes it.
-func (d *draft) setProp(key, name, value string) { d.setProps(key, d.config.Props(key).With(name, value)) }
+func (d *draft) setProp(key, name, value string) {
+	d.setProps(key, d.config.Props(key).With(name, value))
+}
 
 // setLeading changes the value of a property string's default key, and keeps the other properties.
 func (d *draft) setLeading(key, name, value string) {

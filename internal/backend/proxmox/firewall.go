@@ -1,5 +1,19 @@
 package proxmox
 
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // ruleOwnerMark starts the comment of each firewall rule that is Drover's. The others were added by hand, and stay.
 const ruleOwnerMark = "drover"
 

@@ -1,5 +1,14 @@
 package proxmox
 
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+)
+
 // setFilters adds addresses before it removes any, so that a guest is never without one.
 func (b *Backend) setFilters(ctx context.Context, vm api.VM, want map[string][]string) error {
 	have, err := b.readFirewall(ctx, vm)
@@ -101,4 +110,3 @@ func (b *Backend) changeRule(ctx context.Context, vm api.VM, rule firewallRule, 
 	params["digest"] = rule["digest"]
 	return b.api.Put(ctx, vm.Path("firewall", "rules", rule["pos"]), params, nil)
 }
-

@@ -84,7 +84,9 @@ func openQuick(ctx context.Context, d *spec.Deployment) (backend.Backend, error)
 		return nil, err
 	}
 	client.FirstRetry = 2 * time.Millisecond
-	return proxmox.New(client, d), nil
+	b := proxmox.New(client, d)
+	b.RestartGap = 0
+	return b, nil
 }
 
 // inventory lists every VM and volume.

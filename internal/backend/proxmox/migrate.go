@@ -1,5 +1,18 @@
 package proxmox
 
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
+)
+
 // Mobility looks at what Proxmox's own check of a migration leaves out, as it fails only inside the task.
 func (b *Backend) Mobility(t *backend.Target) backend.Mobility {
 	m, config := t.Machine, stateOf(t.Machine).config

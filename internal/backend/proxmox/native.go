@@ -1,5 +1,20 @@
 package proxmox
 
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	pve "github.com/luthermonson/go-proxmox"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // nativeValues are the cloud-init values that Proxmox's own fields can carry.
 var nativeValues = []string{"user", "ssh_keys", "password", "upgrade", "dns", "search"}
 

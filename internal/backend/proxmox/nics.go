@@ -1,5 +1,17 @@
 package proxmox
 
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // pluggable are the options of a NIC that a running VM takes.
 var pluggable = regexp.MustCompile(`^link_down$`)
 

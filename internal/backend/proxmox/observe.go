@@ -1,5 +1,21 @@
 package proxmox
 
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 const (
 	// readsPerHost is enough to keep a host's API workers busy.
 	readsPerHost = 6

@@ -1,5 +1,15 @@
 package proxmox
 
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+)
+
 // cloudInitOptions are Proxmox's own cloud-init fields, besides ipconfigN.
 var cloudInitOptions = []string{"cicustom", "cipassword", "citype", "ciupgrade", "ciuser", "nameserver", "searchdomain", "sshkeys"}
 

@@ -1,5 +1,15 @@
 package proxmox
 
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 func (b *Backend) joinPool(ctx context.Context, vm api.VM, pool string) error {
 	params := api.Params{"poolid": pool, "vms": fmt.Sprint(vm.ID), "allow-move": true}
 	return failed("move to pool "+pool, vm, b.call(ctx, b.api.Put, "/pools", params, "already a pool member"))

@@ -1,5 +1,16 @@
 package proxmox
 
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
+)
+
 const (
 	defaultShutdown = 2 * time.Minute
 	// haPatience is how long the HA manager may take to act on a request.

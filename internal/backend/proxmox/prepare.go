@@ -1,5 +1,21 @@
 package proxmox
 
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // A spare is made in a donor: a short-lived clone of the template, whose volumes are then handed to the node.
 // Proxmox only renames them, so a linked disk stays linked, and the node's guest never sees them.
 

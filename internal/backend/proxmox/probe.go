@@ -7,6 +7,7 @@ import (
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
 // Probe reads cloud-init's status file through the guest agent. It runs no program where it can

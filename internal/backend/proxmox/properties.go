@@ -1,5 +1,17 @@
 package proxmox
 
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+)
+
 // property is one declared property of a drive or a NIC.
 type property struct {
 	// field is its name in the input, and key Proxmox's.
@@ -56,4 +68,3 @@ func (c *comparison) compareProperties(field, slot string, declared []property) 
 		c.Value(field+"."+p.field, p.show(cmp.Or(have.Get(p.key), p.fallback)), p.show(cmp.Or(p.want, p.fallback)), set)
 	}
 }
-

@@ -1,6 +1,20 @@
 // Package proxmox runs node sets on Proxmox VE, through its API alone.
 package proxmox
 
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // Backend is one deployment's view of a cluster.
 type Backend struct {
 	// RestartGap is the least time between a VM's stop and its start. When QEMU exits, Proxmox starts a

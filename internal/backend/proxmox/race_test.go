@@ -90,7 +90,7 @@ func TestWriteThatEndedHalfWayIsSentAgain(t *testing.T) {
 	s := newSite(t, lab.Options{})
 	var first sync.Once
 	s.lab.SetHook(func(r labtest.Request, _ bool) (answer *labtest.Reply) {
-		if r.Params["scsi13"] != nil {
+		if r.Params["virtio15"] != nil {
 			first.Do(func() {
 				s.byHand("web-0", "PUT", "/config", labtest.Params{"description": r.Params["description"]})
 				answer = &labtest.Reply{Status: 596, Reason: "Connection timed out"}

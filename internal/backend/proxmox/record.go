@@ -1,5 +1,15 @@
 package proxmox
 
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // record is the platform's part of a node's mark. Its format is released: see docs/concepts/marks.md.
 type record struct {
 	// Boot is the boot disk's slot, and BootDisk what it is known by. A mark without BootDisk has only the slot.

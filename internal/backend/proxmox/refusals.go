@@ -1,5 +1,16 @@
 package proxmox
 
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // refusals names the node's options that this cluster cannot honour.
 func (b *Backend) refusals(n *spec.Node) spec.Faults {
 	var faults spec.Faults

@@ -1,5 +1,18 @@
 package proxmox
 
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+)
+
 // Delete destroys a VM, and then deletes its seed files.
 func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
 	if err := b.clearInheritedProtection(ctx, t); err != nil {

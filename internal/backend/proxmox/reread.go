@@ -1,5 +1,17 @@
 package proxmox
 
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+)
+
 // maxFollows bounds how often a read chases a VM that keeps migrating.
 const maxFollows = 3
 

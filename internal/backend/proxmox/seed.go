@@ -1,5 +1,22 @@
 package proxmox
 
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // withSeed sends a node's seed to Proxmox, and lends use its files. Whatever the VM does not need afterwards is deleted again.
 func (b *Backend) withSeed(ctx context.Context, t *backend.Target, salt string, use func(files []string) error) error {
 	o := originOf(t)

@@ -11,7 +11,6 @@ import (
 	"github.com/docker/go-units"
 	"github.com/pkg/sftp"
 
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )

@@ -1,5 +1,18 @@
 package proxmox
 
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
 // Swap exchanges the boot disk and the seed with a spare's, in one write. Proxmox makes the old volumes unused.
 func (b *Backend) Swap(ctx context.Context, t *backend.Target, salt string, diffs []backend.Diff) error {
 	before := t.Machine

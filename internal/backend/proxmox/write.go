@@ -1,5 +1,19 @@
 package proxmox
 
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
+)
+
 // maxWrites bounds the attempts at one configuration write.
 const maxWrites = 12
 

@@ -70,13 +70,12 @@ func (k *call) startTaskAndLinger(param, kind string, id any, work func() error)
 	if err != nil || !k.has(param) {
 		return upid, err
 	}
-	limit := time.After(time.Duration(k.number(param, 0)) * time.Second)
-	k.unlocked(func() {
-		select {
-		case <-k.task.done:
-		case <-limit:
+	// Proxmox looks at the task once a second, so even a short one holds the reply up that long.
+	for range k.number(param, 0) {
+		if k.task.exit == "" {
+			k.unlocked(func() { time.Sleep(time.Second) })
 		}
-	})
+	}
 	switch {
 	case k.task.exit == "":
 		return upid, nil

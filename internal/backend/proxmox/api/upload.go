@@ -73,8 +73,8 @@ func (c *Client) explainRefusal(ctx context.Context, err error, path string) err
 func (c *Client) DeleteVolume(ctx context.Context, host, volume string) error {
 	path := Path("nodes", host, "storage", StorageOf(volume), "content", volume)
 	return c.Ensure(ctx, func() error {
-		// With a delay Proxmox answers when the task has ended, which saves the poll.
-		_, err := c.Task(ctx, http.MethodDelete, path, Params{"delay": 5})
+		// The parameter "delay" would save the poll, but Proxmox then sleeps a whole second in one of its three workers.
+		_, err := c.Task(ctx, http.MethodDelete, path, nil)
 		return err
 	}, func() (bool, error) { return false, nil })
 }
