@@ -17,12 +17,8 @@ import (
 )
 
 var (
-	honoured = []string{
-		"hosts", "cores", "memory", "disk", "storage", "tags", "notes", "on_boot", "protection", "agent", "lxd",
-		"disks[].name", "disks[].size", "disks[].storage", "disks[].keep",
-		"networks[].bridge", "networks[].vlan", "networks[].mtu", "networks[].mac",
-	}
-	honouredOnVMs = []string{"firmware", "secure_boot", "tpm", "networks[].model"}
+	// alsoSupported are the fields that count at creation, or that the comparison looks at only where they are declared.
+	alsoSupported = []string{"hosts", "cores", "on_boot", "agent", "lxd", "networks[].vlan", "networks[].mtu"}
 
 	instanceName = regexp.MustCompile(`^[A-Za-z]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$`)
 )
@@ -40,18 +36,21 @@ type checker struct {
 func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, spec.Faults, error) {
 	c := &checker{Backend: b, looked: map[origin]bool{}}
 	for _, w := range work {
-		if w.Node == nil {
+		if w.Leaving() {
 			continue
 		}
+		d := b.blankDraft(&w.Target)
 		if w.Machine == nil {
 			w.Mark.ID = w.Node.VMName
+		} else {
+			d = b.draft(w.Machine, w.Node)
 		}
-		want := b.compare(&w.Target)
+		want := b.compare(&w.Target, d)
 		c.options(want)
 		c.raw(w.Node)
 		c.storage(want)
 		c.networks(want)
-		if w.Create || w.Replace {
+		if w.Has(backend.Create, backend.Prepare) {
 			c.fresh(ctx, want)
 		}
 	}
@@ -65,11 +64,11 @@ func (c *checker) warn(format string, args ...any) {
 }
 
 func (c *checker) options(want *comparison) {
-	n := want.n
-	if want.kind == spec.LXDContainer {
-		c.faults.Join(backend.Unhonoured(n, "an LXD container", honoured...)...)
+	n := want.Node
+	if want.draft.Type == spec.LXDContainer {
+		c.faults.Join(want.Unsupported("an LXD container", alsoSupported...)...)
 	} else {
-		c.faults.Join(backend.Unhonoured(n, "an LXD VM", slices.Concat(honoured, honouredOnVMs)...)...)
+		c.faults.Join(want.Unsupported("an LXD VM", append([]string{"networks[].model"}, alsoSupported...)...)...)
 		if n.Firmware == "bios" {
 			c.faults.Add(n.Path("firmware"), "an LXD VM boots by UEFI", "drop it; servers that have a BIOS mode take it in lxd.config")
 		}
@@ -85,10 +84,14 @@ func (c *checker) options(want *comparison) {
 	if !instanceName.MatchString(n.VMName) {
 		c.faults.Add(n.Path("vm_name"), fmt.Sprintf("LXD takes no instance name such as %q", n.VMName), "start with a letter, and use up to 63 letters, digits and '-'")
 	}
-	if t := want.t; t.Machine != nil && t.Machine.Name != n.VMName && c.taken[n.VMName] {
+	if len(n.Hosts) > 0 && !c.api.MayPlace() {
+		c.faults.Add(n.Path("hosts"), "the restricted project "+c.api.Project+" lets this client choose no member", "drop it, or set restricted.cluster.target=allow on the project")
+	}
+	isRenamed := want.Machine != nil && want.Machine.Name != n.VMName
+	if isRenamed && slices.ContainsFunc(c.machines, func(m *backend.Machine) bool { return m.Name == n.VMName }) {
 		c.faults.Add(n.Path("vm_name"), fmt.Sprintf("the name %s is taken by a VM that is not this node", n.VMName), "choose another")
 	}
-	_, err := c.catalog.Inherited(want.Profiles)
+	_, err := c.catalog.Inherited(want.draft.Profiles)
 	c.faults.Join(api.At(n.Path("lxd.profiles"), err)...)
 }
 
@@ -114,21 +117,21 @@ func (c *checker) raw(n *spec.Node) {
 			c.faults.Add(at+".type", "it is required", "give the device's type, such as disk or proxy")
 		case device["type"] == "disk" && device["path"] == "/" && (n.Disk > 0 || n.Storage != ""):
 			c.faults.Add(at, "disk and storage set the root disk too", "keep one of the two")
-		case slices.ContainsFunc(n.Disks, func(d spec.Disk) bool { return deviceOf(d.Name) == name }):
+		case slices.ContainsFunc(n.Disks, func(d spec.Disk) bool { return devicePrefix+d.Name == name }):
 			c.faults.Add(at, "one of disks has a device of this name", "choose another")
 		}
 	}
 }
 
 func (c *checker) storage(want *comparison) {
-	n, devices := want.n, want.expanded()
+	n, devices := want.Node, want.draft.ExpandedDevices
 	pool := func(field, name string) {
 		if name != "" {
 			c.faults.Join(api.At(n.Path(field), c.catalog.Pool(name))...)
 		}
 	}
 	pool("storage", n.Storage)
-	if _, err := c.catalog.Inherited(want.Profiles); err == nil && devices[devices.Root()]["pool"] == "" {
+	if _, err := c.catalog.Inherited(want.draft.Profiles); err == nil && devices[devices.Root()]["pool"] == "" {
 		c.faults.Add(n.Path("storage"), "the node's profiles give it no root disk", spec.Suggest("", c.catalog.Pools))
 	}
 	var names []string
@@ -141,7 +144,7 @@ func (c *checker) storage(want *comparison) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.LXD.Mounts)) {
 		switch at, mount := n.Path("lxd.mounts."+name), n.LXD.Mounts[name]; {
-		case want.kind != spec.LXDContainer:
+		case want.draft.Type != spec.LXDContainer:
 			c.faults.Add(at, "a VM gets its disks as block devices", "drop it, and mount the disk with cloud-init")
 		case !slices.Contains(names, name):
 			c.faults.Add(at, fmt.Sprintf("the node has no disk %q", name), spec.Suggest(name, names))
@@ -152,8 +155,8 @@ func (c *checker) storage(want *comparison) {
 }
 
 func (c *checker) networks(want *comparison) {
-	n, devices := want.n, want.expanded()
-	names := nicNames(devices, want.record)
+	n, devices := want.Node, want.draft.ExpandedDevices
+	names := want.draft.nicNames()
 	for i, nic := range n.Networks {
 		at := func(field string) string { return n.Path(fmt.Sprintf("networks[%d].%s", i, field)) }
 		var device map[string]string
@@ -175,7 +178,7 @@ func (c *checker) networks(want *comparison) {
 		if nic.MTU > 1 && device["network"] != "" {
 			c.faults.Add(at("mtu"), "a NIC on the managed network "+network.Name+" takes the network's MTU", "drop it, and set it on the network")
 		}
-		if own, err := netip.ParsePrefix(network.Config["ipv4.address"]); err == nil && slices.Contains(want.t.Mark.Addresses(), own.Addr()) {
+		if own, err := netip.ParsePrefix(network.Config["ipv4.address"]); err == nil && slices.Contains(want.Mark.Addresses(), own.Addr()) {
 			c.faults.Add(at("gateway"), fmt.Sprintf("%s would get %s, which is the address of %s itself", n.Name, own.Addr(), network.Name), "give that as the gateway, or raise offset")
 		}
 	}
@@ -189,15 +192,18 @@ func (c *checker) networks(want *comparison) {
 
 // fresh checks a node that gets a new root disk.
 func (c *checker) fresh(ctx context.Context, want *comparison) {
-	n, o := want.n, originOf(want.t)
-	if len(want.t.Source.Faults) > 0 {
+	n, o := want.Node, originOf(want.Target)
+	if len(want.Source.Faults) > 0 {
 		return
 	}
 	c.faults.Join(api.At(n.Path("lxd.type"), c.api.Runs(o.kind))...)
-	if o.kind != want.kind {
-		c.faults.Add(n.Path("template"), fmt.Sprintf("%s is a %s, and this gives a %s", n.Name, want.kind, o.kind), "set lxd.type, or remove the node first")
+	if o.kind != want.draft.Type {
+		c.faults.Add(n.Path("template"), fmt.Sprintf("%s is a %s, and this gives a %s", n.Name, want.draft.Type, o.kind), "set lxd.type, or remove the node first")
 	}
-	inherited, _ := c.catalog.Inherited(want.Profiles)
+	if spec.On(n.SecureBoot) && o.kind == spec.LXDMachine && !want.Source.Hardware.SecureBoot {
+		c.faults.Add(n.Path("secure_boot"), "the image "+n.Template+" says that it cannot boot with Secure Boot", "drop it, or name another image")
+	}
+	inherited, _ := c.catalog.Inherited(want.draft.Profiles)
 	for _, key := range []string{"cloud-init.user-data", "user.user-data"} {
 		if strings.TrimSpace(inherited.Config[key]) != "" {
 			c.warn("the %s in the profiles of set %s is not used, as each node has its own; move it to cloud_init.user_data, or to the profile's vendor-data", key, n.Set)

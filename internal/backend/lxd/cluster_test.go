@@ -38,7 +38,7 @@ func newCluster(t *testing.T) (*cluster, contract.Site) {
 	for path, text := range map[string]string{
 		"": `{"auth": "trusted", "api_extensions": ["cloud_init", "instances_rebuild", "instance_boot_mode"],
 			"environment": {"server_name": "one", "server_clustered": true}}`,
-		"/projects": `["/1.0/projects/default"]`, "/storage-pools": `["/1.0/storage-pools/local"]`, "/operations": `{}`, "/networks": `[]`,
+		"/projects": `[{"name": "default"}]`, "/storage-pools": `[{"name": "local", "driver": "zfs"}]`, "/operations": `{}`, "/networks": `[]`,
 		"/images":                     `[{"fingerprint": "0123456789abcdef", "type": "virtual-machine", "aliases": [{"name": "vm"}]}]`,
 		"/profiles":                   `[{"name": "default", "devices": {"root": {"type": "disk", "path": "/", "pool": "local"}}}]`,
 		"/instances/{name}/snapshots": `[]`, "/storage-pools/local/volumes/custom": `[]`,
@@ -50,7 +50,7 @@ func newCluster(t *testing.T) (*cluster, contract.Site) {
 		reply(w, "sync", []api.Member{{Name: "one", Status: "Online"}, {Name: "two", Status: cmp.Or(status["two"], "Online")}})
 	})
 	mux.HandleFunc("GET /1.0/instances", func(w http.ResponseWriter, _ *http.Request) {
-		all := slices.Collect(maps.Values(c.instances))
+		all := slices.AppendSeq([]*api.Instance{}, maps.Values(c.instances))
 		for i, inst := range all {
 			if inst.Location == c.offline {
 				all[i] = &api.Instance{Name: inst.Name, Status: "Error", Location: inst.Location}

@@ -25,9 +25,27 @@ defaults:
   networks: [{subnet: 192.0.2.0/24, offset: %d, gateway: %s}]`, connection, image, offset, lxdtest.Gateway)
 }
 
-func runContract(t *testing.T, s *lxdtest.Server, base string) {
+func runContract(t *testing.T, s *lxdtest.Server, bridge, base string) {
 	contract.Run(t, contract.Platform{
-		Open: lxd.Open, Base: base, Inventory: s.Inventory,
+		Open: lxd.Open, Base: base, Inventory: s.Inventory, SharesForeignDisks: true,
+		AddDisk: func(n apply.Node) string {
+			s.LXC("storage", "volume", "create", lxdtest.Pool, "mine")
+			s.LXC("storage", "volume", "attach", lxdtest.Pool, "mine", string(n.ID), "/mnt/mine")
+			return "mine"
+		},
+		AddNIC: func(n apply.Node, mac string) {
+			// The server gives no MAC to two NICs on one bridge, so each contract has a bridge of its own.
+			s.LXC("network", "create", bridge, "ipv4.address=none", "ipv6.address=none")
+			s.LXC("config", "device", "add", string(n.ID), "eth7", "nic", "network="+bridge, "name=eth7", "hwaddr="+mac)
+		},
+		Snapshot: func(n apply.Node) func() {
+			s.LXC("snapshot", string(n.ID), "mine")
+			return func() { s.LXC("delete", string(n.ID)+"/mine") }
+		},
+		Protect: func(n apply.Node) func() {
+			s.LXC("config", "set", string(n.ID), "security.protection.delete=true")
+			return func() { s.LXC("config", "unset", string(n.ID), "security.protection.delete") }
+		},
 		Copy: func(n apply.Node) func() {
 			s.LXC("copy", string(n.ID), "by-hand")
 			return func() { s.LXC("delete", "by-hand") }
@@ -37,13 +55,13 @@ func runContract(t *testing.T, s *lxdtest.Server, base string) {
 
 func TestContractOverTheSocket(t *testing.T) {
 	t.Parallel()
-	s := lxdtest.Start(t).Project("socket")
-	runContract(t, s, base("project: socket, socket: "+s.Socket, lxdtest.Image, 10))
+	s := lxdtest.Start(t).Project("socket", "features.storage.volumes=true")
+	runContract(t, s, "socket", base("project: socket, socket: "+s.Socket, lxdtest.Image, 10))
 }
 
 func TestContractOverTLS(t *testing.T) {
 	t.Parallel()
-	s := lxdtest.Start(t).Project("tls")
-	runContract(t, s, base(fmt.Sprintf("project: tls, url: '%s', ca_file: %s, client_cert_file: %[3]s/client.crt, client_key_file: %[3]s/client.key",
+	s := lxdtest.Start(t).Project("tls", "features.storage.volumes=true")
+	runContract(t, s, "tls", base(fmt.Sprintf("project: tls, url: '%s', ca_file: %s, client_cert_file: %[3]s/client.crt, client_key_file: %[3]s/client.key",
 		lxdtest.URL, s.ServerCert, s.ConfigDir), lxdtest.Seeded, 20))
 }

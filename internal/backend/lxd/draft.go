@@ -12,171 +12,242 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 // writeTries bounds how often a write starts over because LXD has changed the instance's volatile keys.
 const writeTries = 5
 
-var errGone = errors.New("it is gone")
-
-// draft is an instance's settings on their way to the server.
+// draft is an instance on its way to the server. Its Name is the one that it is to have.
 type draft struct {
-	api.Settings
-	record record
-	// name is what the instance is to be called, and sizes how large its volumes are to be.
-	name    string
-	sizes   map[string]int64
+	instance
 	catalog *api.Catalog
+	// sizes says how large its volumes are to be, by the disk's name.
+	sizes map[string]int64
 }
 
-// edit is one change to a draft. It is the Data of a Diff.
-type edit func(*draft)
+// edit is a change to a draft.
+type edit func(*draft) error
 
-// draft starts from an instance as it is, with what a successor has set aside put back.
-func (b *Backend) draft(inst *api.Instance, own *mark.Node, edits ...edit) *draft {
-	d := &draft{Settings: inst.Settings, record: recordOf(own), name: inst.Name, sizes: map[string]int64{}, catalog: b.catalog}
-	d.Config, d.Devices = map[string]string{}, api.Devices{}
-	maps.Copy(d.Config, inst.Config)
-	for name, device := range inst.Devices {
-		d.Devices[name] = maps.Clone(device)
+func noEdit(*draft) error { return nil }
+
+// draft starts from an instance as it is. Of one that is being adopted, it takes only the declared volumes.
+func (b *Backend) draft(m *backend.Machine, n *spec.Node) *draft {
+	d := (&draft{instance: *instanceOf(m), catalog: b.catalog}).clone()
+	if m.Marked() {
+		return d
 	}
-	if luggage, has := d.Config[luggageKey]; has {
-		_ = json.Unmarshal([]byte(luggage), &d.Settings) // if it is damaged, the declared devices are all there is
-		delete(d.Config, luggageKey)
-	}
-	for _, change := range edits {
-		change(d)
+	adoptable := d.record.Volumes
+	d.record = record{Volumes: map[string]volume{}}
+	for _, disk := range n.Disks {
+		if found, exists := adoptable[disk.Name]; exists {
+			found.Keep = spec.On(disk.Keep)
+			d.record.Volumes[disk.Name] = found
+		}
 	}
 	return d
 }
 
-// expanded is the devices with those of the profiles. Check reports a profile that is missing.
-func (d *draft) expanded() api.Devices {
-	inherited, _ := d.catalog.Inherited(d.Profiles)
-	maps.Copy(inherited.Devices, d.Devices)
-	return inherited.Devices
+// blankDraft is a node that has no instance, and so nothing set.
+func (b *Backend) blankDraft(t *backend.Target) *draft {
+	blank := &api.Instance{Name: t.Node.VMName, Type: originOf(t).kind, Settings: api.Settings{Profiles: []string{"default"}}}
+	return (&draft{instance: instance{Instance: blank}, catalog: b.catalog}).clone()
 }
 
-// device is the instance's own device of that name, which starts as a profile's or as blank.
+func (d *draft) clone() *draft {
+	copied := *d
+	copied.Instance = d.Clone()
+	copied.sizes, copied.record.Volumes = map[string]int64{}, map[string]volume{}
+	maps.Copy(copied.record.Volumes, d.record.Volumes)
+	return &copied
+}
+
+// expand brings the expanded options and devices up to date. Check reports a profile that is missing.
+func (d *draft) expand() {
+	inherited, _ := d.catalog.Inherited(d.Profiles)
+	maps.Copy(inherited.Config, d.Config)
+	maps.Copy(inherited.Devices, d.Devices)
+	d.ExpandedConfig, d.ExpandedDevices = inherited.Config, inherited.Devices
+}
+
+// device is the instance's own device of that name, which starts as a profile's or else as blank.
 func (d *draft) device(name string, blank map[string]string) map[string]string {
-	if d.Devices[name] == nil {
-		if d.Devices[name] = maps.Clone(d.expanded()[name]); d.Devices[name] == nil {
-			d.Devices[name] = maps.Clone(blank)
-		}
+	d.expand()
+	if inherited := d.ExpandedDevices[name]; inherited != nil {
+		blank = inherited
 	}
+	d.Devices[name] = maps.Clone(blank)
 	return d.Devices[name]
 }
 
-// put sets a key, or unsets it for "".
-func put(values map[string]string, key, value string) {
-	if values[key] = value; value == "" {
+func (d *draft) rootDevice() map[string]string {
+	d.expand()
+	name := d.ExpandedDevices.Root()
+	if name == "" {
+		name = "root"
+	}
+	return d.device(name, map[string]string{"type": "disk", "path": "/"})
+}
+
+// put sets a key, or unsets it for an empty value.
+func put[V string | map[string]string](values map[string]V, key string, value V) {
+	values[key] = value
+	if len(value) == 0 {
 		delete(values, key)
 	}
 }
 
-// stamp puts the mark on the draft.
-func (d *draft) stamp(own mark.Node, id string) {
-	own.ID, own.Platform = id, d.record.encode()
-	d.Config[api.MarkKey] = own.Describe("")
+// stamp puts the mark on the draft, for the instance that has this name now. Nil takes it off.
+func (d *draft) stamp(own *mark.Node, name string) {
+	if own == nil {
+		delete(d.Config, api.MarkKey)
+		return
+	}
+	stamped := *own
+	d.record.UUID = d.Config[uuidKey]
+	stamped.ID = name
+	stamped.Platform, _ = json.Marshal(d.record) // it holds only text and flags
+	d.Config[api.MarkKey] = stamped.Describe("")
 }
 
 // reread makes sure that an instance and its mark are still those that were planned for.
-func (b *Backend) reread(ctx context.Context, m *backend.Machine) (*api.Instance, string, error) {
-	inst, etag, err := b.api.Instance(ctx, m.ID)
-	known := instanceOf(m).Config
-	switch {
-	case api.Is(err, http.StatusNotFound):
-		err = fmt.Errorf("%w: %w", errGone, backend.ErrRaced)
-	case err == nil && (inst.Config[api.MarkKey] != known[api.MarkKey] || known[uuidKey] != "" && inst.Config[uuidKey] != known[uuidKey]):
-		err = fmt.Errorf("its mark has changed: %w", backend.ErrRaced)
+func (b *Backend) reread(ctx context.Context, m *backend.Machine) (now *backend.Machine, etag string, err error) {
+	known := instanceOf(m)
+	stored, etag, err := b.get(ctx, m.ID)
+	if err != nil {
+		return nil, "", err
 	}
-	return inst, etag, api.Failed("read", m.ID, err)
+	isAnother := known.Config[uuidKey] != "" && stored.Config[uuidKey] != known.Config[uuidKey]
+	if isAnother || stored.Config[api.MarkKey] != known.Config[api.MarkKey] {
+		return nil, "", api.Failed("read", m.ID, fmt.Errorf("its mark has changed: %w", backend.ErrRaced))
+	}
+	return b.describe(stored, known.details), etag, nil
 }
 
-// refresh brings a Machine up to date after a write of our own.
-func (b *Backend) refresh(ctx context.Context, m *backend.Machine, name string) error {
-	inst, _, err := b.api.Instance(ctx, name)
-	if api.Is(err, http.StatusNotFound) {
-		err = fmt.Errorf("%w: %w", errGone, backend.ErrRaced)
-	}
+// refresh brings t.Machine up to date after a write of our own, which left that mark on the instance.
+func (b *Backend) refresh(ctx context.Context, t *backend.Target, name, written string, known details) error {
+	// A write that went through must be known, even if the run is being interrupted.
+	stored, _, err := b.get(context.WithoutCancel(ctx), name)
 	if err != nil {
-		return api.Failed("read", name, err)
+		return err
 	}
-	now := b.describe(inst)
-	now.Snapshots = m.Snapshots
-	*m = *now
+	if stored.Config[api.MarkKey] != written {
+		return api.Failed("configure", name, backend.ErrRaced)
+	}
+	t.Machine = b.describe(stored, known)
 	return nil
 }
 
-// write makes the edits and records own, in one call that fails if anybody else was in between.
-// With no mark, it takes ours off.
-func (b *Backend) write(ctx context.Context, t *backend.Target, own *mark.Node, edits ...edit) error {
-	m := t.Machine
+// replaceSettings sends the settings that build makes of a fresh reading, in one call that fails if
+// anybody else was in between.
+func (b *Backend) replaceSettings(ctx context.Context, m *backend.Machine, build func(now *backend.Machine) (api.Settings, error)) error {
 	for try := 1; ; try++ {
-		inst, etag, err := b.reread(ctx, m)
+		now, etag, err := b.reread(ctx, m)
 		if err != nil {
 			return err
 		}
-		d := b.draft(inst, &t.Mark, func(d *draft) { d.record.Next, d.record.Succeeds = "", "" }, together(edits))
-		d.record.UUID = inst.Config[uuidKey]
-		if delete(d.Config, api.MarkKey); own != nil {
-			d.stamp(*own, m.ID)
-		}
-		err = b.api.DoIf(ctx, etag, http.MethodPut, api.Path("instances", m.ID), d.Settings)
-		if api.Is(err, http.StatusPreconditionFailed) && try < writeTries {
-			continue
-		}
+		settings, err := build(now)
 		if err != nil {
+			return err
+		}
+		err = b.api.DoIf(ctx, etag, http.MethodPut, api.Path("instances", m.ID), settings)
+		if !api.Is(err, http.StatusPreconditionFailed) || try == writeTries {
 			return api.Failed("configure", m.ID, err)
 		}
-		t.Mark.ID, t.Mark.Platform = m.ID, d.record.encode()
-		written := d.Config[api.MarkKey]
-		if err := b.refresh(ctx, m, m.ID); err != nil || instanceOf(m).Config[api.MarkKey] == written {
-			return err
-		}
-		return api.Failed("configure", m.ID, backend.ErrRaced)
 	}
 }
 
-func together(edits []edit) edit {
-	return func(d *draft) {
-		for _, change := range edits {
-			change(d)
-		}
-	}
-}
-
-// editsOf gives the edits of all diffs but those of some fields.
-func editsOf(diffs []backend.Diff, except ...string) (edits []edit) {
-	for _, diff := range diffs {
-		if change, ok := diff.Data.(edit); ok && !slices.Contains(except, diff.Field) {
-			edits = append(edits, change)
-		}
-	}
-	return edits
-}
-
-// configure is write, after the calls that the edits need besides: for volumes, and for a new name.
-// Each of those is recorded first, under the mark that the instance has.
-func (b *Backend) configure(ctx context.Context, t *backend.Target, own mark.Node, edits ...edit) error {
-	m, standing := t.Machine, own
-	if b.ours(m) {
-		standing = *m.Mark
-	}
-	want := b.draft(instanceOf(m), &t.Mark, edits...)
-	if err := b.provide(ctx, t, standing, want); err != nil {
+// write makes an edit and records the mark own in one call. With no mark, it takes ours off.
+func (b *Backend) write(ctx context.Context, t *backend.Target, own *mark.Node, change edit) error {
+	if err := b.renameSpares(ctx, t); err != nil {
 		return err
 	}
-	if want.name != m.ID {
-		if recordOf(m.Mark).Next != want.name || !b.ours(m) {
-			if err := b.write(ctx, t, &standing, func(d *draft) { d.record.Next = want.name }); err != nil {
-				return err
-			}
+	var d *draft
+	err := b.replaceSettings(ctx, t.Machine, func(now *backend.Machine) (api.Settings, error) {
+		d = b.draft(now, t.Node)
+		d.record.Succeeds, d.record.Deleting = "", nil
+		if !b.isSpareName(now.ID) {
+			d.record.Next = ""
 		}
-		if err := b.api.Do(ctx, http.MethodPost, api.Path("instances", m.ID), map[string]string{"name": want.name}); err != nil {
-			return api.Failed("rename", m.ID, err)
-		}
-		m.ID, m.Name = want.name, want.name
+		err := change(d)
+		d.stamp(own, now.ID)
+		return d.Settings, err
+	})
+	if err != nil {
+		return err
 	}
-	return b.write(ctx, t, &own, edits...)
+	return b.refresh(ctx, t, t.Machine.ID, d.Config[api.MarkKey], d.details)
+}
+
+// standing is the mark to write before an operation has done its work: the one that the instance has.
+func standing(t *backend.Target) *mark.Node {
+	if t.Machine.Marked() {
+		return t.Machine.Mark
+	}
+	return &t.Mark
+}
+
+// configure makes an edit and records t.Mark, after the calls that the edit needs for volumes and for a new name.
+func (b *Backend) configure(ctx context.Context, t *backend.Target, change edit) error {
+	want := b.draft(t.Machine, t.Node)
+	if err := change(want); err != nil {
+		return err
+	}
+	if err := b.provideVolumes(ctx, t, want); err != nil {
+		return err
+	}
+	if err := b.rename(ctx, t, want.Name); err != nil {
+		return err
+	}
+	return b.write(ctx, t, &t.Mark, change)
+}
+
+// rename records the new name first, as a mark counts only on the instance that it names.
+func (b *Backend) rename(ctx context.Context, t *backend.Target, name string) error {
+	if name == t.Machine.ID {
+		return nil
+	}
+	var err error
+	if instanceOf(t.Machine).record.Next == name {
+		err = b.renameSpares(ctx, t)
+	} else {
+		err = b.write(ctx, t, standing(t), func(d *draft) error {
+			d.record.Next = name
+			return nil
+		})
+	}
+	if err == nil {
+		err = b.api.Rename(ctx, t.Machine.ID, name)
+	}
+	if err != nil {
+		return err
+	}
+	inst := instanceOf(t.Machine)
+	return b.refresh(ctx, t, name, inst.Config[api.MarkKey], inst.details)
+}
+
+// launch makes an instance from a draft, and reads it back.
+func (b *Backend) launch(ctx context.Context, t *backend.Target, settings api.Settings, name string) (*api.Instance, error) {
+	from := originOf(t)
+	request := api.Creation{Settings: settings, Name: name, Type: from.kind, Source: from.image}
+	err := b.api.Do(ctx, http.MethodPost, b.api.On(t.Host, api.Path("instances")), request)
+	stored, _, readErr := b.get(ctx, name)
+	nameTaken := readErr == nil && stored.Config[api.MarkKey] != settings.Config[api.MarkKey]
+	if nameTaken || api.Says(err, "already defined on another nic") {
+		return nil, errors.Join(backend.ErrRaced, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return stored, readErr
+}
+
+// withName is a sorted list with or without a name.
+func withName(names []string, name string, listed bool) []string {
+	others := slices.DeleteFunc(slices.Clone(names), func(other string) bool { return other == name })
+	if listed {
+		others = append(others, name)
+	}
+	slices.Sort(others)
+	return others
 }

@@ -2,96 +2,181 @@ package lxd
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 const defaultShutdown = 2 * time.Minute
 
-// Update applies diffs, and records the mark.
-func (b *Backend) Update(ctx context.Context, t *backend.Target, diffs []backend.Diff) error {
-	return b.configure(ctx, t, t.Mark, editsOf(diffs)...)
-}
-
-// Release takes the mark off an instance.
-func (b *Backend) Release(ctx context.Context, t *backend.Target) error { return b.write(ctx, t, nil) }
-
-// Power starts an instance, or shuts it down and stops it if it will not go.
-func (b *Backend) Power(ctx context.Context, t *backend.Target, on bool) error {
-	m := t.Machine
-	if on {
-		if err := b.api.Start(ctx, m.ID); err != nil {
-			return api.Failed("start", m.ID, err)
-		}
-	} else if _, _, err := b.reread(ctx, m); errors.Is(err, errGone) && t.Node == nil {
-		return nil
-	} else if err != nil {
+// Create makes the instance, marked, with all that needs no volume.
+func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
+	d := b.blankDraft(t)
+	if err := b.compare(t, d).ApplyAll(d); err != nil {
 		return err
-	} else if err := b.api.Stop(ctx, m.ID, b.shutdownTimeout(t)); err != nil {
-		return api.Failed("stop", m.ID, err)
 	}
-	m.Running = on
+	delete(d.Config, api.ProtectKey) // until it is finished, it may have to go again
+	for _, v := range d.record.Volumes {
+		delete(d.Devices, v.deviceIn(d.Devices))
+	}
+	d.stamp(&t.Mark, d.Name)
+	stored, err := b.launch(ctx, t, d.Settings, d.Name)
+	if err != nil {
+		return api.Failed("create", d.Name, err)
+	}
+	t.Machine = b.describe(stored, details{})
 	return nil
 }
 
-// shutdownTimeout also serves a node that is on its way out, and so has no settings of its own.
-func (b *Backend) shutdownTimeout(t *backend.Target) time.Duration {
-	if t.Node != nil {
-		return t.Node.LXD.ShutdownTimeout.Or(defaultShutdown)
-	}
-	return b.d.Sets[t.Mark.Set].LXD.ShutdownTimeout.Or(b.d.Defaults.LXD.ShutdownTimeout.Or(defaultShutdown))
-}
-
-// losable reads the mark again, and makes sure that nothing would be lost that the plan did not know of.
-func (b *Backend) losable(ctx context.Context, t *backend.Target) error {
-	m := t.Machine
-	inst, _, err := b.reread(ctx, m)
-	if err == nil {
-		err = b.readSnapshots(ctx, m)
-	}
-	switch {
-	case err != nil:
-		return err
-	case inst.Protected():
-		return fmt.Errorf("instance %s is protected", m.ID)
-	case m.Snapshots && !t.Force:
-		return fmt.Errorf("instance %s has snapshots; delete them, or set update.force", m.ID)
-	}
-	return nil
-}
-
-// Remove deletes an instance with its volumes, or leaves it as the holder of those that are kept.
-func (b *Backend) Remove(ctx context.Context, t *backend.Target) error {
-	m := t.Machine
-	if err := b.losable(ctx, t); errors.Is(err, errGone) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if len(m.Keeps) == 0 {
-		if len(m.Strays) > 0 && !t.Force {
-			return fmt.Errorf("instance %s has volumes that its set does not list (%s)", m.ID, spec.Names(m.Strays))
-		}
-		return b.destroy(ctx, t)
-	}
-	forget, err := b.shed(ctx, t, func(v volume) bool { return v.Keep || v.Dropped })
+// Configure gives a new instance its volumes, its seed and what its image requires.
+func (b *Backend) Configure(ctx context.Context, t *backend.Target) error {
+	seed, err := t.Seed()
 	if err != nil {
 		return err
 	}
-	t.Mark.Stage = mark.Holder
-	// Without the option, an instance that is stopped stays so when its host boots.
-	return b.write(ctx, t, &t.Mark, forget, func(d *draft) { delete(d.Config, "boot.autostart") })
+	return b.configure(ctx, t, func(d *draft) error {
+		api.PutSeed(d.Config, seed)
+		d.expand()
+		b.api.MeetRequirements(d.Instance)
+		return b.compare(t, d).ApplyAll(d)
+	})
 }
 
-func (b *Backend) destroy(ctx context.Context, t *backend.Target) error {
-	if _, err := b.shed(ctx, t, func(volume) bool { return false }); err != nil {
+// Update applies differences, and records the mark.
+func (b *Backend) Update(ctx context.Context, t *backend.Target, diffs []backend.Diff) error {
+	if len(diffs) == 0 {
+		return b.write(ctx, t, &t.Mark, noEdit)
+	}
+	return b.configure(ctx, t, func(d *draft) error { return b.compare(t, d).Apply(d, diffs) })
+}
+
+// Start starts an instance. One whose swap has just failed gets its name and its devices first.
+func (b *Backend) Start(ctx context.Context, t *backend.Target) error {
+	if instanceOf(t.Machine).unfinished {
+		if err := b.finishSwap(ctx, t); err != nil {
+			return err
+		}
+	}
+	return b.power(ctx, t, true, func() error { return api.Failed("start", t.Machine.ID, b.api.Start(ctx, t.Machine.ID)) })
+}
+
+// Stop shuts an instance down, and stops it if it will not go.
+func (b *Backend) Stop(ctx context.Context, t *backend.Target) error {
+	grace := t.Node.LXD.ShutdownTimeout.Or(defaultShutdown)
+	return b.power(ctx, t, false, func() error { return api.Failed("stop", t.Machine.ID, b.api.Stop(ctx, t.Machine.ID, grace)) })
+}
+
+func (b *Backend) power(ctx context.Context, t *backend.Target, on bool, call func() error) error {
+	now, _, err := b.reread(ctx, t.Machine)
+	if err != nil {
+		return err
+	}
+	if err := call(); err != nil {
+		return err
+	}
+	now.Running, now.NeverBooted = on, now.NeverBooted && !on
+	t.Machine = now
+	return nil
+}
+
+// Delete deletes an instance last, as its mark lists its volumes and spares until they are gone.
+func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
+	inst := instanceOf(t.Machine)
+	err := b.deleteParts(ctx, t, slices.Sorted(maps.Keys(inst.record.Volumes)), slices.Sorted(maps.Keys(inst.spares)))
+	if err == nil {
+		_, _, err = b.reread(ctx, t.Machine)
+	}
+	if err != nil {
 		return err
 	}
 	return api.Failed("delete", t.Machine.ID, b.api.Delete(ctx, api.Path("instances", t.Machine.ID)))
+}
+
+// Hold leaves an instance as the holder of its kept volumes. Its root disk cannot go before it does.
+func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.Disk) error {
+	var disks []string
+	for _, disk := range doomed {
+		if disk.Role == backend.DataDisk {
+			disks = append(disks, disk.Name)
+		}
+	}
+	err := b.write(ctx, t, t.Machine.Mark, func(d *draft) error {
+		for name, v := range d.record.Volumes {
+			v.Keep = v.Keep || (v.deviceIn(d.Devices) != "" && !slices.Contains(disks, name))
+			d.record.Volumes[name] = v
+		}
+		return nil
+	})
+	if err == nil {
+		err = b.deleteParts(ctx, t, disks, slices.Sorted(maps.Keys(instanceOf(t.Machine).spares)))
+	}
+	if err != nil {
+		return err
+	}
+	return b.write(ctx, t, &t.Mark, func(d *draft) error {
+		// Without the option, an instance that is stopped stays so when its host boots.
+		delete(d.Config, autostartKey)
+		d.expand()
+		if api.True(d.ExpandedConfig[autostartKey]) {
+			d.Config[autostartKey] = "false"
+		}
+		maps.DeleteFunc(d.record.Volumes, func(name string, _ volume) bool { return slices.Contains(disks, name) })
+		return nil
+	})
+}
+
+// deleteParts deletes the volumes of some disks, and some spares. It records first that they are going.
+func (b *Backend) deleteParts(ctx context.Context, t *backend.Target, disks, salts []string) error {
+	if len(disks)+len(salts) == 0 {
+		return nil
+	}
+	err := b.write(ctx, t, t.Machine.Mark, func(d *draft) error {
+		d.record.Deleting = salts
+		for _, name := range disks {
+			v := d.record.Volumes[name]
+			v.InTransit = true
+			d.record.Volumes[name] = v
+			delete(d.Devices, v.deviceIn(d.Devices))
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	m, inst := t.Machine, instanceOf(t.Machine)
+	for _, salt := range salts {
+		name := inst.spares[salt].Name
+		if err := b.api.Delete(ctx, api.Path("instances", name)); err != nil {
+			return api.Failed("delete the spare", name, err)
+		}
+		inst.setSpare(salt, nil)
+	}
+	for _, name := range disks {
+		v := inst.record.Volumes[name]
+		if err := b.api.Delete(ctx, b.api.On(m.Host, v.path())); err != nil {
+			return api.Failed("delete volume "+v.Name+" of", m.ID, err)
+		}
+	}
+	return nil
+}
+
+// Release takes the mark off an instance, and off a spare that a swap was cut off from making the node.
+func (b *Backend) Release(ctx context.Context, t *backend.Target) error {
+	for _, spare := range instanceOf(t.Machine).spares {
+		if spare.Config[api.MarkKey] == "" {
+			continue
+		}
+		err := b.replaceSettings(ctx, b.describe(spare, details{}), func(*backend.Machine) (api.Settings, error) {
+			unmarked := spare.Clone()
+			delete(unmarked.Config, api.MarkKey)
+			return unmarked.Settings, nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return b.write(ctx, t, nil, noEdit)
 }

@@ -11,24 +11,20 @@ import (
 
 // Backend is one deployment's view of a project.
 type Backend struct {
-	api *api.Client
-	d   *spec.Deployment
+	api        *api.Client
+	deployment *spec.Deployment
 
 	// These are what Observe last read. Writes do not change them.
-	catalog *api.Catalog
-	// sizes has the size of each custom volume, or 0 if it has no limit.
-	sizes map[volumeKey]int64
-	// spares are successors whose replacement was cut off while the node still had its instance.
-	spares []*backend.Machine
-	// taken has the name of each instance.
-	taken map[string]bool
-
-	census census
+	catalog  *api.Catalog
+	machines []*backend.Machine
+	// leftovers are successors that never took over, and that no node lists as a spare.
+	leftovers []*backend.Machine
 }
 
 var (
-	_ backend.Execer     = (*Backend)(nil)
-	_ backend.Surrounder = (*Backend)(nil)
+	_ backend.Execer          = (*Backend)(nil)
+	_ backend.FileReader      = (*Backend)(nil)
+	_ backend.ResourcePlanner = (*Backend)(nil)
 )
 
 // Open connects to the deployment's server.
@@ -37,7 +33,7 @@ func Open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Backend{api: client, d: d}, nil
+	return &Backend{api: client, deployment: d}, nil
 }
 
 // Close ends the connections.

@@ -2,20 +2,22 @@ package lxd
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 const (
-	uuidKey = "volatile.uuid"
-	tagsKey = "user.tags"
+	uuidKey      = "volatile.uuid"
+	tagsKey      = "user.tags"
+	autostartKey = "boot.autostart"
 )
 
 // record is this back end's part of a node's mark. Its format is released, like the mark's.
@@ -25,94 +27,133 @@ type record struct {
 	UUID string `json:"uuid,omitempty"`
 	// Next is the name that the instance is about to get.
 	Next string `json:"next,omitempty"`
-	// Succeeds is the UUID of the instance that this one is to replace.
+	// Succeeds is the UUID of the instance that this one takes over from, until the swap has finished.
 	Succeeds string `json:"succeeds,omitempty"`
+	// Deleting changes the mark before a spare goes, so that no other run can swap that spare in.
+	Deleting []string `json:"deleting,omitempty"`
 	// NICs are the devices of `networks`, by position, and Volumes those of `disks`, by name.
 	NICs    []string          `json:"nics,omitempty"`
 	Volumes map[string]volume `json:"volumes,omitempty"`
-	// Config and Devices are the keys that `lxd.config` and `lxd.devices` have set.
+	// Config, Devices and Tags are the names that `lxd.config`, `lxd.devices` and `tags` have set.
 	Config  []string `json:"config,omitempty"`
 	Devices []string `json:"devices,omitempty"`
+	Tags    []string `json:"tags,omitempty"`
 }
 
-// recordOf is empty for a mark that has none. describe has refused any that cannot be read.
-func recordOf(m *mark.Node) record {
-	r := record{Volumes: map[string]volume{}}
-	if m != nil {
-		_ = json.Unmarshal(m.Platform, &r)
-	}
-	return r
+// instance is a Machine's Data. It shows an unfinished swap's handover as if that were in place.
+type instance struct {
+	*api.Instance
+	details
+	record record
+	// unfinished is set while the server has the instance parked.
+	unfinished bool
 }
 
-func (r record) encode() json.RawMessage {
-	text, _ := json.Marshal(r) // it holds only strings and flags
-	return text
+// details are what takes further calls to learn about an instance.
+type details struct {
+	snapshots bool
+	// volumes has those of the record that exist.
+	volumes map[volumeKey]volumeState
+	// spares has the parked instances that hold the mark's spares, by salt.
+	spares map[string]*api.Instance
 }
 
-func instanceOf(m *backend.Machine) *api.Instance { return m.Data.(*api.Instance) }
+func instanceOf(m *backend.Machine) *instance { return m.Data.(*instance) }
 
-// describe reads an instance. Its name is its id.
-func (b *Backend) describe(inst *api.Instance) *backend.Machine {
+// describe gives an instance in neutral terms. Its name is its id.
+func (b *Backend) describe(stored *api.Instance, known details) *backend.Machine {
+	inst := &instance{Instance: unpark(stored), details: known}
 	m := &backend.Machine{
-		ID: inst.Name, Name: inst.Name, Host: b.api.Host(inst), Running: inst.Running(), Data: inst,
-		Memory: api.Bytes(inst.ExpandedConfig["limits.memory"]), Protected: inst.Protected(),
+		ID: inst.Name, Name: inst.Name, Host: b.api.Host(stored), Running: inst.Running(), Data: inst,
+		Protected: inst.Protected(), Snapshots: known.snapshots, NeverBooted: inst.LastUsed.Unix() <= 0,
 	}
-	m.Mark, m.MarkErr = mark.ReadNode(inst.Config[api.MarkKey])
-	if m.Mark != nil && m.MarkErr == nil && len(m.Mark.Platform) > 0 && json.Unmarshal(m.Mark.Platform, new(record)) != nil {
-		m.MarkErr = mark.ErrDamaged
+	m.ReadMark(inst.Config[api.MarkKey], &inst.record)
+	isCopy := inst.record.UUID != "" && inst.record.UUID != inst.Config[uuidKey]
+	if m.Mark != nil && isCopy && m.Mark.ID == m.ID {
+		m.Mark.ID = inst.record.UUID
 	}
-	r := recordOf(m.Mark)
-	switch {
-	case m.Mark == nil || m.MarkErr != nil:
-	case r.UUID != "" && r.UUID != inst.Config[uuidKey]:
-		if m.Mark.ID == m.ID {
-			m.Mark.ID = r.UUID
-		}
-	case r.Next == inst.Name:
+	if m.Mark != nil && !isCopy && inst.record.Next == m.ID {
 		m.Mark.ID = m.ID
 	}
-	for _, name := range nicNames(inst.ExpandedDevices, r) {
-		m.MACs = append(m.MACs, macOf(inst.Config, inst.ExpandedDevices, name))
-		for _, key := range []string{"ipv4.address", "ipv6.address"} {
-			if addr, err := netip.ParseAddr(inst.ExpandedDevices[name][key]); err == nil {
-				m.Addresses = append(m.Addresses, addr)
-			}
-		}
+	if m.Marked() {
+		inst.unfinished = stored.Config[handoverKey] != ""
+	} else {
+		inst.record = record{NICs: inst.record.NICs, Volumes: adoptableVolumes(inst.Devices)}
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.Volumes)) {
-		if v := r.Volumes[name]; v.Dropped {
-			m.Strays = append(m.Strays, v.Name)
-		} else if v.Keep && m.Mark.Stage != mark.Cloned {
-			m.Keeps = append(m.Keeps, v.Name)
-		}
-	}
-	if b.api.Foreign(inst) { // all that counts of it is what it holds
-		if m.Mark != nil {
-			m.Addresses = append(m.Addresses, m.Mark.Addresses()...)
-		}
-		m.ID = inst.Project + "/" + inst.Name
-		m.Name, m.Mark, m.MarkErr = m.ID, nil, nil
+	inst.describeHardware(m)
+	if b.api.Foreign(stored) {
+		return outsider(m, inst.Project)
 	}
 	return m
 }
 
-// ours reports whether an instance is a node of this deployment, and no copy of one.
-func (b *Backend) ours(m *backend.Machine) bool {
-	return m.Mark != nil && m.MarkErr == nil && m.Mark.ID == m.ID && m.Mark.Deployment == b.d.Name
+// outsider is an instance of another project. All that counts of it is the memory, MACs and addresses that it holds.
+func outsider(m *backend.Machine, project string) *backend.Machine {
+	if len(m.NICs) == 0 {
+		m.NICs = make([]backend.NIC, 1)
+	}
+	m.NICs[0].Addresses = m.Held()
+	m.ID = project + "/" + m.ID
+	m.Name, m.Mark, m.MarkErr = m.ID, nil, nil
+	return m
+}
+
+// describeHardware fills in the limits, the NICs and the disks.
+func (inst *instance) describeHardware(m *backend.Machine) {
+	config, devices := inst.ExpandedConfig, inst.ExpandedDevices
+	m.Hardware = firmwareOf(inst.Type, api.SecureBoot(config))
+	m.Hardware.Memory = api.Bytes(config["limits.memory"])
+	m.Hardware.Cores, _ = strconv.Atoi(config["limits.cpu"]) // a list of pinned CPUs is no count
+	m.NICs = nil
+	for _, name := range inst.nicNames() {
+		device := devices[name]
+		nic := backend.NIC{Name: name, Inherited: !slices.Contains(inst.record.NICs, name)}
+		nic.MAC = strings.ToLower(cmp.Or(device["hwaddr"], config["volatile."+name+".hwaddr"]))
+		for _, key := range []string{"ipv4.address", "ipv6.address"} {
+			if addr, err := netip.ParseAddr(device[key]); err == nil {
+				nic.Addresses = append(nic.Addresses, addr)
+			}
+		}
+		vlan, _ := strconv.Atoi(device["vlan"]) // untagged is 0
+		m.NICs = append(m.NICs, nic)
+		m.Hardware.Links = append(m.Hardware.Links, mark.Link{Bridge: bridgeOf(device), VLAN: &vlan})
+	}
+
+	m.Disks = inst.dataDisks(m)
+	if !inst.rootIsGivenUp(m) {
+		root := devices[devices.Root()]
+		m.Disks = append(m.Disks, backend.Disk{
+			Role: backend.BootDisk, Slot: "root", Volume: inst.Config[uuidKey], Storage: root["pool"], Size: api.Bytes(root["size"]),
+		})
+	}
+	for _, salt := range slices.Sorted(maps.Keys(inst.spares)) {
+		m.Disks = append(m.Disks, backend.Disk{Role: backend.SpareDisk, Name: salt, Volume: inst.spares[salt].Name})
+	}
+}
+
+// rootIsGivenUp reports a root disk that is there only because every instance has one: a holder's, or that
+// of a successor which an earlier release was cut off from giving its seed.
+func (inst *instance) rootIsGivenUp(m *backend.Machine) bool {
+	if !m.Marked() || m.Snapshots {
+		return false
+	}
+	return m.Mark.Removed() || (m.Mark.Stage == mark.Swapping && inst.record.Succeeds != "" && m.NeverBooted)
+}
+
+func firmwareOf(kind string, secureBoot bool) mark.Hardware {
+	if kind != spec.LXDMachine {
+		return mark.Hardware{}
+	}
+	return mark.Hardware{Firmware: "uefi", SecureBoot: secureBoot}
 }
 
 // nicNames lists the NIC devices by position: the recorded ones, then the others in order of name.
-func nicNames(devices api.Devices, r record) []string {
-	names := slices.Clone(r.NICs)
-	for _, name := range devices.NICs() {
-		if !slices.Contains(names, name) && !slices.Contains(r.Devices, name) {
+func (inst *instance) nicNames() []string {
+	names := slices.Clone(inst.record.NICs)
+	for _, name := range inst.ExpandedDevices.NICs() {
+		if !slices.Contains(names, name) && !slices.Contains(inst.record.Devices, name) {
 			names = append(names, name)
 		}
 	}
 	return names
-}
-
-// macOf is empty for a NIC that LXD has not given one yet.
-func macOf(config map[string]string, devices api.Devices, nic string) string {
-	return strings.ToLower(cmp.Or(devices[nic]["hwaddr"], config["volatile."+nic+".hwaddr"]))
 }

@@ -8,113 +8,149 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// nics compares the NICs. LXD changes one by unplugging it, which the guest does not recover
-// from by itself, so that takes a restart.
-func (c *comparison) nics() {
-	recorded := c.record.NICs
-	names := nicNames(c.expanded(), c.record)
-	for i, network := range c.n.Networks {
-		for next := i; i == len(names); next++ {
-			if name := fmt.Sprint("eth", next); c.expanded()[name] == nil && !slices.Contains(names, name) {
-				names = append(names, name)
-			}
-		}
-		c.nic(i, names[:i+1], network)
-	}
-	for i := len(recorded) - 1; i >= len(c.n.Networks) && c.n.Networks != nil; i-- {
-		c.add(fmt.Sprintf("networks[%d]", i), recorded[i], "", backend.Restart, func(d *draft) {
-			delete(d.Devices, recorded[i])
-			d.record.NICs = d.record.NICs[:min(i, len(d.record.NICs))]
-		})
-	}
-}
+// LXD changes a NIC by unplugging it, which the guest does not recover from by itself. So nearly every
+// change here takes a restart.
 
 func bridgeOf(device map[string]string) string { return cmp.Or(device["network"], device["parent"]) }
 
-// nic compares the last of the named devices.
-func (c *comparison) nic(i int, names []string, want spec.Network) {
-	name, at := names[i], fmt.Sprintf("networks[%d].", i)
-	old, guestName := c.expanded()[name], cmp.Or(want.Interface, fmt.Sprint("eth", i))
-	own := func(d *draft) map[string]string {
-		if len(d.record.NICs) < len(names) {
-			d.record.NICs = slices.Clone(names)
+// nic is the instance's own device at a position of `networks`, which is recorded and, if need be, made.
+func (d *draft) nic(position int) map[string]string {
+	d.expand()
+	names := d.nicNames()
+	for number := len(names); len(names) <= position; number++ {
+		name := fmt.Sprint("eth", number)
+		if d.ExpandedDevices[name] == nil && !slices.Contains(names, name) {
+			names = append(names, name)
 		}
-		return d.device(name, map[string]string{"name": guestName})
 	}
-	set := func(field, key, old, value string, class backend.Class) {
-		c.add(at+field, old, value, class, func(d *draft) { put(own(d), key, value) })
-	}
-	network, _ := c.catalog.Network(cmp.Or(want.Bridge, bridgeOf(old))) // Check reports one that is missing
-	c.add(at+"bridge", bridgeOf(old), network.Name, backend.Restart, func(d *draft) {
-		device := own(d)
+	d.record.NICs = names[:max(position+1, len(d.record.NICs))]
+	return d.device(names[position], map[string]string{"name": fmt.Sprint("eth", position)})
+}
+
+func setNIC(position int, key, value string) func(*draft) {
+	return func(d *draft) { put(d.nic(position), key, value) }
+}
+
+func plugInto(position int, network api.Network) func(*draft) {
+	return func(d *draft) {
+		device := d.nic(position)
 		for _, key := range []string{"network", "nictype", "parent", "ipv4.address", "ipv6.address"} {
 			delete(device, key)
 		}
 		maps.Copy(device, network.NIC())
+	}
+}
+
+// AddNIC makes no card without a bridge, which Check reports.
+func (c *comparison) AddNIC(position int, want spec.Network, mac string) change {
+	network, _ := c.draft.catalog.Network(want.Bridge)
+	return compare.Restart(func(d *draft) {
+		if want.Bridge == "" {
+			return
+		}
+		plugInto(position, network)(d)
+		device := d.nic(position)
+		put(device, "name", cmp.Or(want.Interface, device["name"]))
+		put(device, "hwaddr", mac)
+		put(device, "vlan", vlanOf(want))
+		put(device, "mtu", mtuOf(want))
+		put(device, "ipv4.address", c.reservation(position, network))
 	})
-	old = maps.Clone(c.expanded()[name])
+}
+
+func (c *comparison) RemoveNIC(position int) func(*draft) {
+	name := c.VM.NICs[position].Name
+	return func(d *draft) {
+		delete(d.Devices, name)
+		d.record.NICs = slices.DeleteFunc(slices.Clone(d.record.NICs), func(other string) bool { return other == name })
+	}
+}
+
+func (c *comparison) SetMAC(position int, mac string) func(*draft) {
+	return setNIC(position, "hwaddr", mac)
+}
+
+func (c *comparison) CompareNIC(field string, position int, want spec.Network) {
+	name := c.VM.NICs[position].Name
+	bridge := bridgeOf(c.draft.ExpandedDevices[name])
+	network, _ := c.draft.catalog.Network(cmp.Or(want.Bridge, bridge)) // Check reports one that is missing
+	c.Value(field+".bridge", bridge, network.Name, compare.Restart(plugInto(position, network)))
+
+	have := c.draft.ExpandedDevices[name]
+	option := func(option, key, value string) {
+		c.Value(field+"."+option, have[key], value, compare.Restart(setNIC(position, key, value)))
+	}
 	if want.VLAN != nil {
-		set("vlan", "vlan", old["vlan"], number(*want.VLAN, 0), backend.Restart)
+		option("vlan", "vlan", vlanOf(want))
 	}
 	if want.MTU != 0 {
-		set("mtu", "mtu", old["mtu"], number(want.MTU, 1), backend.Restart)
+		option("mtu", "mtu", mtuOf(want))
 	}
 	// A guest learns its NIC's name from the seed, so the two change together.
-	if c.kind == spec.LXDContainer && c.reseeds() {
-		set("interface", "name", old["name"], guestName, backend.Restart)
+	if c.draft.Type == spec.LXDContainer && c.reseeds() {
+		option("interface", "name", cmp.Or(want.Interface, fmt.Sprint("eth", position)))
 	}
-	if i >= len(c.t.Mark.NICs) {
-		return
-	}
-	given := c.t.Mark.NICs[i]
-	set("mac", "hwaddr", macOf(c.Config, c.expanded(), name), given.MAC, backend.Restart)
-	// A network that LXD serves is told of a static address, so that it leases it to nobody else.
-	if subnet := served(network); subnet.IsValid() {
-		address := ""
-		for _, p := range given.Addresses {
-			if subnet.Contains(p.Addr()) && p.Addr() != subnet.Addr() {
-				address = p.Addr().String()
-			}
+
+	address := c.reservation(position, network)
+	isOurs := address != "" || len(want.Pools()) > 0 || c.wasReserved(have["ipv4.address"])
+	if position < len(c.Mark.NICs) && dhcpSubnet(network).IsValid() && isOurs {
+		reserve := compare.Live(setNIC(position, "ipv4.address", address))
+		if network.Name != bridge {
+			reserve = compare.Restart(reserve.Edit)
 		}
-		if address != "" || len(want.Pools()) > 0 || c.reserved(old["ipv4.address"]) {
-			class := backend.Live
-			if slices.ContainsFunc(c.diffs, func(d backend.Diff) bool { return d.Field == at+"bridge" }) {
-				class = backend.Restart
-			}
-			set("address", "ipv4.address", old["ipv4.address"], address, class)
-		}
+		c.Value(field+".address", have["ipv4.address"], address, reserve)
 	}
 }
 
 // reseeds reports that the node is getting a new seed.
 func (c *comparison) reseeds() bool {
-	m := c.t.Machine
-	return m == nil || c.b.ours(m) && m.Mark.Salt != c.t.Mark.Salt
+	return c.Machine == nil || (c.Machine.Marked() && c.Machine.Mark.Salt != c.Mark.Salt)
 }
 
-// reserved tells a reservation of ours from one that was made by hand.
-func (c *comparison) reserved(address string) bool {
-	addr, _ := netip.ParseAddr(address)
-	return c.t.Machine != nil && c.t.Machine.Mark != nil && slices.Contains(c.t.Machine.Mark.Addresses(), addr)
-}
-
-// number is "" for the value that stands for none.
-func number(n, none int) string {
-	if n == none {
+// reservation is the NIC's static address on a network that LXD serves, which must lease it to nobody else.
+func (c *comparison) reservation(position int, network api.Network) string {
+	if position >= len(c.Mark.NICs) {
 		return ""
 	}
-	return strconv.Itoa(n)
+	subnet := dhcpSubnet(network)
+	for _, given := range c.Mark.NICs[position].Addresses {
+		if subnet.Contains(given.Addr()) && given.Addr() != subnet.Addr() {
+			return given.Addr().String()
+		}
+	}
+	return ""
 }
 
-// served is the network's own address and subnet, if LXD runs DHCP there.
-func served(n api.Network) (subnet netip.Prefix) {
-	if n.Managed && api.True(cmp.Or(n.Config["ipv4.dhcp"], "true")) {
-		subnet, _ = netip.ParsePrefix(n.Config["ipv4.address"])
+// wasReserved tells a reservation of ours from one that was made by hand.
+func (c *comparison) wasReserved(address string) bool {
+	addr, _ := netip.ParseAddr(address)
+	return c.Machine != nil && c.Machine.Mark != nil && slices.Contains(c.Machine.Mark.Addresses(), addr)
+}
+
+func vlanOf(want spec.Network) string {
+	if want.VLAN == nil || *want.VLAN == 0 {
+		return ""
+	}
+	return strconv.Itoa(*want.VLAN)
+}
+
+// mtuOf is "" for an MTU of 1, which stands for the bridge's.
+func mtuOf(want spec.Network) string {
+	if want.MTU <= 1 {
+		return ""
+	}
+	return strconv.Itoa(want.MTU)
+}
+
+// dhcpSubnet is the network's own address and subnet, if LXD runs DHCP there.
+func dhcpSubnet(network api.Network) (subnet netip.Prefix) {
+	if network.Managed && !api.False(network.Config["ipv4.dhcp"]) {
+		subnet, _ = netip.ParsePrefix(network.Config["ipv4.address"])
 	}
 	return subnet
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -19,118 +20,165 @@ const parallelReads = 8
 
 // Observe reads the project, once the server has finished what a killed run left it doing.
 func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
-	world := &backend.World{UniqueNames: true, Scope: b.api.Project, Sources: map[string]*backend.Source{}}
 	var reads errgroup.Group
-	reads.Go(func() (err error) { b.catalog, err = b.api.Catalog(ctx); return err })
-	reads.Go(func() (err error) { world.Machines, err = b.settled(ctx); return err })
+	reads.Go(func() (err error) {
+		b.catalog, err = b.api.Catalog(ctx)
+		return err
+	})
+	reads.Go(func() error { return b.listSettled(ctx) })
 	if err := reads.Wait(); err != nil {
 		return nil, err
 	}
-	b.setSparesAside(world)
-
+	world := &backend.World{
+		UniqueNames: true, Scope: b.api.Project, Machines: slices.Clone(b.machines),
+		Sources: b.sources(), Templates: map[string]mark.Hardware{},
+	}
 	reads.SetLimit(parallelReads)
-	for _, m := range world.Machines {
-		switch inst := instanceOf(m); {
-		case b.api.Foreign(inst):
+	for i, m := range b.machines {
+		inst := instanceOf(m)
+		switch {
+		case b.api.Foreign(inst.Instance):
 		case inst.Unreadable():
-			world.Blind = append(world.Blind, fmt.Sprintf("instance %s on %s cannot be read", m.Name, m.Host))
-		case b.ours(m):
-			reads.Go(func() error { return b.readSnapshots(ctx, m) })
+			world.Unreadable = append(world.Unreadable, fmt.Sprintf("instance %s on %s cannot be read", m.Name, m.Host))
+		case b.owns(m) || (!m.Marked() && len(inst.record.Volumes) > 0):
+			reads.Go(func() (err error) {
+				world.Machines[i], err = b.withDetails(ctx, m)
+				return err
+			})
+		}
+		if b.owns(m) {
+			world.Templates[m.Mark.Ref()] = firmwareOf(inst.Type, !api.False(inst.Config["image."+api.NeedsSecureBoot]))
 		}
 	}
-	reads.Go(func() error { return b.readSizes(ctx) })
-	world.Hosts = make([]backend.Host, len(b.catalog.Members))
-	for i, member := range b.catalog.Members {
-		world.Hosts[i] = backend.Host{Name: member.Name, Online: member.Status == "Online"}
-		reads.Go(func() error { return b.readMemory(ctx, &world.Hosts[i], world.Machines) })
-	}
-	if err := reads.Wait(); err != nil {
-		return nil, err
-	}
-	resolved := map[[2]string]*backend.Source{}
-	for _, n := range b.d.Nodes() {
-		key := [2]string{n.Path("template"), n.LXD.Type}
-		if resolved[key] == nil {
-			resolved[key] = b.source(n)
+	if b.api.MayPlace() {
+		world.Hosts = make([]backend.Host, len(b.catalog.Members))
+		for i, member := range b.catalog.Members {
+			world.Hosts[i] = backend.Host{Name: member.Name, Online: member.Status == "Online"}
+			reads.Go(func() error { return b.readMemory(ctx, &world.Hosts[i]) })
 		}
-		world.Sources[n.Name] = resolved[key]
 	}
-	return world, nil
+	return world, reads.Wait()
 }
 
-func (b *Backend) settled(ctx context.Context) ([]*backend.Machine, error) {
+func (b *Backend) owns(m *backend.Machine) bool { return m.BelongsTo(b.deployment.Name) }
+
+// listSettled lists the instances, and again if an operation was under way on one that matters.
+func (b *Backend) listSettled(ctx context.Context) error {
 	operations, err := b.api.Operations(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("listing the operations: %w", err)
+		return fmt.Errorf("listing the operations: %w", err)
 	}
-	machines, err := b.machines(ctx)
+	b.machines, b.leftovers, err = b.list(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	names := map[string]bool{}
-	for _, m := range machines {
-		names[m.Name] = b.ours(m)
+	matters := map[string]bool{}
+	for _, m := range b.machines {
+		matters[m.Name] = b.owns(m)
+		for _, spare := range instanceOf(m).spares {
+			matters[spare.Name] = true
+		}
 	}
-	for _, n := range b.d.Nodes() {
-		names[n.VMName] = true
+	for _, n := range b.deployment.Nodes() {
+		matters[n.VMName] = true
 	}
-	// With no node in the input, as for `absent`, an instance that is still to appear may have any name.
 	waited, err := b.api.Settle(ctx, operations, func(name string) bool {
-		ours, known := names[name]
-		return ours || strings.HasPrefix(name, b.sparePrefix()) || !known && b.d.State == spec.Absent
+		ours, known := matters[name]
+		// With no node in the input, as for `absent`, an instance that is still to appear may have any name.
+		mayAppear := !known && b.deployment.State == spec.Absent
+		return ours || mayAppear || strings.HasPrefix(name, b.spareName(""))
 	})
-	if err != nil || !waited {
-		return machines, err
+	if err == nil && waited {
+		b.machines, b.leftovers, err = b.list(ctx)
 	}
-	return b.machines(ctx)
+	return err
 }
 
-// machines lists the instances, with those of other projects: they may be on the same bridges.
-func (b *Backend) machines(ctx context.Context) ([]*backend.Machine, error) {
+// list reads the instances, with those of other projects: they may be on the same bridges.
+// A spare is no machine of its own, but a part of its node.
+func (b *Backend) list(ctx context.Context) (machines, leftovers []*backend.Machine, err error) {
 	instances, err := b.api.Instances(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	machines := make([]*backend.Machine, len(instances))
-	for i, inst := range instances {
-		machines[i] = b.describe(inst)
+	stored := map[string]*api.Instance{}
+	for _, inst := range instances {
+		m := b.describe(inst, details{})
+		machines = append(machines, m)
+		stored[m.ID] = inst
 	}
 	slices.SortFunc(machines, func(x, y *backend.Machine) int { return spec.NaturalOrder(x.ID, y.ID) })
-	return machines, nil
+	machines, leftovers = b.setSparesAside(machines, stored)
+	return machines, leftovers, nil
 }
 
-func (b *Backend) readSnapshots(ctx context.Context, m *backend.Machine) error {
-	var links []string
-	err := b.api.Get(ctx, api.Path("instances", m.ID, "snapshots"), &links)
-	if m.Snapshots = len(links) > 0; api.Is(err, http.StatusNotFound) {
-		return nil // it has just gone, which the first write finds out
+// Newcomers lists every instance.
+func (b *Backend) Newcomers(ctx context.Context) ([]*backend.Machine, error) {
+	machines, _, err := b.list(ctx)
+	return machines, err
+}
+
+// Read gives an instance as it is now, with its snapshots, volumes and spares.
+func (b *Backend) Read(ctx context.Context, m *backend.Machine) (*backend.Machine, error) {
+	stored, _, err := b.get(ctx, m.ID)
+	if err != nil {
+		return nil, err
 	}
-	return api.Failed("list the snapshots of", m.ID, err)
+	now := b.describe(stored, details{})
+	instanceOf(now).spares, err = b.readSpares(ctx, now, instanceOf(m).spares)
+	if err != nil {
+		return nil, err
+	}
+	return b.withDetails(ctx, now)
+}
+
+// get reads an instance and its ETag. It returns backend.ErrGone if the server says that there is none.
+func (b *Backend) get(ctx context.Context, name string) (*api.Instance, string, error) {
+	stored, etag, err := b.api.Instance(ctx, name)
+	if api.Is(err, http.StatusNotFound) {
+		err = backend.ErrGone
+	}
+	return stored, etag, api.Failed("read", name, err)
+}
+
+// withDetails is the machine with its snapshots and volumes read.
+func (b *Backend) withDetails(ctx context.Context, m *backend.Machine) (*backend.Machine, error) {
+	inst, detailed := *instanceOf(m), *m
+	var err error
+	inst.snapshots, err = b.api.HasSnapshots(ctx, api.Path("instances", m.ID, "snapshots"))
+	if err != nil {
+		return nil, api.Failed("list the snapshots of", m.ID, err)
+	}
+	inst.volumes, err = b.readVolumes(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	detailed.Snapshots, detailed.Data = inst.snapshots, &inst
+	inst.describeHardware(&detailed)
+	return &detailed, nil
 }
 
 // readMemory counts each limit as promised. The server is slow to answer, so it is asked only if that matters.
-func (b *Backend) readMemory(ctx context.Context, host *backend.Host, machines []*backend.Machine) error {
-	exists := map[string]bool{}
-	for _, m := range machines {
-		if m.Mark != nil && m.Mark.Deployment == b.d.Name {
+func (b *Backend) readMemory(ctx context.Context, host *backend.Host) error {
+	exists, promised := map[string]bool{}, int64(0)
+	for _, m := range b.machines {
+		if b.owns(m) {
 			exists[m.Mark.Name] = true
 		}
+		if m.Host == host.Name && m.Running {
+			promised += m.Hardware.Memory
+		}
 	}
-	if !host.Online || !slices.ContainsFunc(b.d.Nodes(), func(n *spec.Node) bool { return n.Memory > 0 && !exists[n.Name] }) {
+	needsRoom := slices.ContainsFunc(b.deployment.Nodes(), func(n *spec.Node) bool { return n.Memory > 0 && !exists[n.Name] })
+	if !host.Online || !needsRoom {
 		return nil
 	}
 	var resources struct{ Memory struct{ Total int64 } }
-	err := b.api.Get(ctx, b.api.On(host.Name, api.Path("resources")), &resources)
-	if ctx.Err() != nil || err != nil { // the check is optional, and a restricted client may not make it
-		return ctx.Err()
+	// The check is optional, and a restricted client may not make it.
+	if err := b.api.Get(ctx, b.api.On(host.Name, api.Path("resources")), &resources); err == nil {
+		host.Memory, host.Free = resources.Memory.Total, resources.Memory.Total-promised
 	}
-	host.Memory, host.Free = resources.Memory.Total, resources.Memory.Total
-	for _, m := range machines {
-		if m.Host == host.Name && m.Running {
-			host.Free -= m.Memory
-		}
-	}
-	return nil
+	return ctx.Err()
 }
 
 // origin is a node's image, and the type of instance that it gives.
@@ -141,32 +189,47 @@ type origin struct {
 
 func originOf(t *backend.Target) origin { return t.Source.Data.(origin) }
 
+// sources resolves each node's template, once for all the nodes that share it.
+func (b *Backend) sources() map[string]*backend.Source {
+	byNode, resolved := map[string]*backend.Source{}, map[[2]string]*backend.Source{}
+	for _, n := range b.deployment.Nodes() {
+		key := [2]string{n.Path("template"), n.LXD.Type}
+		if resolved[key] == nil {
+			resolved[key] = b.source(n)
+		}
+		byNode[n.Name] = resolved[key]
+	}
+	return byNode
+}
+
 // source resolves a node's template. An image on a remote has no build, so that no node is out of
 // date only because its vendor has published again.
 func (b *Backend) source(n *spec.Node) *backend.Source {
-	o := origin{kind: cmp.Or(n.LXD.Type, spec.LXDContainer)}
-	s := &backend.Source{Hosts: b.catalog.Online(), Data: o}
+	kind := cmp.Or(n.LXD.Type, spec.LXDContainer)
+	source := &backend.Source{Hosts: b.catalog.Online(), Hardware: firmwareOf(kind, true), Data: origin{kind: kind}}
 	name, remote, err := b.api.Remote(n.Template)
 	if remote != nil {
-		o.image = *remote
-		s.Template, s.Data = n.Template, o
-		return s
+		source.Template, source.Data = n.Template, origin{*remote, kind}
+		return source
 	}
 	var image *api.Image
 	if err == nil {
 		image, err = b.catalog.Image(name)
 	}
-	if s.Faults = api.At(n.Path("template"), err); err != nil {
-		return s
+	if err != nil {
+		source.Faults = api.At(n.Path("template"), err)
+		return source
 	}
-	if cmp.Or(n.LXD.Type, image.Type) != image.Type {
-		s.Faults.Add(n.Path("lxd.type"), fmt.Sprintf("%s is the image of a %s", n.Template, image.Type), "name another image, or drop the type")
+	if n.LXD.Type != "" && n.LXD.Type != image.Type {
+		source.Faults.Add(n.Path("lxd.type"), fmt.Sprintf("%s is the image of a %s", n.Template, image.Type), "name another image, or drop the type")
 	}
-	s.Data = origin{api.ImageSource{Type: "image", Fingerprint: image.Fingerprint}, image.Type}
+	source.Data = origin{api.ImageSource{Type: "image", Fingerprint: image.Fingerprint}, image.Type}
+	source.Hardware = firmwareOf(image.Type, !api.False(image.Properties[api.NeedsSecureBoot]))
 	// Any other image goes by its fingerprint alone, so that naming it another way changes nothing.
-	s.Template = fmt.Sprintf("%.12s", image.Fingerprint)
-	if m := image.Build(); m != nil {
-		s.Template, s.Build, s.Distro, s.Quirks, s.Packages = m.Name, m.Build, m.Distro, m.Quirks, m.Packages
+	source.Template = fmt.Sprintf("%.12s", image.Fingerprint)
+	if build := image.Build(); build != nil {
+		source.Template, source.Build = build.Name, build.Build
+		source.Distro, source.Quirks, source.Packages = build.Distro, build.Quirks, build.Packages
 	}
-	return s
+	return source
 }

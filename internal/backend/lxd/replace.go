@@ -1,152 +1,158 @@
 package lxd
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
-	"github.com/drover-infra/packer-plugin-drover/internal/plan"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// luggageKey holds the devices and MACs that a successor takes over once their owner is gone,
-// as LXD gives no MAC, address or block volume to two instances.
-const luggageKey = api.MarkKey + ".luggage"
-
-// Replace gives a node a fresh root disk and seed, in place where the server can do that.
-func (b *Backend) Replace(ctx context.Context, t *backend.Target) error {
-	seed, err := seedOf(t)
+// Prepare makes a spare. An instance cannot change its root disk, so a spare is a whole instance, parked.
+// It gets the node's declared options already, so that LXD refuses what it will while the node still runs.
+func (b *Backend) Prepare(ctx context.Context, t *backend.Target, salt string) error {
+	seed, err := t.Seed()
 	if err != nil {
 		return err
 	}
-	m, diffs := t.Machine, b.Diff(t)
-	if err := b.losable(ctx, t); err != nil {
+	if err := b.write(ctx, t, &t.Mark, noEdit); err != nil {
 		return err
 	}
-	standing := *m.Mark
-	inPlace := b.api.Has("instances_rebuild") && !m.Snapshots && standing.Stage != mark.Cloned
-	if inPlace {
-		standing.Stage = mark.Swapping
+	d := b.draft(t.Machine, t.Node)
+	if t.Node.Disk > 0 {
+		d.rootDevice()["size"] = api.Size(t.Node.Disk)
 	}
-	// The hardware comes first, so that LXD refuses what it will while the old disk is still there.
-	if err := b.configure(ctx, t, standing, editsOf(diffs, "protection", "vm_name")...); err != nil {
+	if err := b.compare(t, d).ApplyWhere(d, func(field string) bool { return !t.Node.Ignores(field) }); err != nil {
 		return err
 	}
-	name := m.ID
-	if !t.Node.Ignores("vm_name") || strings.HasPrefix(name, b.sparePrefix()) {
-		name = t.Node.VMName
-	}
-	if inPlace {
-		err = api.Failed("rebuild", m.ID, b.api.Do(ctx, http.MethodPost, api.Path("instances", m.ID, "rebuild"), map[string]any{"source": originOf(t).image}))
-		if err == nil {
-			err = b.refresh(ctx, m, m.ID)
-		}
-	} else {
-		err = b.succeed(ctx, t, name)
-	}
+	maps.DeleteFunc(d.Config, func(key, _ string) bool { return spec.ManagedOnLXD(key) })
+	api.PutSeed(d.Config, seed)
+	d.Architecture = ""
+	stored, err := b.launch(ctx, t, d.parked(salt), b.spareName(salt))
 	if err != nil {
-		return err
+		return api.Failed("create the successor of", t.Machine.ID, err)
 	}
-	return b.configure(ctx, t, t.Mark, together(editsOf(diffs)), seed, func(d *draft) { d.name = name })
-}
-
-// sparePrefix starts the names that this deployment's successors have until they take over.
-func (b *Backend) sparePrefix() string {
-	return fmt.Sprintf("drover-%.3x-", sha256.Sum256([]byte(b.d.Name)))
-}
-
-// succeed makes a marked successor, and only then deletes the node's instance. So at any moment
-// one of the two records the node's addresses and volumes.
-func (b *Backend) succeed(ctx context.Context, t *backend.Target, name string) error {
-	old := instanceOf(t.Machine)
-	d := b.draft(old, &t.Mark)
-	luggage := struct {
-		Config  map[string]string `json:"config"`
-		Devices api.Devices       `json:"devices"`
-	}{map[string]string{}, d.Devices}
-	for key, value := range d.Config {
-		if strings.HasPrefix(key, "volatile.") && strings.HasSuffix(key, ".hwaddr") {
-			luggage.Config[key] = value
-		}
+	m := t.Machine
+	instanceOf(m).setSpare(salt, stored)
+	instanceOf(m).describeHardware(m)
+	if host := b.api.Host(stored); host != m.Host && b.hasLocalVolumes(m) {
+		return fmt.Errorf("the cluster put the successor of instance %s on %s, and its volumes are on %s; set restricted.cluster.target=allow on the project",
+			m.ID, host, m.Host)
 	}
-	text, err := json.Marshal(luggage)
-	if err != nil {
-		return err
-	}
-	maps.DeleteFunc(d.Config, func(key, _ string) bool {
-		return strings.HasPrefix(key, "volatile.") || strings.HasPrefix(key, "image.")
-	})
-	d.Config[luggageKey], d.Architecture, d.Devices = string(text), "", api.Devices{}
-	if root := old.Devices.Root(); root != "" {
-		d.Devices[root] = old.Devices[root]
-	}
-	d.record.UUID, d.record.Succeeds, d.record.Next = "", old.Config[uuidKey], name
-	successor, err := b.launch(ctx, t, d, b.sparePrefix()+t.Mark.Salt, mark.Swapping)
-	if err != nil {
-		return err
-	}
-	if err := b.losable(ctx, t); err != nil {
-		return err
-	}
-	if err := b.api.Delete(ctx, api.Path("instances", old.Name)); err != nil {
-		return api.Failed("delete", old.Name, err)
-	}
-	*t.Machine = *successor
 	return nil
 }
 
-// setSparesAside hides each successor whose node still has its instance. One that is alone is the node.
-func (b *Backend) setSparesAside(world *backend.World) {
-	uuids := map[string]bool{}
-	for _, m := range world.Machines {
-		if b.ours(m) {
-			uuids[instanceOf(m).Config[uuidKey]] = true
+// Swap makes a spare the node, and the node's instance a spare. The spare gets the node's settings and the new
+// mark, but stays parked. The one call that parks the old instance and takes its mark off is then the moment of
+// the swap: before it the old instance is the whole node, and after it any run can finish the job.
+func (b *Backend) Swap(ctx context.Context, t *backend.Target, salt string, diffs []backend.Diff) error {
+	// The spare name of the present root disk is about to be needed.
+	if b.isSpareName(t.Machine.ID) {
+		if err := b.rename(ctx, t, cmp.Or(instanceOf(t.Machine).record.Next, t.Node.VMName)); err != nil {
+			return err
 		}
 	}
-	b.spares, b.taken = nil, map[string]bool{}
-	world.Machines = slices.DeleteFunc(world.Machines, func(m *backend.Machine) bool {
-		b.taken[m.Name] = true
-		succeeds := recordOf(m.Mark).Succeeds
-		spare := b.ours(m) && !m.Running && succeeds != "" && uuids[succeeds]
-		if spare {
-			b.spares = append(b.spares, m)
-		}
-		return spare
-	})
-}
-
-// Chores deletes the spares.
-func (b *Backend) Chores([]*backend.Work) (chores []backend.Chore) {
-	for _, m := range b.spares {
-		chores = append(chores, backend.Chore{
-			Name: m.Name, Action: plan.Remove, Reason: "it was to replace node " + m.Mark.Name + ", and never did", Early: true,
-			Do: func(ctx context.Context) error { return b.dropSpare(ctx, m) },
-		})
-	}
-	return chores
-}
-
-// dropSpare looks again first, as another run may have made it the node by now.
-func (b *Backend) dropSpare(ctx context.Context, spare *backend.Machine) error {
-	machines, err := b.machines(ctx)
+	successor, err := b.appoint(ctx, t, salt, diffs)
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(machines, func(m *backend.Machine) bool { return instanceOf(m).Config[uuidKey] == recordOf(spare.Mark).Succeeds }) {
-		return backend.ErrRaced
-	}
-	if _, _, err := b.reread(ctx, spare); errors.Is(err, errGone) {
-		return nil
-	} else if err != nil {
+	old := t.Machine
+	err = b.replaceSettings(ctx, old, func(now *backend.Machine) (api.Settings, error) {
+		d := b.draft(now, t.Node)
+		d.stamp(nil, "")
+		api.PinInstanceID(d.Instance)
+		return d.parked(old.Mark.Salt), nil
+	})
+	if err != nil {
 		return err
 	}
-	return api.Failed("delete", spare.ID, b.api.Delete(ctx, api.Path("instances", spare.ID)))
+	known := instanceOf(old).details
+	known.snapshots = false
+	known.setSpare(salt, nil)
+	known.setSpare(old.Mark.Salt, instanceOf(old).Instance)
+	t.Machine = b.describe(successor, known)
+	return b.finishSwap(ctx, t)
+}
+
+// appoint gives a spare the node's settings with the differences applied, and the mark that it will have.
+func (b *Backend) appoint(ctx context.Context, t *backend.Target, salt string, diffs []backend.Diff) (*api.Instance, error) {
+	spare := instanceOf(t.Machine).spares[salt]
+	if spare == nil || spare.Running() {
+		return nil, fmt.Errorf("instance %s, which is to become node %s, is gone or has been started", b.spareName(salt), t.Mark.Name)
+	}
+	d, err := b.successorDraft(t, spare, diffs)
+	if err == nil {
+		err = b.provideVolumes(ctx, t, d)
+	}
+	if err != nil {
+		return nil, err
+	}
+	d.record.Succeeds, d.record.Next, d.record.Deleting = instanceOf(t.Machine).Config[uuidKey], d.Name, nil
+	d.stamp(&t.Mark, spare.Name)
+	err = b.replaceSettings(ctx, b.describe(spare, details{}), func(*backend.Machine) (api.Settings, error) { return d.parked(salt), nil })
+	if err != nil {
+		return nil, err
+	}
+	stored, _, err := b.get(ctx, spare.Name)
+	return stored, err
+}
+
+// successorDraft is the node as it is, on the spare's root disk and with the spare's seed.
+func (b *Backend) successorDraft(t *backend.Target, spare *api.Instance, diffs []backend.Diff) (*draft, error) {
+	d := b.draft(t.Machine, t.Node)
+	goesWithRootDisk := func(key string) bool { return spec.ManagedOnLXD(key) && !isMAC(key) }
+	maps.DeleteFunc(d.Config, func(key, _ string) bool { return goesWithRootDisk(key) })
+	for key, value := range spare.Config {
+		if goesWithRootDisk(key) {
+			d.Config[key] = value
+		}
+	}
+	delete(d.Devices, d.Devices.Root())
+	if root := spare.Devices.Root(); root != "" {
+		d.Devices[root] = maps.Clone(spare.Devices[root])
+	}
+	d.Architecture = spare.Architecture
+	if t.Undo {
+		d.restore(spare)
+		return d, nil
+	}
+	d.expand()
+	b.api.MeetRequirements(d.Instance)
+	return d, b.compare(t, d).ApplyAfterSwap(d, diffs)
+}
+
+// restore takes back the hardware, the NICs and the `lxd` options that a swap changed. A spare keeps them as they were.
+func (d *draft) restore(spare *api.Instance) {
+	before, recorded := withHandover(spare), handoverOf(spare).Record
+	hardware := []string{"limits.cpu", "limits.memory", "boot.mode", "security.secureboot"}
+	for _, key := range slices.Concat(hardware, d.record.Config, recorded.Config) {
+		put(d.Config, key, before.Config[key])
+	}
+	for _, name := range slices.Concat(d.record.NICs, recorded.NICs, d.record.Devices, recorded.Devices) {
+		put(d.Devices, name, before.Devices[name])
+	}
+	d.Profiles = before.Profiles
+	d.record.NICs, d.record.Config, d.record.Devices = recorded.NICs, recorded.Config, recorded.Devices
+}
+
+// finishSwap gives the instance that has become the node its name and its handover.
+func (b *Backend) finishSwap(ctx context.Context, t *backend.Target) error {
+	if err := b.rename(ctx, t, cmp.Or(instanceOf(t.Machine).record.Next, t.Machine.ID)); err != nil {
+		return err
+	}
+	return b.write(ctx, t, t.Machine.Mark, noEdit)
+}
+
+// Discard deletes a spare's instance, with any snapshots that a forced replacement left on it.
+func (b *Backend) Discard(ctx context.Context, t *backend.Target, salt string) error {
+	if instanceOf(t.Machine).spares[salt] != nil {
+		if err := b.deleteParts(ctx, t, nil, []string{salt}); err != nil {
+			return err
+		}
+	}
+	return b.write(ctx, t, &t.Mark, noEdit)
 }

@@ -7,13 +7,17 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strconv"
+	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
+
+// devicePrefix starts the name of the device that attaches one of `disks`.
+const devicePrefix = "disk-"
 
 type volumeKey struct {
 	Pool string `json:"pool"`
@@ -25,132 +29,222 @@ type volumeKey struct {
 type volume struct {
 	volumeKey
 	Keep bool `json:"keep,omitempty"`
-	// Dropped is set once the node no longer lists it. It is then detached.
-	Dropped bool `json:"dropped,omitempty"`
+	// InTransit is set while the volume is being made or deleted. It is then detached, but nobody dropped it.
+	InTransit bool `json:"in_transit,omitempty"`
+}
+
+// volumeState is what the server says of a volume. Its size is 0 if it has no limit.
+type volumeState struct {
+	size      int64
+	snapshots bool
 }
 
 func (v volumeKey) path() string {
 	return api.Path("storage-pools", v.Pool, "volumes", "custom", v.Name)
 }
 
-func deviceOf(disk string) string { return "disk-" + disk }
-
-type customVolume struct {
-	Name   string            `json:"name"`
-	Config map[string]string `json:"config"`
+// deviceIn names the device that attaches the volume, whatever that is called, or is "".
+func (v volumeKey) deviceIn(devices api.Devices) string {
+	for _, name := range slices.Sorted(maps.Keys(devices)) {
+		if devices[name]["pool"] == v.Pool && devices[name]["source"] == v.Name {
+			return name
+		}
+	}
+	return ""
 }
 
-// readSizes lists the custom volumes, if any node has a use for them.
-func (b *Backend) readSizes(ctx context.Context) error {
-	b.sizes = map[volumeKey]int64{}
-	if !slices.ContainsFunc(b.d.Nodes(), func(n *spec.Node) bool { return len(n.Disks) > 0 }) {
-		return nil
+// adoptableVolumes finds the disks of a node that was released, by the names of their devices.
+func adoptableVolumes(devices api.Devices) map[string]volume {
+	volumes := map[string]volume{}
+	for name, device := range devices {
+		disk, isOurs := strings.CutPrefix(name, devicePrefix)
+		if isOurs && device["pool"] != "" && device["source"] != "" {
+			volumes[disk] = volume{volumeKey: volumeKey{device["pool"], device["source"]}}
+		}
 	}
-	for _, pool := range b.catalog.Pools {
-		volumes, err := api.List[customVolume](ctx, b.api, api.Path("storage-pools", pool, "volumes", "custom"))
+	return volumes
+}
+
+// dataDisks lists the recorded volumes that exist. One that a person attached outlives the instance, so it is not listed.
+func (inst *instance) dataDisks(m *backend.Machine) []backend.Disk {
+	var disks []backend.Disk
+	for _, name := range slices.Sorted(maps.Keys(inst.record.Volumes)) {
+		v := inst.record.Volumes[name]
+		state, exists := inst.volumes[v.volumeKey]
+		slot := v.deviceIn(inst.Devices)
+		if !exists && slot == "" {
+			continue
+		}
+		isNew := m.Marked() && m.Mark.Stage == mark.Cloned && m.NeverBooted
+		if slot == "" && (v.InTransit || isNew) {
+			slot = devicePrefix + name
+		}
+		// A volume's snapshots are a person's, and would go with it.
+		disks = append(disks, backend.Disk{
+			Role: backend.DataDisk, Name: name, Slot: slot, Volume: v.Name, Storage: v.Pool, Size: state.size, Keep: v.Keep, Doubtful: state.snapshots,
+		})
+	}
+	return disks
+}
+
+func (b *Backend) readVolumes(ctx context.Context, m *backend.Machine) (map[volumeKey]volumeState, error) {
+	states := map[volumeKey]volumeState{}
+	for _, v := range instanceOf(m).record.Volumes {
+		size, err := b.api.VolumeSize(ctx, b.api.On(m.Host, v.path()))
+		if api.Is(err, http.StatusNotFound) {
+			continue
+		}
+		state := volumeState{size: size}
+		if err == nil {
+			state.snapshots, err = b.api.HasSnapshots(ctx, b.api.On(m.Host, v.path()+"/snapshots"))
+		}
 		if err != nil {
-			return fmt.Errorf("listing the volumes of pool %s: %w", pool, err)
+			return nil, api.Failed("read volume "+v.Name+" of", m.ID, err)
 		}
-		for _, v := range volumes {
-			b.sizes[volumeKey{pool, v.Name}] = api.Bytes(v.Config["size"])
-		}
+		states[v.volumeKey] = state
 	}
-	return nil
+	return states, nil
 }
 
-func (c *comparison) volumes() {
-	for i, disk := range c.n.Disks {
-		c.volume(fmt.Sprintf("disks[%d]", i), disk)
-	}
-	for _, name := range slices.Sorted(maps.Keys(c.record.Volumes)) {
-		v := c.record.Volumes[name]
-		if !v.Dropped && !slices.ContainsFunc(c.n.Disks, func(d spec.Disk) bool { return d.Name == name }) {
-			v.Dropped = !v.Keep
-			if attached := c.Devices[deviceOf(name)] != nil; attached || v.Dropped {
-				c.note(backend.Diff{Field: "disks", Old: name, Why: "its volume " + v.Name + " stays", Class: backend.Restart}, func(d *draft) {
-					delete(d.Devices, deviceOf(name))
-					d.record.Volumes[name] = v
-				})
-			}
+// hasLocalVolumes reports whether the instance has a custom volume that only its own cluster member can reach.
+func (b *Backend) hasLocalVolumes(m *backend.Machine) bool {
+	for _, device := range instanceOf(m).ExpandedDevices {
+		if device["pool"] != "" && device["source"] != "" && !b.catalog.IsShared(device["pool"]) {
+			return true
 		}
 	}
+	return false
 }
 
-func (c *comparison) volume(field string, disk spec.Disk) {
-	device, devices := c.Devices[deviceOf(disk.Name)], c.expanded()
-	had, recorded := c.record.Volumes[disk.Name]
-	v := volume{volumeKey: had.volumeKey, Keep: spec.On(disk.Keep)}
+// AddDisk reuses the name of a volume that was recorded and never made.
+func (c *comparison) AddDisk(want spec.Disk) change {
+	v, recorded := c.draft.record.Volumes[want.Name]
+	if !recorded {
+		devices := c.draft.ExpandedDevices
+		v.Pool = cmp.Or(want.Storage, devices[devices.Root()]["pool"])
+		v.Name = fmt.Sprintf("%s-%s-%.6s", c.Node.Name, want.Name, c.Mark.Salt)
+	}
+	return c.hot(func(d *draft) {
+		d.record.Volumes[want.Name] = volume{volumeKey: v.volumeKey, Keep: spec.On(want.Keep)}
+		c.attach(d, want.Name, int64(want.Size))
+	})
+}
+
+func (c *comparison) AttachDisk(_ backend.Disk, want spec.Disk) change {
+	return c.hot(func(d *draft) { c.attach(d, want.Name, int64(want.Size)) })
+}
+
+func (c *comparison) attach(d *draft, disk string, size int64) {
+	v := d.record.Volumes[disk]
+	v.InTransit = false
+	d.record.Volumes[disk], d.sizes[disk] = v, max(size, d.sizes[disk])
+	name := v.deviceIn(d.Devices)
+	if name == "" {
+		name = devicePrefix + disk
+		for d.Devices[name] != nil { // a person has put another device there
+			name += "-1"
+		}
+		d.Devices[name] = map[string]string{"type": "disk", "pool": v.Pool, "source": v.Name}
+	}
+	put(d.Devices[name], "path", c.mountPoint(disk))
+}
+
+// mountPoint is "" for a VM, which gets block devices.
+func (c *comparison) mountPoint(disk string) string {
+	if c.draft.Type != spec.LXDContainer {
+		return ""
+	}
+	return cmp.Or(c.Node.LXD.Mounts[disk], "/mnt/"+disk)
+}
+
+func (c *comparison) DetachDisk(have backend.Disk) change {
+	return compare.Restart(func(d *draft) {
+		v := d.record.Volumes[have.Name]
+		v.InTransit = false
+		d.record.Volumes[have.Name] = v
+		delete(d.Devices, v.deviceIn(d.Devices))
+	})
+}
+
+func (c *comparison) GrowDisk(have backend.Disk, size int64) change {
+	if have.Role == backend.BootDisk {
+		return c.hot(func(d *draft) { d.rootDevice()["size"] = api.Size(size) })
+	}
+	return c.hot(func(d *draft) { d.sizes[have.Name] = size })
+}
+
+func (c *comparison) MoveDisk(have backend.Disk, storage string) change {
 	switch {
-	case recorded:
-	case device["pool"] != "": // of a node that was released, and is now adopted
-		v.volumeKey = volumeKey{device["pool"], device["source"]}
-	default:
-		v.volumeKey = volumeKey{cmp.Or(disk.Storage, devices[devices.Root()]["pool"]), fmt.Sprintf("%s-%s-%.6s", c.n.Name, disk.Name, c.t.Mark.Salt)}
+	case have.Role != backend.BootDisk:
+		return compare.Refusal[*draft]("Drover moves no volume; give the disk another name to get a new one")
+	case c.Machine != nil:
+		return compare.Refusal[*draft]("move it with `lxc move --storage`")
 	}
-	want := map[string]string{"type": "disk", "pool": v.Pool, "source": v.Name}
-	if c.kind == spec.LXDContainer {
-		want["path"] = cmp.Or(c.n.LXD.Mounts[disk.Name], "/mnt/"+disk.Name)
-	}
-	resize := func(d *draft) { d.record.Volumes[disk.Name], d.sizes[disk.Name] = v, int64(disk.Size) }
-	attach := func(d *draft) { resize(d); maps.Copy(d.device(deviceOf(disk.Name), want), want) }
-	c.refuse(field+".storage", v.Pool, cmp.Or(disk.Storage, v.Pool), "Drover moves no volume; give the disk another name to get a new one")
-	size, exists := c.b.sizes[v.volumeKey]
-	switch {
-	case size > int64(disk.Size):
-		c.refuse(field+".size", api.Size(size), api.Size(disk.Size), "a disk never shrinks")
-	case device == nil || !exists || !recorded || had.Dropped:
-		c.add(field, "", disk.Name+" ("+api.Size(disk.Size)+")", c.hot(), attach)
-	default:
-		c.add(field+".size", api.Size(size), api.Size(disk.Size), c.hot(), resize)
-		c.add("lxd.mounts."+disk.Name, device["path"], want["path"], backend.Restart, attach)
-		c.add(field+".keep", strconv.FormatBool(had.Keep), strconv.FormatBool(spec.On(disk.Keep)), backend.Live, func(d *draft) { d.record.Volumes[disk.Name] = v })
+	return compare.Live(func(d *draft) { d.rootDevice()["pool"] = storage })
+}
+
+func (c *comparison) KeepDisk(have backend.Disk, keep bool) func(*draft) {
+	return func(d *draft) {
+		v := d.record.Volumes[have.Name]
+		v.Keep = keep
+		d.record.Volumes[have.Name] = v
 	}
 }
 
-// provide makes or grows the volumes that a draft asks for.
-func (b *Backend) provide(ctx context.Context, t *backend.Target, standing mark.Node, want *draft) error {
+// CompareDrive compares a volume's device. It has none yet if a run was cut off while it was in transit.
+func (c *comparison) CompareDrive(field string, have backend.Disk, _ spec.Drive) {
+	if have.Role != backend.DataDisk {
+		return
+	}
+	attach := func(d *draft) { c.attach(d, have.Name, have.Size) }
+	name := c.draft.record.Volumes[have.Name].deviceIn(c.draft.Devices)
+	if name == "" {
+		c.Value(field, have.Name+" detached", have.Name+" attached", c.hot(attach))
+		return
+	}
+	c.Value("lxd.mounts."+have.Name, c.draft.Devices[name]["path"], c.mountPoint(have.Name), compare.Restart(attach))
+}
+
+// provideVolumes makes or grows the volumes that a draft asks for. It records a new one before it makes it.
+func (b *Backend) provideVolumes(ctx context.Context, t *backend.Target, want *draft) error {
 	for _, disk := range slices.Sorted(maps.Keys(want.sizes)) {
-		m, v, size := t.Machine, want.record.Volumes[disk], want.sizes[disk]
-		if _, recorded := recordOf(m.Mark).Volumes[disk]; !recorded {
-			if err := b.write(ctx, t, &standing, func(d *draft) { d.record.Volumes[disk] = v }); err != nil {
+		v := want.record.Volumes[disk]
+		if _, recorded := instanceOf(t.Machine).record.Volumes[disk]; !recorded {
+			err := b.write(ctx, t, standing(t), func(d *draft) error {
+				d.record.Volumes[disk] = volume{volumeKey: v.volumeKey, Keep: v.Keep, InTransit: true}
+				return nil
+			})
+			if err != nil {
 				return err
 			}
 		}
-		var found customVolume
-		config := map[string]string{"size": api.Size(size)}
-		err := b.api.Get(ctx, b.api.On(m.Host, v.path()), &found)
-		switch {
-		case api.Is(err, http.StatusNotFound):
-			err = b.api.Do(ctx, http.MethodPost, b.api.On(m.Host, api.Path("storage-pools", v.Pool, "volumes")), map[string]any{
-				"name": v.Name, "type": "custom", "config": config,
-				"content_type": map[string]string{spec.LXDContainer: "filesystem", spec.LXDMachine: "block"}[instanceOf(m).Type],
-				"description":  fmt.Sprintf("Disk %s of node %s in deployment %s", disk, t.Mark.Name, t.Mark.Deployment),
-			})
-		case err == nil && api.Bytes(found.Config["size"]) < size:
-			err = b.api.Do(ctx, http.MethodPatch, b.api.On(m.Host, v.path()), map[string]any{"config": config})
-		}
-		if err != nil {
-			return api.Failed("provide volume "+v.Name+" for", m.ID, err)
+		if err := b.provideVolume(ctx, t, disk, v.volumeKey, want.sizes[disk]); err != nil {
+			return api.Failed("provide volume "+v.Name+" for", t.Machine.ID, err)
 		}
 	}
 	return nil
 }
 
-// shed detaches and deletes the volumes that do not outlive the node. The mark lists each until it is gone.
-func (b *Backend) shed(ctx context.Context, t *backend.Target, keep func(volume) bool) (forget edit, err error) {
-	m, doomed := t.Machine, recordOf(&t.Mark).Volumes
-	maps.DeleteFunc(doomed, func(_ string, v volume) bool { return keep(v) })
-	if len(doomed) > 0 {
-		err = b.write(ctx, t, m.Mark, func(d *draft) {
-			for disk := range doomed {
-				delete(d.Devices, deviceOf(disk))
-			}
+func (b *Backend) provideVolume(ctx context.Context, t *backend.Target, disk string, v volumeKey, size int64) error {
+	host, inst := t.Machine.Host, instanceOf(t.Machine)
+	config := map[string]string{"size": api.Size(size)}
+	have, err := b.api.VolumeSize(ctx, b.api.On(host, v.path()))
+	switch {
+	case api.Is(err, http.StatusNotFound):
+		err = b.api.Do(ctx, http.MethodPost, b.api.On(host, api.Path("storage-pools", v.Pool, "volumes")), map[string]any{
+			"name": v.Name, "type": "custom", "config": config,
+			"content_type": map[string]string{spec.LXDContainer: "filesystem", spec.LXDMachine: "block"}[inst.Type],
+			"description":  fmt.Sprintf("Disk %s of node %s in deployment %s", disk, t.Mark.Name, t.Mark.Deployment),
 		})
+	case err == nil && have < size:
+		err = b.api.Do(ctx, http.MethodPatch, b.api.On(host, v.path()), map[string]any{"config": config})
 	}
-	for _, v := range doomed {
-		if err == nil {
-			err = api.Failed("delete volume "+v.Name+" of", m.ID, b.api.Delete(ctx, b.api.On(m.Host, v.path())))
-		}
+	if err != nil {
+		return err
 	}
-	return func(d *draft) { maps.DeleteFunc(d.record.Volumes, func(_ string, v volume) bool { return !keep(v) }) }, err
+	states := map[volumeKey]volumeState{}
+	maps.Copy(states, inst.volumes)
+	states[v] = volumeState{size: max(have, size), snapshots: states[v].snapshots}
+	inst.volumes = states
+	return nil
 }

@@ -27,6 +27,8 @@ type Catalog struct {
 	Profiles []Profile
 	Networks []Network
 	Pools    []string
+	// drivers has each pool's driver.
+	drivers map[string]string
 	// Members has the server itself, if it is no cluster.
 	Members []Member
 }
@@ -52,12 +54,17 @@ func (c *Client) Catalog(ctx context.Context) (*Catalog, error) {
 	read("/images", "?recursion=1", &all.Images)
 	read("/profiles", "?recursion=1", &all.Profiles)
 	read("/networks", "?recursion=1", &all.Networks)
-	read("/storage-pools", "", &all.Pools)
+	var pools []struct{ Name, Driver string }
+	read("/storage-pools", "?recursion=1", &pools)
 	if c.Server.Environment.Clustered {
 		read("/cluster/members", "?recursion=1", &all.Members)
 	}
 	err := reads.Wait()
-	all.Pools = Names(all.Pools)
+	all.drivers = map[string]string{}
+	for _, pool := range pools {
+		all.Pools = append(all.Pools, pool.Name)
+		all.drivers[pool.Name] = pool.Driver
+	}
 	return all, err
 }
 
@@ -157,6 +164,11 @@ func (all *Catalog) Pool(name string) error {
 		return missing("storage pool", name, all.Pools)
 	}
 	return nil
+}
+
+// IsShared reports whether every member of a cluster reaches the same volumes in a pool.
+func (all *Catalog) IsShared(pool string) bool {
+	return !slices.Contains([]string{"dir", "btrfs", "lvm", "zfs"}, all.drivers[pool])
 }
 
 // Online names the members that take new instances.

@@ -15,12 +15,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/transport"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
 const (
-	// callTime bounds one request, and operationTime the work that it starts, such as a download.
-	callTime      = 2 * time.Minute
+	// readTime and writeTime bound one request, and operationTime the work that it starts, such as a download.
+	readTime      = 30 * time.Second
+	writeTime     = 2 * time.Minute
 	operationTime = time.Hour
 	readTries     = 4
 )
@@ -35,6 +37,8 @@ type Client struct {
 	transport   *http.Transport
 	config      *userConfig
 	remote      string
+	// confined is set where the cluster refuses this client a choice of member for a new instance.
+	confined bool
 }
 
 // Error is a refusal by the server, or an operation that failed.
@@ -66,9 +70,13 @@ func Path(names ...string) string {
 	return path
 }
 
-// On aims a path at one member of a cluster.
+// MayPlace reports whether this client may choose the member that a new instance goes to.
+func (c *Client) MayPlace() bool { return !c.confined }
+
+// On aims a path at one member of a cluster. Where a restricted project refuses that, the cluster chooses.
 func (c *Client) On(host, path string) string {
-	if host == "" || !c.Server.Environment.Clustered {
+	isRefused := c.confined && path == Path("instances")
+	if host == "" || !c.Server.Environment.Clustered || isRefused {
 		return path
 	}
 	return with(path, "target", host)
@@ -112,7 +120,7 @@ func (c *Client) send(ctx context.Context, method, path string, header http.Head
 	if header != nil {
 		request.Header = header
 	}
-	response, err := c.transport.RoundTrip(request)
+	response, err := transport.Wrap(c.transport, transport.Limits{Time: readTime}).RoundTrip(request)
 	if err != nil {
 		return nil, fmt.Errorf("reaching %s: %w", c.where, err)
 	}
@@ -153,18 +161,28 @@ func (c *Client) Get(ctx context.Context, path string, out any) error {
 // GetTagged also returns the ETag. It tries again unless the server has given a final answer.
 func (c *Client) GetTagged(ctx context.Context, path string, out any) (etag string, err error) {
 	for try := 1; ; try++ {
-		brief, cancel := context.WithTimeout(ctx, callTime)
-		r, err := c.call(brief, http.MethodGet, path, nil, nil)
-		cancel()
+		r, err := c.call(ctx, http.MethodGet, path, nil, nil)
 		if err == nil {
 			return r.etag, json.Unmarshal(r.Metadata, out)
 		}
-		_, answered := errors.AsType[*Error](err)
-		final := answered && !Is(err, http.StatusServiceUnavailable) && !Says(err, "database is locked")
-		if final || try == readTries || backend.Sleep(ctx, time.Duration(try*try)*50*time.Millisecond) != nil {
+		if !worthRetrying(err, try) {
+			return "", err
+		}
+		if cancelled := wait.Sleep(ctx, time.Duration(try*try)*50*time.Millisecond); cancelled != nil {
 			return "", err
 		}
 	}
+}
+
+func worthRetrying(err error, try int) bool {
+	_, answered := errors.AsType[*Error](err)
+	switch {
+	case try == readTries, errors.Is(err, transport.ErrTooLarge):
+		return false
+	case errors.Is(err, transport.ErrTimeout):
+		return try == 1
+	}
+	return !answered || Is(err, http.StatusServiceUnavailable) || Says(err, "database is locked")
 }
 
 // List reads the objects of a collection.
@@ -200,8 +218,7 @@ func (c *Client) begin(ctx context.Context, etag, method, path string, body any)
 	if body == nil {
 		text = nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTime)
-	defer cancel()
+	ctx = transport.WithLimits(context.WithoutCancel(ctx), transport.Limits{Time: writeTime})
 	r, err := c.call(ctx, method, path, header, bytes.NewReader(text))
 	if err == nil && r.Type == "async" {
 		err = json.Unmarshal(r.Metadata, &op)
@@ -218,11 +235,11 @@ func (c *Client) Wait(ctx context.Context, op Operation) (Operation, error) {
 
 func (c *Client) wait(ctx context.Context, op Operation) (Operation, error) {
 	for op.Running() {
-		err := c.Get(ctx, Path("operations", op.ID, "wait")+"?timeout=30", &op)
+		err := c.Get(ctx, Path("operations", op.ID, "wait")+"?timeout=10", &op)
 		if _, answered := errors.AsType[*Error](err); answered {
 			// Newer servers answer alike whether the operation failed or only this wait ran out.
 			if err = c.Get(ctx, Path("operations", op.ID), &op); err == nil && op.Running() {
-				err = backend.Sleep(ctx, 100*time.Millisecond)
+				err = wait.Sleep(ctx, 100*time.Millisecond)
 			}
 		}
 		if Is(err, http.StatusNotFound) { // this status must not pass for that of the object

@@ -23,8 +23,6 @@ const (
 
 // ReadFile reads a small file in a guest, following links.
 func (c *Client) ReadFile(ctx context.Context, instance, file string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTime)
-	defer cancel()
 	for range maxLinks {
 		response, err := c.send(ctx, http.MethodGet, with(Path("instances", instance, "files"), "path", file), nil, nil)
 		if err != nil {
@@ -62,6 +60,7 @@ func (c *Client) Exec(ctx context.Context, instance, command string, stdin io.Re
 			return 0, fmt.Errorf("connecting to the command: %w", err)
 		}
 		defer conn.Close()
+		conn.SetReadLimit(maxFile)
 		defer context.AfterFunc(ctx, func() { conn.Close() })()
 		streams[fd] = conn
 	}

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/transport"
 )
 
 // ImageSource tells the server where an instance's image is.
@@ -168,7 +169,7 @@ func (c *Client) Import(ctx context.Context, file io.Reader, properties url.Valu
 	ctx, cancel := context.WithTimeout(ctx, operationTime)
 	defer cancel()
 	var op Operation
-	r, err := c.call(ctx, http.MethodPost, Path("images"), header, file)
+	r, err := c.call(transport.WithLimits(ctx, transport.Limits{Time: writeTime}), http.MethodPost, Path("images"), header, file)
 	if err = cmp.Or(err, json.Unmarshal(r.Metadata, &op)); err == nil {
 		_, err = c.Wait(context.WithoutCancel(ctx), op)
 	}

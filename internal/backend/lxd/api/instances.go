@@ -1,9 +1,13 @@
 package api
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -17,11 +21,17 @@ func Failed(operation, instance string, err error) error {
 	return fmt.Errorf("%s instance %s: %w", operation, instance, err)
 }
 
+// errEmpty keeps a reply of null from passing for proof that something does not exist.
+var errEmpty = errors.New("the server's reply is empty")
+
 // Instances lists those of every project or, for a client that may not see them, of its own.
 func (c *Client) Instances(ctx context.Context) ([]*Instance, error) {
 	all, err := List[*Instance](ctx, c, Path("instances")+"?all-projects=true")
 	if Is(err, http.StatusForbidden) {
 		all, err = List[*Instance](ctx, c, Path("instances"))
+	}
+	if err == nil && (all == nil || slices.Contains(all, nil)) {
+		err = errEmpty
 	}
 	if err != nil {
 		return nil, fmt.Errorf("listing the instances: %w", err)
@@ -44,7 +54,35 @@ func (c *Client) Host(inst *Instance) string {
 func (c *Client) Instance(ctx context.Context, name string) (*Instance, string, error) {
 	inst := &Instance{}
 	etag, err := c.GetTagged(ctx, Path("instances", name), inst)
+	if err == nil && inst.Name == "" {
+		err = errEmpty
+	}
 	return inst, etag, err
+}
+
+// HasSnapshots reads the list of an instance's or a volume's snapshots. An object that has just gone has none.
+func (c *Client) HasSnapshots(ctx context.Context, path string) (bool, error) {
+	var links []string
+	err := c.Get(ctx, path, &links)
+	switch {
+	case Is(err, http.StatusNotFound):
+		return false, nil
+	case err == nil && links == nil:
+		return false, errEmpty
+	}
+	return len(links) > 0, err
+}
+
+// VolumeSize reads a custom volume's size, which is 0 if it has no limit.
+func (c *Client) VolumeSize(ctx context.Context, path string) (int64, error) {
+	var volume struct{ Config map[string]string }
+	err := c.Get(ctx, path, &volume)
+	return Bytes(volume.Config["size"]), err
+}
+
+// Rename renames a stopped instance.
+func (c *Client) Rename(ctx context.Context, name, newName string) error {
+	return Failed("rename", name, c.Do(ctx, http.MethodPost, Path("instances", name), map[string]string{"name": newName}))
 }
 
 // Start starts an instance, unless somebody else just has.
@@ -60,16 +98,26 @@ func (c *Client) Stop(ctx context.Context, name string, grace time.Duration) err
 	return c.power(ctx, name, map[string]any{"action": "stop", "force": true})
 }
 
-// askAgain is how long a guest gets to act on one request to shut down. An init that has only
-// just started does not hear it.
+// askAgain is how long a container gets to act on one request to shut down.
 const askAgain = 3 * time.Second
 
-// Shutdown asks a guest to shut down until it has, or its time is up.
+// Shutdown asks a guest to shut down, and waits until it has or its time is up. A container is asked repeatedly, as an
+// init that has only just started does not hear it. A VM is asked once, as each request presses its power button.
 func (c *Client) Shutdown(ctx context.Context, name string, grace time.Duration) error {
-	for deadline := time.Now().Add(grace); ; {
+	inst, _, err := c.Instance(ctx, name)
+	if err != nil {
+		return err
+	}
+	patience := grace
+	if inst.Type == spec.LXDContainer {
+		patience = min(askAgain, grace)
+	}
+	deadline := time.Now().Add(grace)
+	for {
 		began := time.Now()
-		err := c.power(ctx, name, map[string]any{"action": "stop", "timeout": max(1, int(min(askAgain, grace).Seconds()))})
-		if err == nil || time.Since(began) < time.Second || time.Now().After(deadline) || ctx.Err() != nil {
+		err := c.power(ctx, name, map[string]any{"action": "stop", "timeout": max(1, int(patience.Seconds()))})
+		ranOut := err != nil && time.Since(began) >= time.Second && ctx.Err() == nil
+		if !ranOut || patience == grace || time.Now().After(deadline) {
 			return err
 		}
 	}
@@ -107,5 +155,15 @@ func PutSeed(config map[string]string, seed spec.Seed) {
 		if config[key] = string(text); len(text) == 0 {
 			delete(config, key)
 		}
+	}
+}
+
+// PinInstanceID keeps the instance-id of a guest whose seed has none. LXD makes another whenever the instance is
+// renamed or its NICs change, and cloud-init would then set the guest up again.
+func PinInstanceID(inst *Instance) {
+	const key = "user.meta-data"
+	if !strings.Contains(inst.ExpandedConfig[key], "instance-id") {
+		id := cmp.Or(inst.Config["volatile.cloud-init.instance-id"], inst.Name)
+		inst.Config[key] = fmt.Sprintf("instance-id: %q\n%s", id, inst.ExpandedConfig[key])
 	}
 }

@@ -194,23 +194,28 @@ func (c *Client) greet(ctx context.Context, field, project string) error {
 	case !c.Has("cloud_init"):
 		return spec.Fault{Path: field, Problem: "the server is too old", Remedy: "use LXD 5.0 or later, or Incus"}
 	}
-	links := []string{}
-	if err := c.Get(ctx, Path("projects"), &links); err != nil {
-		return fmt.Errorf("listing the projects: %w", err)
-	}
-	if projects := Names(links); !slices.Contains(projects, project) {
-		return spec.Fault{Path: "lxd.project", Problem: fmt.Sprintf("there is no project %q that this client may use", project), Remedy: spec.Suggest(project, projects)}
-	}
-	c.Project = project
-	return nil
+	return c.enter(ctx, project)
 }
 
-// Names gives the names in a collection's links.
-func Names(links []string) (names []string) {
-	for _, link := range links {
-		if u, err := url.Parse(link); err == nil {
-			names = append(names, u.Path[strings.LastIndex(u.Path, "/")+1:])
+// enter chooses the project, and learns whether this client may choose a cluster member there.
+func (c *Client) enter(ctx context.Context, name string) error {
+	type project struct {
+		Name   string
+		Config map[string]string
+	}
+	projects, err := List[project](ctx, c, Path("projects"))
+	if err != nil {
+		return fmt.Errorf("listing the projects: %w", err)
+	}
+	var known []string
+	for _, p := range projects {
+		known = append(known, p.Name)
+		if p.Name == name {
+			blocksTargets := True(p.Config["restricted"]) && p.Config["restricted.cluster.target"] != "allow"
+			isAdministrator := c.Server.Config["cluster.https_address"] != nil
+			c.Project, c.confined = name, c.Server.Environment.Clustered && blocksTargets && !isAdministrator
+			return nil
 		}
 	}
-	return names
+	return spec.Fault{Path: "lxd.project", Problem: fmt.Sprintf("there is no project %q that this client may use", name), Remedy: spec.Suggest(name, known)}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/docker/go-units"
 
@@ -15,8 +16,10 @@ import (
 
 // Server is what a server says of itself.
 type Server struct {
-	Auth        string   `json:"auth"`
-	Extensions  []string `json:"api_extensions"`
+	Auth       string   `json:"auth"`
+	Extensions []string `json:"api_extensions"`
+	// Config is shown only to an administrator.
+	Config      map[string]any `json:"config"`
 	Environment struct {
 		// Product is "lxd" or "incus".
 		Product   string `json:"server"`
@@ -68,6 +71,24 @@ func (d Devices) Root() string {
 	return ""
 }
 
+// Has reports whether any device has that value for a key.
+func (d Devices) Has(key, value string) bool {
+	for _, device := range d {
+		if device[key] == value {
+			return true
+		}
+	}
+	return false
+}
+
+func (d Devices) clone() Devices {
+	copied := Devices{}
+	for name, device := range d {
+		copied[name] = maps.Clone(device)
+	}
+	return copied
+}
+
 // NICs names the NICs, in order.
 func (d Devices) NICs() []string {
 	return slices.DeleteFunc(slices.SortedFunc(maps.Keys(d), spec.NaturalOrder), func(name string) bool { return d[name]["type"] != "nic" })
@@ -93,6 +114,18 @@ type Instance struct {
 	Project         string            `json:"project"`
 	ExpandedConfig  map[string]string `json:"expanded_config"`
 	ExpandedDevices Devices           `json:"expanded_devices"`
+	// LastUsed is when it was last started, and no later than 1970 if it never was.
+	LastUsed time.Time `json:"last_used_at"`
+}
+
+// Clone is a copy whose options and devices can be changed.
+func (i *Instance) Clone() *Instance {
+	copied := *i
+	copied.Config, copied.ExpandedConfig = map[string]string{}, map[string]string{}
+	maps.Copy(copied.Config, i.Config)
+	maps.Copy(copied.ExpandedConfig, i.ExpandedConfig)
+	copied.Devices, copied.ExpandedDevices = i.Devices.clone(), i.ExpandedDevices.clone()
+	return &copied
 }
 
 // Running is true of a frozen instance too: it has to be stopped like any other.
@@ -178,6 +211,9 @@ type Alias struct {
 func True(value string) bool {
 	return slices.Contains([]string{"true", "1", "yes", "on"}, strings.ToLower(value))
 }
+
+// False reports a flag that is turned off, and not just unset.
+func False(value string) bool { return value != "" && !True(value) }
 
 // Bytes reads a size as LXD does, for which GB is decimal. It is 0 for a share, such as "50%".
 func Bytes(size string) int64 {

@@ -1,0 +1,205 @@
+package lxd
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
+)
+
+// handoverKey holds a parked instance's handover. The key's name is released.
+const handoverKey = api.MarkKey + ".luggage"
+
+// handover is what a parked instance does without until it is the node: LXD gives no MAC, address or block
+// volume to two instances, and a spare must neither start by itself nor be protected.
+type handover struct {
+	Config  map[string]string `json:"config"`
+	Devices api.Devices       `json:"devices"`
+	// Salt is that of the instance's root disk, and Record what the node recorded with these settings.
+	Salt   string `json:"salt,omitempty"`
+	Record record `json:"record,omitzero"`
+}
+
+// handoverOf is empty if the key is damaged, and then the declared devices are all there is.
+func handoverOf(stored *api.Instance) handover {
+	var h handover
+	_ = json.Unmarshal([]byte(stored.Config[handoverKey]), &h)
+	return h
+}
+
+// parked is the draft's settings as those of a spare, which can exist beside the node.
+func (d *draft) parked(salt string) api.Settings {
+	spare := d.Clone()
+	h := handover{Config: map[string]string{autostartKey: d.Config[autostartKey]}, Devices: api.Devices{}, Salt: salt, Record: d.record}
+	for key, value := range d.Config {
+		if isMAC(key) || key == api.ProtectKey {
+			h.Config[key] = value
+			delete(spare.Config, key)
+		}
+	}
+	for name, device := range d.Devices {
+		isVolume := device["type"] == "disk" && device["pool"] != "" && device["source"] != ""
+		if isVolume || slices.Contains([]string{"nic", "infiniband", "proxy"}, device["type"]) {
+			h.Devices[name] = device
+			delete(spare.Devices, name)
+		}
+	}
+	text, _ := json.Marshal(h) // it holds only text and flags
+	spare.Config[handoverKey], spare.Config[autostartKey] = string(text), "false"
+	return spare.Settings
+}
+
+func isMAC(key string) bool {
+	return strings.HasPrefix(key, "volatile.") && strings.HasSuffix(key, ".hwaddr")
+}
+
+// unpark is an instance with its handover in place. Without a mark it is no node, and has no claim to that.
+func unpark(stored *api.Instance) *api.Instance {
+	if stored.Config[handoverKey] == "" {
+		return stored
+	}
+	if stored.Config[api.MarkKey] != "" {
+		return withHandover(stored)
+	}
+	inst := stored.Clone()
+	delete(inst.Config, handoverKey)
+	return inst
+}
+
+func withHandover(stored *api.Instance) *api.Instance {
+	inst, h := stored.Clone(), handoverOf(stored)
+	delete(inst.Config, handoverKey)
+	for key, value := range h.Config {
+		put(inst.Config, key, value)
+		put(inst.ExpandedConfig, key, value)
+	}
+	maps.Copy(inst.Devices, h.Devices)
+	maps.Copy(inst.ExpandedDevices, h.Devices)
+	return inst
+}
+
+// spareName holds the salt, which is a nonce, so an instance of that name is the spare that a mark lists.
+func (b *Backend) spareName(salt string) string {
+	return fmt.Sprintf("drover-%.3x-%s", sha256.Sum256([]byte(b.deployment.Name)), salt)
+}
+
+func (b *Backend) isSpareName(name string) bool { return strings.HasPrefix(name, b.spareName("")) }
+
+// setSpare records a spare's instance, or with nil that it is gone. Earlier readings keep what they had.
+func (known *details) setSpare(salt string, stored *api.Instance) {
+	spares := map[string]*api.Instance{}
+	maps.Copy(spares, known.spares)
+	spares[salt] = stored
+	if stored == nil {
+		delete(spares, salt)
+	}
+	known.spares = spares
+}
+
+// setSparesAside gives each node its spares, and takes those out of the list. A successor is a leftover while the
+// instance that it would succeed has its mark; after that it is the node.
+func (b *Backend) setSparesAside(all []*backend.Machine, stored map[string]*api.Instance) (machines, leftovers []*backend.Machine) {
+	byUUID, isSpare := map[string]*backend.Machine{}, map[string]bool{}
+	for _, m := range all {
+		if inst := instanceOf(m); !b.api.Foreign(inst.Instance) && inst.Config[uuidKey] != "" {
+			byUUID[inst.Config[uuidKey]] = m
+		}
+	}
+	for _, m := range all {
+		inst := instanceOf(m)
+		predecessor := byUUID[inst.record.Succeeds]
+		if !b.owns(m) || (predecessor != nil && b.owns(predecessor) && b.isSpareName(m.ID)) {
+			continue
+		}
+		for _, spare := range m.Mark.Spares {
+			name := b.spareName(spare.Salt)
+			if predecessor != nil && handoverOf(stored[predecessor.ID]).Salt == spare.Salt {
+				name = predecessor.ID // the swap was cut off before it was renamed
+			}
+			if stored[name] != nil && name != m.ID {
+				inst.setSpare(spare.Salt, stored[name])
+				isSpare[name] = true
+			}
+		}
+	}
+	for _, m := range all {
+		predecessor := byUUID[instanceOf(m).record.Succeeds]
+		switch {
+		case isSpare[m.ID]:
+		case b.owns(m) && !m.Running && predecessor != nil && b.owns(predecessor):
+			leftovers = append(leftovers, m)
+		default:
+			machines = append(machines, m)
+		}
+	}
+	return machines, leftovers
+}
+
+// readSpares reads the instances of a node's spares, under the names that they are known by.
+func (b *Backend) readSpares(ctx context.Context, m *backend.Machine, known map[string]*api.Instance) (map[string]*api.Instance, error) {
+	spares := map[string]*api.Instance{}
+	if !b.owns(m) {
+		return spares, nil
+	}
+	for _, spare := range m.Mark.Spares {
+		name := b.spareName(spare.Salt)
+		if known[spare.Salt] != nil {
+			name = known[spare.Salt].Name
+		}
+		stored, _, err := b.get(ctx, name)
+		if err == nil {
+			spares[spare.Salt] = stored
+		} else if !errors.Is(err, backend.ErrGone) {
+			return nil, err
+		}
+	}
+	return spares, nil
+}
+
+// renameSpares takes the node's name from the instance that a swap has just parked.
+func (b *Backend) renameSpares(ctx context.Context, t *backend.Target) error {
+	inst := instanceOf(t.Machine)
+	for salt, spare := range inst.spares {
+		if spare.Name == b.spareName(salt) {
+			continue
+		}
+		renamed := spare.Clone()
+		renamed.Name = b.spareName(salt)
+		if err := b.api.Rename(ctx, spare.Name, renamed.Name); err != nil {
+			return err
+		}
+		inst.setSpare(salt, renamed)
+	}
+	return nil
+}
+
+// PlanResources deletes the successors that an earlier release made and was cut off from using.
+func (b *Backend) PlanResources([]*backend.Work) []backend.ResourceChange {
+	var changes []backend.ResourceChange
+	for _, m := range b.leftovers {
+		changes = append(changes, backend.ResourceChange{
+			Name: m.Name, Action: "remove", Reason: "it was to replace node " + m.Mark.Name + ", and never did", Early: true,
+			Apply: func(ctx context.Context) error { return b.deleteLeftover(ctx, m) },
+		})
+	}
+	return changes
+}
+
+// deleteLeftover looks again first, as another run may have made it the node by now.
+func (b *Backend) deleteLeftover(ctx context.Context, m *backend.Machine) error {
+	_, leftovers, err := b.list(ctx)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(leftovers, func(now *backend.Machine) bool { return now.MarkLine() == m.MarkLine() }) {
+		return backend.ErrRaced
+	}
+	return api.Failed("delete", m.ID, b.api.Delete(ctx, api.Path("instances", m.ID)))
+}
