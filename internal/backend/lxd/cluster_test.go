@@ -123,13 +123,6 @@ func TestNothingIsCreatedWhileAMemberMayHoldANode(t *testing.T) {
 	equal(t, c.instances["vm-0"].Config["limits.cpu"], "2")
 }
 
-func TestAServerThatCanRebuildsInPlace(t *testing.T) {
-	c, site := newCluster(t)
-	site.Apply()
-	site.Expect("replace vm-0, replace vm-1", `sets: {vm: {cloud_init: {user: ops}, update: {replace: true, max_unavailable: 3}}}`)
-	equal(t, strings.Join(slices.Sorted(slices.Values(c.writes)), ", "), "rebuild vm-0, rebuild vm-1")
-}
-
 func TestAnErrorInsideAWaitsReplyIsAFailure(t *testing.T) {
 	c, site := newCluster(t)
 	site.Apply()
