@@ -152,7 +152,8 @@ func (c *Config) block(b *hclsyntax.Block, o spec.Option, labels []string, into 
 		}
 		entries[labels[0]] = own
 	case kind == reflect.Slice && isList:
-		path, into.tree[o.Name] = fmt.Sprintf("%s[%d]", path, len(list)), append(list, own)
+		path = fmt.Sprintf("%s[%d]", path, len(list))
+		into.tree[o.Name] = append(list, own)
 	case into.tree[o.Name] != nil:
 		c.twice(path, b.DefRange(), c.places[path])
 	default:
@@ -164,10 +165,18 @@ func (c *Config) block(b *hclsyntax.Block, o spec.Option, labels []string, into 
 
 // expect starts an option's list or map.
 func (c *Config) expect(o spec.Option, in object, at hcl.Range) {
-	empty := map[reflect.Kind]any{reflect.Map: map[string]any{}, reflect.Slice: []any{}}[o.Field.Type.Kind()]
-	if in.tree[o.Name] == nil && empty != nil {
-		in.tree[o.Name], c.places[join(in.path, o.Name)] = empty, at
+	if in.tree[o.Name] != nil {
+		return
 	}
+	switch o.Field.Type.Kind() {
+	case reflect.Map:
+		in.tree[o.Name] = map[string]any{}
+	case reflect.Slice:
+		in.tree[o.Name] = []any{}
+	default:
+		return
+	}
+	c.places[join(in.path, o.Name)] = at
 }
 
 // dynamic expands Terraform's dynamic block.
@@ -219,7 +228,10 @@ func (c *Config) forEach(expr hcl.Expression, scope *hcl.EvalContext, iterator s
 		c.refuse(expr.Range(), fmt.Sprintf("for_each has %d items", all.LengthInt()), fmt.Sprintf("the limit is %d", spec.MaxNodes))
 		return false
 	}
-	for items := all.ElementIterator(); items.Next() && len(c.faults) < spec.MaxFaults && !c.pastLimit(); {
+	for items := all.ElementIterator(); items.Next(); {
+		if len(c.faults) >= spec.MaxFaults || c.pastLimit() {
+			break
+		}
 		key, value := items.Element()
 		name := key
 		if key.Type() == cty.Number && value.Type() == cty.String {

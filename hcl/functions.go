@@ -36,7 +36,10 @@ func (c *Config) functions() map[string]function.Function {
 		return text, err
 	}, cty.String)
 	table["sensitive"] = remark(func(v cty.Value) cty.Value { return v.Mark(sensitive) })
-	table["nonsensitive"] = remark(func(v cty.Value) cty.Value { v, _ = v.UnmarkDeep(); return v })
+	table["nonsensitive"] = remark(func(v cty.Value) cty.Value {
+		bare, _ := v.UnmarkDeep()
+		return bare
+	})
 
 	depth := 0
 	table["templatefile"] = funcs.New(func(args []cty.Value) (cty.Value, error) {

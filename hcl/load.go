@@ -204,7 +204,8 @@ func (c *Config) deployment(path string, deployments, sets []*hclsyntax.Block) {
 	}
 	c.places[""] = b.DefRange()
 	if len(b.Labels) == 1 {
-		c.Tree["name"], c.places["name"] = b.Labels[0], b.LabelRanges[0]
+		c.Tree["name"] = b.Labels[0]
+		c.places["name"] = b.LabelRanges[0]
 	}
 	body := &hclsyntax.Body{Attributes: b.Body.Attributes, Blocks: slices.Concat(b.Body.Blocks, sets)}
 	c.body(body, newObject(c.Tree, reflect.TypeFor[spec.Deployment](), ""), c.scope, "")
@@ -242,7 +243,8 @@ func (c *Config) locals(blocks []*hclsyntax.Block) {
 				reads[name] = visit(all[name])
 			}
 		}
-		done[attr.Name], open[attr.Name] = c.eval(attr.Expr, with(c.scope, "local", cty.ObjectVal(reads))), false
+		done[attr.Name] = c.eval(attr.Expr, with(c.scope, "local", cty.ObjectVal(reads)))
+		open[attr.Name] = false
 		return done[attr.Name]
 	}
 	for _, attr := range inOrder(all) {

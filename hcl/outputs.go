@@ -32,7 +32,8 @@ func (c *Config) Outputs(nodes []map[string]any) (map[string]any, error) {
 		name, _ := n["name"].(string)
 		set, _ := n["set"].(string)
 		members, _ := bySet[set].([]any)
-		byName[name], bySet[set] = n, append(members, n)
+		byName[name] = n
+		bySet[set] = append(members, n)
 	}
 	c.faults, c.spent = nil, 0
 	c.budget.ResetTime()

@@ -46,7 +46,8 @@ func (s *secrets) noteSensitive(path string, v cty.Value, all bool) {
 		return
 	}
 	if all || v.IsMarked() {
-		s.paths[path], s.replacer = true, nil
+		s.paths[path] = true
+		s.replacer = nil // Hide builds it anew
 		for outer := parent(path); outer != "" && !s.paths[outer]; outer = parent(outer) {
 			s.paths[outer] = false
 		}

@@ -89,7 +89,8 @@ func (c *Config) declare(b *hclsyntax.Block) *variable {
 	attrs := b.Body.Attributes
 	c.only(b.Body, []string{"type", "default", "description", "sensitive", "nullable"}, "validation")
 	c.places[v.path] = b.DefRange()
-	v.sensitive, v.nullable = c.flag(attrs["sensitive"], false), c.flag(attrs["nullable"], true)
+	v.sensitive = c.flag(attrs["sensitive"], false)
+	v.nullable = c.flag(attrs["nullable"], true)
 	if attr := attrs["default"]; attr != nil && v.holdsSecret() {
 		c.conceal(attr.SrcRange)
 	}
@@ -189,7 +190,8 @@ func (c *Config) give(v *variable, given any) {
 		c.noteSensitive(v.path, funcs.Value(given), true)
 	}
 	if given != nil || v.nullable {
-		v.value, v.set = c.overlay(v.value, given, v.kind, v.path), true
+		v.value = c.overlay(v.value, given, v.kind, v.path)
+		v.set = true
 	}
 }
 

@@ -155,7 +155,8 @@ func (p *progress) draw(last bool) {
 	const barLength = 14
 	nameWidth, countWidth := 0, 0
 	for _, s := range p.sets {
-		nameWidth, countWidth = max(nameWidth, min(width(s.name), 20)), max(countWidth, len(fmt.Sprint(len(s.nodes))))
+		nameWidth = max(nameWidth, min(width(s.name), 20))
+		countWidth = max(countWidth, len(fmt.Sprint(len(s.nodes))))
 	}
 	var lines, idle []string
 	for _, s := range p.sets {

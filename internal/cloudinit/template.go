@@ -282,7 +282,9 @@ func nicTree(n nic) map[string]any {
 		"address6": "", "cidr6": "", "gateway6": n.gateway(true),
 	}
 	for _, p := range slices.Backward(n.addresses) {
-		tree["address"], tree["cidr"], tree["prefix_length"] = p.Addr().String(), p.String(), p.Bits()
+		tree["address"] = p.Addr().String()
+		tree["cidr"] = p.String()
+		tree["prefix_length"] = p.Bits()
 		tree["netmask"] = net.IP(net.CIDRMask(p.Bits(), p.Addr().BitLen())).String()
 		tree["gateway"] = n.gateway(p.Addr().Is6())
 		if p.Addr().Is6() {

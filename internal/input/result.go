@@ -98,7 +98,8 @@ func (in *Input) hidePlan(changes []plan.Change) []plan.Change {
 					*text, hides = hcl.Hidden, true
 				}
 			}
-			d.Why, fields = in.Hide(d.Why), append(fields, d.Field)
+			d.Why = in.Hide(d.Why)
+			fields = append(fields, d.Field)
 		}
 		c.Reason = in.Hide(c.Reason)
 		if hides && c.Action != plan.Create {
