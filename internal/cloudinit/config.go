@@ -25,6 +25,8 @@ func (r *rendering) compose(user, vendor *payload) (userData, vendorData []byte)
 	}
 	c.addValues()
 	c.keepVendorLists()
+	c.checkJoinable(c.ours, user, sourcesOf(r.m.Node).user.field)
+	c.checkJoinable(c.forVendor, vendor, sourcesOf(r.m.Node).vendor.field)
 	userData, userErr := user.with(c.ours)
 	vendorData, vendorErr := vendor.with(c.forVendor)
 	for _, err := range []error{userErr, vendorErr} {
@@ -156,6 +158,18 @@ func repeatLists(ours, user, vendor *yaml.Node) {
 	if ours.Kind == yaml.MappingNode {
 		for pair := range slices.Chunk(ours.Content, 2) {
 			repeatLists(pair[1], get(user, pair[0].Value), get(vendor, pair[0].Value))
+		}
+	}
+}
+
+// checkJoinable refuses to add a list to a value that only the guest can tell, and that may be no list.
+func (c *composing) checkJoinable(added additions, theirs *payload, field string) {
+	for pair := range slices.Chunk(added.joined.Content, 2) {
+		key := pair[0].Value
+		given := theirs.lookup(key)
+		if key != "users" && pair[1].Kind == yaml.SequenceNode && given.unread && !given.takesEntries() {
+			c.fault(field, "its `"+key+"` may turn out not to be a list, and cloud-init would then drop either it or Drover's entries",
+				"write it as a list that always has an entry, or put the whole key inside the `if`")
 		}
 	}
 }

@@ -82,6 +82,11 @@ func TestALockedPasswordIsNoPassword(t *testing.T) {
 	has(t, render(t, Options{}, "cloud_init: {user: ops}", "password", "!secret").UserData, "hashed_passwd")
 }
 
+func TestTheImagesLockOnItsDefaultUserDoesNotWinOverOurPassword(t *testing.T) {
+	seed := render(t, Options{Quirks: spec.Quirks{User: "debian"}}, "cloud_init: {user: debian, password: hunter2}", "user_data", "#cloud-config\nusers: [default]")
+	has(t, seed.UserData, "\nuser:\n  name: debian\n  lock_passwd: false\n")
+}
+
 func TestAPasswordThatOnlyAnsibleCouldFillInIsRefused(t *testing.T) {
 	faults := CheckUnfilled(nodesOf(members(t, `cloud_init: {password: "{{ vault_pw }}", users: [{name: a, password: "a{{b"}, {name: b, password: "x{{ vault_pw | trim }}"}]}`)))
 	has(t, []byte(faults.Error()), "2 faults", "cloud_init.password: ", "only Ansible fills", "cloud_init.users[1].password", "!vault_pw")
@@ -175,6 +180,13 @@ func TestTheFirstNICWinsUnlessAMetricSaysOtherwise(t *testing.T) {
 			t.Errorf("%s: got %v, want %s", networks, got, want)
 		}
 	}
+}
+
+func TestSearchDomainsWithoutAServerReachTheResolver(t *testing.T) {
+	has(t, render(t, Options{}, "networks: [{search: example.com}]").UserData, "Domains=example.com")
+	seed := render(t, Options{}, "networks: [{subnet: 192.0.2.0/24, search: example.com}, {dns: [192.0.2.53]}]")
+	has(t, seed.UserData, "Domains=example.com")
+	has(t, seed.NetworkConfig, "version: 2", "!search")
 }
 
 func TestATransactionalNodeGetsWhatItsImageLeavesOut(t *testing.T) {

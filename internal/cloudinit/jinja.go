@@ -13,6 +13,8 @@ type dynamicKey struct {
 	text string
 	// certain is set where the key stands outside any `if` or `for`.
 	certain bool
+	// mayBeNoList is set where the value may turn out to be null, a lone value or a mapping.
+	mayBeNoList bool
 }
 
 var (
@@ -21,6 +23,9 @@ var (
 	statementLine  = regexp.MustCompile(`^\s*(\{%([^%]|%[^}])*%\}\s*)+$`)
 	// closingOpeners are statements at the end of a key's lines that belong to the next key.
 	closingOpeners = regexp.MustCompile(`(\n[ \t]*\{%[-+]?\s*(if|for|set)\b[^%]*%\}\s*)+$`)
+	ifBlock        = regexp.MustCompile(`(?s)\{%[-+]?\s*if\b.*?\{%[-+]?\s*endif\s*[-+]?%\}`)
+	elseTag        = regexp.MustCompile(`\{%[-+]?\s*else\b`)
+	startsList     = regexp.MustCompile(`^[^:]*:(\s|#.*\n)*[-\[]`)
 	topLevelKey    = regexp.MustCompile(`^["']?([\w-]+)["']?[ \t]*:(\s|$)`)
 )
 
@@ -54,7 +59,18 @@ func (p *part) readSection(key, text string, certain bool) {
 			return
 		}
 	}
-	p.dynamic[key] = dynamicKey{text: earlier.text + text, certain: earlier.certain || certain}
+	p.dynamic[key] = dynamicKey{text: earlier.text + text, certain: earlier.certain || certain, mayBeNoList: earlier.mayBeNoList || !isList(text)}
+}
+
+// isList reports whether a key's text gives a list whichever way its conditions go.
+func isList(text string) bool {
+	text = ifBlock.ReplaceAllStringFunc(text, func(block string) string {
+		if elseTag.MatchString(block) {
+			return block
+		}
+		return ""
+	})
+	return startsList.MatchString(jinjaStatement.ReplaceAllString(text, ""))
 }
 
 // splitSections cuts the text before each top-level key. It is not understood if Jinja, or YAML

@@ -13,10 +13,21 @@ type setting struct {
 	present bool
 	// value is what the readable parts give. It is nil for null.
 	value *yaml.Node
+	// null is set where the readable parts give null.
+	null bool
 	// unread is set where only the guest can tell the value, as under Jinja or #include.
 	unread bool
 	// jinja is the key's text in the Jinja parts that leave it unread.
 	jinja string
+	// mayBeNoList is set where that text may give something other than a list.
+	mayBeNoList bool
+}
+
+// takesEntries reports whether cloud-init is sure to append a later list to the value. It would
+// drop that list for a null, and a lone value for the list.
+func (s setting) takesEntries() bool {
+	isOtherValue := s.value != nil && s.value.Kind != yaml.SequenceNode
+	return !s.mayBeNoList && !s.null && !isOtherValue
 }
 
 // mentioned reports whether the payload shows the key, be its value known or not.
@@ -30,6 +41,7 @@ func (p *payload) lookup(key string) setting {
 			s.unread = true
 			s.present = s.present || section.certain
 			s.jinja += section.text
+			s.mayBeNoList = s.mayBeNoList || section.mayBeNoList
 			continue
 		}
 		if !hasKey(part.settings(), key) {
@@ -37,13 +49,13 @@ func (p *payload) lookup(key string) setting {
 		}
 		next, rule := get(part.settings(), key), part.mergeRule()
 		if rule.replaces {
-			s = setting{present: true, value: next}
+			s = setting{present: true, value: next, null: next == nil}
 			continue
 		}
-		if s.present {
+		if s.value != nil || s.null {
 			next = rule.combine(s.value, next)
 		}
-		s.present, s.value = true, next
+		s.present, s.value, s.null = true, next, next == nil
 	}
 	return s
 }
@@ -55,7 +67,7 @@ func (p *payload) mentions(key string) bool { return p.lookup(key).mentioned() }
 
 // mergeRule is how cloud-init joins a part to those before it, as far as lists are concerned.
 type mergeRule struct {
-	replaces, entersLists bool
+	replaces, entersLists, mergesText bool
 	// list are the settings of the list merger.
 	list []string
 }
@@ -71,6 +83,7 @@ func (p *part) mergeRule() mergeRule {
 	return mergeRule{
 		replaces:    len(mergers) == 0 || slices.Contains(mergers["dict"], "replace"),
 		entersLists: slices.Contains(mergers["dict"], "recurse_list") || slices.Contains(mergers["dict"], "recurse_array"),
+		mergesText:  mergers["str"] != nil,
 		list:        mergers["list"],
 	}
 }
@@ -108,6 +121,8 @@ func (rule mergeRule) combine(earlier, next *yaml.Node) *yaml.Node {
 			}
 		}
 		return joined
+	case rule.entersLists && rule.mergesText && isKind(earlier, yaml.ScalarNode) && isKind(next, yaml.SequenceNode):
+		return next
 	case !rule.entersLists || !isKind(earlier, yaml.SequenceNode) || !isKind(next, yaml.SequenceNode):
 		return earlier
 	case slices.Contains(rule.list, "append"):

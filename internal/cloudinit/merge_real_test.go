@@ -51,11 +51,19 @@ func (w *writer) users() string {
 	return text
 }
 
+func (w *writer) commands() string {
+	entry := "  - " + w.word() + "\n"
+	if w.jinja && w.IntN(4) == 0 {
+		entry = "{% if v1.distro == 'alpine' %}\n" + entry + w.pick("", "{% else %}\n  - "+w.word()+"\n") + "{% endif %}\n"
+	}
+	return "runcmd:\n" + entry
+}
+
 func (w *writer) config() string {
 	text := "#cloud-config\nfinal_message: done\n"
 	for _, key := range []string{
 		"packages: " + w.pick("["+w.word()+"]", "["+w.word()+"]", fmt.Sprint("lone", w.serial), "") + "\n",
-		"runcmd:\n  - " + w.word() + "\n",
+		w.commands(),
 		"write_files:\n- path: " + w.word() + "\n",
 		"ntp: " + w.pick("{servers: ["+w.word()+"]}", "{enabled: true}") + "\n",
 		"ssh_authorized_keys: [" + w.word() + "]\n",
@@ -171,9 +179,14 @@ func (g guestRoot) losesNothingInAMerge(t *testing.T) {
 }
 
 func happens(want string, facts []string) bool {
-	// Their `user` may rename the default user, and a user of theirs may become it.
-	isMet := func(name string) bool { return slices.Contains(facts, strings.Replace(want, "?", name, 1)) }
-	return isMet("debian") || isMet("ops")
+	switch {
+	case strings.HasPrefix(want, "default user"): // a named login user takes its place, if nothing relies on it
+		return true
+	case strings.HasPrefix(want, "user"):
+		return slices.Contains(facts, want) || slices.Contains(facts, "default "+want)
+	}
+	// Their `user` may rename the default user.
+	return slices.Contains(facts, strings.Replace(want, "?", "debian", 1)) || slices.Contains(facts, strings.Replace(want, "?", "ops", 1))
 }
 
 // python runs a script of testdata in the guest's tree, on a JSON file, and decodes what it prints.

@@ -30,7 +30,7 @@ func (c *composing) addResolver() {
 			// dhcpcd writes resolv.conf anew with each lease, and starts it with this file.
 			c.addFile(mapping("path", "/etc/resolv.conf.head", "content", text))
 		}
-	case len(c.m.Networks) == 0 || sourcesOf(c.m.Node).network.text != "":
+	case len(c.m.Networks) == 0 || sourcesOf(c.m.Node).network.text != "" || c.losesSearch():
 		resolved := "[Resolve]\nDNS=" + strings.Join(servers, " ") + "\nDomains=" + strings.Join(search, " ") + "\n"
 		c.ours.add("bootcmd", list(`if [ -L /etc/resolv.conf ] && [ -d /run/systemd/resolve ]; then
   mkdir -p /etc/systemd/resolved.conf.d

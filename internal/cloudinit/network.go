@@ -21,21 +21,29 @@ func (r *rendering) networkConfig(theirs string) ([]byte, error) {
 	if len(r.m.Networks) == 0 {
 		return nil, nil
 	}
-	var nics []nic
-	needsVersion2 := false
-	for i, declared := range r.m.Networks {
-		nic := nicOf(r.m, i)
-		nics = append(nics, nic)
+	if r.needsVersion2() {
+		return encode("", version2(nicsOf(r.m)))
+	}
+	return encode("", version1(r.m.Node, nicsOf(r.m)))
+}
+
+func (r *rendering) needsVersion2() bool {
+	for i, nic := range nicsOf(r.m) {
 		// Version 1 has no metric for a lease. An image that needs its resolver written has no netplan.
-		hasLeaseMetric := declared.Metric != nil && nic.isDynamic()
+		hasLeaseMetric := r.m.Networks[i].Metric != nil && nic.hasLease()
 		if hasLeaseMetric || (!r.Quirks.ResolvConf && nic.netplanNeedsVersion2()) {
-			needsVersion2 = true
+			return true
 		}
 	}
-	if needsVersion2 {
-		return encode("", version2(nics))
-	}
-	return encode("", version1(r.m.Node, nics))
+	return false
+}
+
+// losesSearch reports whether a NIC has search domains that network-config cannot be sure to carry,
+// as it has no name server to go with them.
+func (r *rendering) losesSearch() bool {
+	return slices.ContainsFunc(nicsOf(r.m), func(n nic) bool {
+		return len(n.Search) > 0 && len(n.DNS) == 0 && (n.isOnlyDynamic() || r.needsVersion2())
+	})
 }
 
 // netplanNeedsVersion2 reports whether the NIC has settings for a subnet that is not static,
@@ -46,8 +54,7 @@ func (n nic) netplanNeedsVersion2() bool {
 			return true
 		}
 	}
-	hasDNS := len(n.DNS) > 0 || len(n.Search) > 0
-	return n.isDynamic() && (n.Metric != nil || (hasDNS && len(n.addresses) == 0))
+	return (len(n.DNS) > 0 && n.isOnlyDynamic()) || (n.Metric != nil && n.hasLease())
 }
 
 // version1 has DNS both on the subnets and globally, as each place is lost by some renderer.
@@ -142,27 +149,31 @@ func (n nic) ethernet() *yaml.Node {
 		set(entry, "dhcp6-overrides", mapping("route-metric", n.Metric))
 	}
 	set(entry, "addresses", texts(n.addresses))
-	var routes []*yaml.Node
-	for _, r := range n.routes() {
-		routes = append(routes, r.version2())
-	}
-	set(entry, "routes", routes)
-	if len(n.DNS) > 0 || len(n.Search) > 0 {
+	onlyIPv6 := !slices.ContainsFunc(n.addresses, func(p netip.Prefix) bool { return p.Addr().Is4() })
+	set(entry, "routes", n.version2Routes(!n.UsesDHCP() && (dhcp6 || onlyIPv6)))
+	if len(n.DNS) > 0 { // cloud-init rejects search domains alone
 		set(entry, "nameservers", mapping("addresses", texts(n.DNS), "search", n.Search))
 	}
 	return entry
 }
 
-func (r route) version2() *yaml.Node {
-	// cloud-init 22.4 crashes on `to: default`, so a default route is written as a subnet.
-	entry := mapping("to", r.to.String(), "via", r.via.String(), "metric", r.metric)
-	if r.onLink {
-		set(entry, "on-link", true)
+// version2Routes has neither `on-link` nor `scope`, of which a guest without netplan would complain.
+func (n nic) version2Routes(startsWithIPv6 bool) []*yaml.Node {
+	var entries []*yaml.Node
+	add := func(r route) {
+		// cloud-init 22.4 crashes on `to: default`, so a default route is written as a subnet.
+		entries = append(entries, mapping("to", r.to.String(), "via", r.via.String(), "metric", r.metric))
 	}
-	if r.via.IsUnspecified() {
-		set(entry, "scope", "link")
+	for _, r := range n.routes() {
+		// The NetworkManager renderer crashes on the metric of a default route that is its first
+		// sight of an address family. A route to the next hop does no harm, and comes first.
+		isFirstSight := r.is6() != startsWithIPv6 && !r.onLink && !r.via.IsUnspecified()
+		if isFirstSight && r.to.Bits() == 0 && r.metric != nil {
+			add(routeTo(r.via))
+		}
+		add(r)
 	}
-	return entry
+	return entries
 }
 
 func checkNetworkConfig(text string) error {
@@ -202,8 +213,18 @@ func nicOf(m spec.Member, i int) nic {
 	return n
 }
 
-// isDynamic reports whether the NIC gets an address from the network.
-func (n nic) isDynamic() bool { return n.UsesDHCP() || n.IPv6 != "" }
+func nicsOf(m spec.Member) []nic {
+	var nics []nic
+	for i := range m.Networks {
+		nics = append(nics, nicOf(m, i))
+	}
+	return nics
+}
+
+// isOnlyDynamic reports whether the NIC gets all its addresses from the network.
+func (n nic) isOnlyDynamic() bool { return len(n.addresses) == 0 && (n.UsesDHCP() || n.IPv6 != "") }
+
+func (n nic) hasLease() bool { return n.UsesDHCP() || n.IPv6 == "dhcp" }
 
 // guestMTU is the MTU that the guest must set itself, or nil. A virtio NIC learns it from the
 // hypervisor, and so follows a later change.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -30,6 +29,11 @@ func unspecified(like netip.Addr) netip.Addr {
 	return netip.IPv4Unspecified()
 }
 
+// routeTo says that a host is directly on the link.
+func routeTo(host netip.Addr) route {
+	return route{to: netip.PrefixFrom(host, host.BitLen()), via: unspecified(host)}
+}
+
 // routes lists the NIC's gateways and declared routes. A next hop outside its subnets gets a route
 // of its own first, as most renderers drop the on-link flag.
 func (n nic) routes() []route {
@@ -39,9 +43,8 @@ func (n nic) routes() []route {
 			r.metric = n.Metric
 		}
 		r.onLink = n.needsOnLink(r.via)
-		toHop := route{to: netip.PrefixFrom(r.via, r.via.BitLen()), via: unspecified(r.via)}
-		if r.onLink && !slices.Contains(all, toHop) {
-			all = append(all, toHop)
+		if r.onLink && !slices.Contains(all, routeTo(r.via)) {
+			all = append(all, routeTo(r.via))
 		}
 		all = append(all, r)
 	}
@@ -110,22 +113,24 @@ func defaultRoutesCompete(networks []spec.Network) bool {
 	return gateways4 > 1 || gateways6 > 1 || (gateways4 == 0 && leases > 1)
 }
 
-// routeCommand is the bootcmd that adds the routes which a renderer may lose, or "". eni cannot
-// write a route to the link itself, and upstream writes no route at all for SUSE's sysconfig.
+// routeCommand is the bootcmd that adds what a renderer may lose, or "". eni cannot write a route to
+// the link itself, upstream writes no route for SUSE's sysconfig, and NetworkManager's drops a lease's metric.
 func routeCommand(m spec.Member) string {
-	var lines []string
-	for i := range m.Networks {
-		nic := nicOf(m, i)
+	var commands string
+	for i, nic := range nicsOf(m) {
 		for _, r := range nic.routes() {
 			if !r.isGateway || r.onLink {
-				lines = append(lines, r.command(nic.Interface))
+				commands += r.command(nic.Interface)
 			}
 		}
+		if nic.hasLease() && m.Networks[i].Metric != nil {
+			commands += fmt.Sprintf("nmcli device modify %s ipv4.route-metric %d ipv6.route-metric %[2]d 2>/dev/null || true\n", quote(nic.Interface), *nic.Metric)
+		}
 	}
-	if len(lines) == 0 {
+	if commands == "" {
 		return ""
 	}
-	return "# A route that network-config has brought up already is refused here, which is no fault.\n" + strings.Join(lines, "")
+	return "# Where network-config has done the work already, these fail, which is no fault.\n" + commands
 }
 
 func (r route) command(device string) string {

@@ -41,7 +41,16 @@ func (c *composing) addUsers() {
 		keepsDefault = login.Name == "" || c.reliesOnDefaultUser()
 	}
 
+	// Written as a mapping, the vendor's `users` wins over a list in user-data.
+	vendorWins := isKind(inVendor.value, yaml.MappingNode) || inVendor.mayBeNoList
 	switch {
+	case vendorWins && (inVendor.unread || inUser.unread):
+		c.fault(sourcesOf(c.m.Node).vendor.field, "its `users` is not a list, and would take the place of Drover's users", "write it as a list")
+	case vendorWins:
+		both := slices.Concat(listedUsers(inUser.value), listedUsers(inVendor.value))
+		entries := c.completeList(userEntries(sequence(both)), accounts, keepsDefault)
+		set(c.ours.replaced, "users", entries)
+		set(c.forVendor.replaced, "users", entries)
 	case !theirs.unread:
 		set(c.ours.replaced, "users", c.completeList(userEntries(theirs.value), accounts, keepsDefault))
 	case !inUser.unread:
@@ -94,20 +103,13 @@ func (c *composing) reliesOnDefaultUser() bool {
 	return strings.Contains(sourcesOf(c.m.Node).meta.text, "public-keys")
 }
 
-var (
-	startsList = regexp.MustCompile(`^[^:]*:(\s|#.*)*[-\[]`)
-	// hidesNames finds Jinja that could make an entry or its name.
-	hidesNames = regexp.MustCompile(`\{%|\bname["']?\s*:[^\n,]*\{\{|^[^:]*:(\s|#.*)*[-\[]\s*["']?\{\{|(?m:^ {0,2}-\s*["']?\{\{)`)
-)
+// hidesNames finds Jinja that could make an entry or its name.
+var hidesNames = regexp.MustCompile(`\{%[-+]?\s*(if|for)\b|\bname["']?\s*:[^\n,]*\{\{|^[^:]*:(\s|#.*)*[-\[]\s*["']?\{\{|(?m:^ {0,2}-\s*["']?\{\{)`)
 
 // checkAppendable refuses a list that we cannot edit, unless ours can safely follow it.
 func (c *composing) checkAppendable(theirs setting, accounts []spec.User, field string) {
 	const remedy = "declare that user in one place only, or write `users` as a plain list without Jinja"
-	isList := theirs.value == nil || theirs.value.Kind == yaml.SequenceNode
-	if theirs.jinja != "" {
-		isList = isList && startsList.MatchString(theirs.jinja) && !hidesNames.MatchString(theirs.jinja)
-	}
-	if !isList {
+	if !theirs.takesEntries() || hidesNames.MatchString(theirs.jinja) {
 		c.fault(field, "Drover cannot tell which users its `users` names, and so cannot add its own", "write `users` as a list with plain names, or declare all users in one place")
 		return
 	}
@@ -121,7 +123,7 @@ func (c *composing) checkAppendable(theirs setting, accounts []spec.User, field 
 
 // completeList adds our accounts to their entries.
 func (c *composing) completeList(entries []*yaml.Node, accounts []spec.User, keepsDefault bool) []*yaml.Node {
-	if keepsDefault && !slices.ContainsFunc(entries, func(entry *yaml.Node) bool { return entry.Value == "default" }) {
+	if keepsDefault && !slices.ContainsFunc(entries, isDefaultMark) {
 		entries = append([]*yaml.Node{node("default")}, entries...)
 	}
 	for _, account := range accounts {
@@ -136,24 +138,14 @@ func (c *composing) completeList(entries []*yaml.Node, accounts []spec.User, kee
 				entries[i] = entry
 			}
 		}
-		c.keepDefaultUsersKeys(entry, entries)
 		c.completeEntry(entry, account)
 	}
-	return entries
-}
-
-// keepDefaultUsersKeys repeats the keys that they gave the default user, if the entry is for that
-// same user: cloud-init would let the entry's keys hide them.
-func (c *composing) keepDefaultUsersKeys(entry *yaml.Node, entries []*yaml.Node) {
-	override := cmp.Or(c.user.get("user"), c.vendor.get("user"), mapping())
-	if value(entry, "name") != cmp.Or(value(override, "name"), override.Value, c.Quirks.User) {
-		return
-	}
-	for _, other := range []*yaml.Node{findUser(entries, "default"), override} {
-		if isKind(other, yaml.MappingNode) && other != entry {
-			merge(entry, mapping("ssh_authorized_keys", get(underscored(other), "ssh_authorized_keys")))
+	for _, entry := range entries {
+		if get(entry, "name") != nil {
+			c.agreeWithDefaultUser(entry, entries)
 		}
 	}
+	return entries
 }
 
 // findUser is the entry with settings for a user, or nil. One without a name is the default user's.
@@ -202,7 +194,7 @@ func listedUsers(users *yaml.Node) []*yaml.Node {
 	return entries
 }
 
-// underscored copies an entry with each key spelled one way, and its SSH keys as a list. cloud-init
+// underscored copies an entry with each key spelled one way, and its keys and groups as lists. cloud-init
 // takes `ssh-authorized-keys` too, but of two spellings it keeps only one.
 func underscored(entry *yaml.Node) *yaml.Node {
 	out := mapping()
@@ -210,6 +202,9 @@ func underscored(entry *yaml.Node) *yaml.Node {
 		key, setting := strings.ReplaceAll(pair[0].Value, "-", "_"), pair[1]
 		if key == "ssh_authorized_keys" {
 			setting = list(slices.Concat(items(get(out, key)), keyList(setting))...)
+		}
+		if key == "groups" && setting.Tag != "!!null" {
+			setting = list(words(setting)...)
 		}
 		set(out, key, setting)
 	}

@@ -54,10 +54,9 @@ def facts(seed: dict[str, str]) -> list[str]:
         if user["default"]:
             keys += listed(config.get("ssh_authorized_keys"))
             found += [f"password {name}"] if config.get("password") else []
-        else:
-            found.append(f"user {name}")
+        found.append(f"default user {name}" if user["default"] else f"user {name}")
         found += [f"key {name} {key}" for key in keys]
-        found += [f"group {name} {group}" for group in util.uniq_merge(user.get("groups", []))]
+        found += [f"group {name} {group.strip()}" for group in util.uniq_merge(user.get("groups", []))]
     return found
 
 
