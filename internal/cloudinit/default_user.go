@@ -15,17 +15,18 @@ import (
 // agreeWithDefaultUser makes all three places say the same of the keys and the lock, if the
 // entry is for the default user.
 func (c *composing) agreeWithDefaultUser(entry *yaml.Node, entries []*yaml.Node) {
-	name := value(entry, "name")
 	override := c.defaultUserOverride()
+	defaultName := cmp.Or(value(override, "name"), c.Quirks.User)
+	name := value(entry, "name")
 	nameless := findUser(entries, "default")
 	theirKeys := slices.Concat(items(get(override, "ssh_authorized_keys")), items(get(nameless, "ssh_authorized_keys")))
-	isDefault := name == cmp.Or(value(override, "name"), c.Quirks.User)
+	isDefault := entry == nameless || name == defaultName
 
 	inJinja := c.jinjaOf("user")
 	mayBeDefault := isDefault || strings.Contains(inJinja, name) || (inJinja != "" && name == c.Quirks.User)
 	hasUnreadKeys := strings.Contains(inJinja+c.jinjaOf("users"), "authorized") || (inJinja != "" && len(theirKeys) > 0)
 	if mayBeDefault && hasUnreadKeys && get(entry, "ssh_authorized_keys") != nil {
-		c.fault("cloud_init", "your own file may give keys to "+name+" as the default user, under Jinja, and cloud-init would drop the keys of one side",
+		c.fault("cloud_init", "your own file gives keys to the default user under Jinja, that user has others too, and cloud-init would drop the keys of one side",
 			"declare that user in one place only, or write `user` and `users` without Jinja")
 	}
 	isListed := nameless != nil || slices.ContainsFunc(entries, isDefaultMark)
@@ -43,13 +44,16 @@ func (c *composing) agreeWithDefaultUser(entry *yaml.Node, entries []*yaml.Node)
 	if get(override, "ssh_authorized_keys") != nil || lock != nil {
 		override = cmp.Or(override, mapping())
 		set(override, "ssh_authorized_keys", keys)
-		merge(override, mapping("name", name, "lock_passwd", lock))
+		merge(override, mapping("name", defaultName, "lock_passwd", lock))
 		set(c.ours.replaced, "user", override)
 	}
 }
 
 // defaultUserOverride is a copy of their top-level `user` as a mapping, or nil.
 func (c *composing) defaultUserOverride() *yaml.Node {
+	if agreed := get(c.ours.replaced, "user"); agreed != nil {
+		return agreed
+	}
 	inUser, inVendor := overrideIn(c.user), overrideIn(c.vendor)
 	if !isKind(c.vendor.get("user"), yaml.MappingNode) {
 		return cmp.Or(inUser, inVendor)

@@ -108,6 +108,15 @@ func TestARepeatedKeyIsAWarningAndTheLastCounts(t *testing.T) {
 	}
 }
 
+func TestAValueThatTheirFileOverridesIsWarnedOf(t *testing.T) {
+	const theirs = "#cloud-config\ntimezone: UTC\npackage_upgrade: no\nusers: [{name: ops, lock-passwd: true}, {name: ci, shell: /bin/sh}]\n"
+	warnings := Warnings(nodesOf(members(t, "cloud_init: {timezone: Asia/Tokyo, upgrade: true, user: ops, password: hunter2, users: [{name: ci, shell: /bin/bash}]}", "user_data", theirs)))
+	has(t, []byte(strings.Join(warnings, "\n")), "timezone: it has no effect", "cloud_init.upgrade", "cloud_init.password", "users[0].shell", "!hunter2")
+	if warnings := Warnings(nodesOf(members(t, "cloud_init: {timezone: UTC, user: ops}", "user_data", theirs))); warnings != nil {
+		t.Errorf("got %q", warnings)
+	}
+}
+
 func TestOnlyAGatewayOutsideADeclaredSubnetIsWarnedOf(t *testing.T) {
 	for nic, want := range map[string]string{
 		"{subnet: 192.0.2.0/24, gateway: 198.51.100.1}":         "sets.web.networks[0].gateway: 198.51.100.1 is outside the subnet 192.0.2.0/24",

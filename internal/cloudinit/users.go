@@ -141,7 +141,7 @@ func (c *composing) completeList(entries []*yaml.Node, accounts []spec.User, kee
 		c.completeEntry(entry, account)
 	}
 	for _, entry := range entries {
-		if get(entry, "name") != nil {
+		if entry.Kind == yaml.MappingNode {
 			c.agreeWithDefaultUser(entry, entries)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 // Warnings lists what is valid in the nodes' input, but likely a mistake. Each is given once.
 func Warnings(nodes []*spec.Node) []string {
 	inPayload, inDocument := memo(repeatedInPayload), memo(repeatedInDocument)
+	userData := memo(readable)
 	var found spec.Faults
 	for _, n := range nodes {
 		repeated := func(s source, find func(string) []spec.Fault) {
@@ -20,6 +21,7 @@ func Warnings(nodes []*spec.Node) []string {
 		if !n.CloudInit.Raw() {
 			repeated(sources.user, inPayload)
 			repeated(sources.vendor, inPayload)
+			found.Join(overriddenValues(n, userData(sources.user.text))...)
 		}
 		repeated(sources.meta, inDocument)
 		repeated(sources.network, inDocument)
@@ -33,13 +35,49 @@ func Warnings(nodes []*spec.Node) []string {
 	return warnings
 }
 
-// repeatedInPayload finds nothing in text that cannot be read, such as most templates.
-func repeatedInPayload(text string) []spec.Fault {
+// readable is an empty payload for text that cannot be read, such as most templates.
+func readable(text string) *payload {
 	p, err := parsePayload(clean(text))
 	if err != nil {
-		return nil
+		return &payload{}
 	}
-	return p.repeated
+	return p
+}
+
+func repeatedInPayload(text string) []spec.Fault { return readable(text).repeated }
+
+// overriddenValues names each single value that the node's own user-data sets otherwise, as theirs stands.
+func overriddenValues(n *spec.Node, theirs *payload) spec.Faults {
+	var found spec.Faults
+	warn := func(field, key string) {
+		found.Add(n.Path("cloud_init."+field), "it has no effect, as `"+key+"` in your user-data says otherwise", "keep one of them")
+	}
+	declared := n.CloudInit
+	if zone := theirs.get("timezone"); zone != nil && declared.Timezone != "" && zone.Value != declared.Timezone {
+		warn("timezone", "timezone")
+	}
+	if upgrade := theirs.get("package_upgrade"); upgrade != nil && spec.On(declared.Upgrade) && !isTrue(upgrade.Value) {
+		warn("upgrade", "package_upgrade")
+	}
+	if declared.User == "" && declared.Password != "" && theirs.mentions("password") {
+		warn("password", "password")
+	}
+	entries := userEntries(theirs.get("users"))
+	checkAccount := func(prefix string, account spec.User) {
+		entry := findUser(entries, account.Name)
+		if shell := value(entry, "shell"); shell != "" && account.Shell != "" && shell != account.Shell {
+			warn(prefix+"shell", "shell")
+		}
+		hasOwnPassword := hasAny(entry, "passwd", "hashed_passwd", "plain_text_passwd") || isTrue(value(entry, "lock_passwd"))
+		if account.Password != "" && !isLocked(account.Password) && hasOwnPassword {
+			warn(prefix+"password", "users")
+		}
+	}
+	checkAccount("", spec.User{Name: declared.User, Password: declared.Password})
+	for i, account := range declared.Users {
+		checkAccount(fmt.Sprintf("users[%d].", i), account)
+	}
+	return found
 }
 
 func repeatedInDocument(text string) []spec.Fault {
