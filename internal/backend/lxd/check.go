@@ -20,6 +20,12 @@ var (
 	// alsoSupported are the fields that count at creation, or that the comparison looks at only where they are declared.
 	alsoSupported = []string{"hosts", "cores", "on_boot", "agent", "lxd", "networks[].vlan", "networks[].mtu"}
 
+	// fieldOfOption names the field that sets an instance option.
+	fieldOfOption = map[string]string{
+		"limits.cpu": "cores", "limits.memory": "memory", autostartKey: "on_boot", tagsKey: "tags",
+		"security.secureboot": "secure_boot", "boot.mode": "secure_boot",
+	}
+
 	instanceName = regexp.MustCompile(`^[A-Za-z]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$`)
 )
 
@@ -51,7 +57,7 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, sp
 		c.storage(want)
 		c.networks(want)
 		if w.Has(backend.Create, backend.Prepare) {
-			c.fresh(ctx, want)
+			c.newRootDisk(ctx, want)
 		}
 	}
 	return c.warnings, c.faults, ctx.Err()
@@ -97,25 +103,24 @@ func (c *checker) options(want *comparison) {
 
 // raw refuses raw options and devices that would fight with a declared field.
 func (c *checker) raw(n *spec.Node) {
-	fields := map[string]string{
-		"limits.cpu": "cores", "limits.memory": "memory", "boot.autostart": "on_boot", tagsKey: "tags",
-		"security.secureboot": "secure_boot", "boot.mode": "secure_boot",
-	}
 	for _, key := range slices.Sorted(maps.Keys(n.LXD.Config)) {
-		switch at := n.Path("lxd.config." + key); {
+		at, field := n.Path("lxd.config."+key), fieldOfOption[key]
+		switch {
 		case spec.ManagedOnLXD(key):
 			c.faults.Add(at, "Drover or LXD manages this option", "drop it; cloud-init's files go into cloud_init")
 		case key == api.ProtectKey:
 			c.faults.Add(at, "Drover manages this option", "use protection")
-		case fields[key] != "" && slices.Contains(n.Declared(), fields[key]):
-			c.faults.Add(at, fields[key]+" sets this option too", "keep one of the two")
+		case field != "" && slices.Contains(n.Declared(), field):
+			c.faults.Add(at, field+" sets this option too", "keep one of the two")
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.LXD.Devices)) {
-		switch at, device := n.Path("lxd.devices."+name), n.LXD.Devices[name]; {
+		at, device := n.Path("lxd.devices."+name), n.LXD.Devices[name]
+		isRoot := device["type"] == "disk" && device["path"] == "/"
+		switch {
 		case device["type"] == "":
 			c.faults.Add(at+".type", "it is required", "give the device's type, such as disk or proxy")
-		case device["type"] == "disk" && device["path"] == "/" && (n.Disk > 0 || n.Storage != ""):
+		case isRoot && (n.Disk > 0 || n.Storage != ""):
 			c.faults.Add(at, "disk and storage set the root disk too", "keep one of the two")
 		case slices.ContainsFunc(n.Disks, func(d spec.Disk) bool { return devicePrefix+d.Name == name }):
 			c.faults.Add(at, "one of disks has a device of this name", "choose another")
@@ -143,7 +148,8 @@ func (c *checker) storage(want *comparison) {
 		pool("lxd.devices."+name, n.LXD.Devices[name]["pool"])
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.LXD.Mounts)) {
-		switch at, mount := n.Path("lxd.mounts."+name), n.LXD.Mounts[name]; {
+		at, mount := n.Path("lxd.mounts."+name), n.LXD.Mounts[name]
+		switch {
 		case want.draft.Type != spec.LXDContainer:
 			c.faults.Add(at, "a VM gets its disks as block devices", "drop it, and mount the disk with cloud-init")
 		case !slices.Contains(names, name):
@@ -178,7 +184,8 @@ func (c *checker) networks(want *comparison) {
 		if nic.MTU > 1 && device["network"] != "" {
 			c.faults.Add(at("mtu"), "a NIC on the managed network "+network.Name+" takes the network's MTU", "drop it, and set it on the network")
 		}
-		if own, err := netip.ParsePrefix(network.Config["ipv4.address"]); err == nil && slices.Contains(want.Mark.Addresses(), own.Addr()) {
+		own, err := netip.ParsePrefix(network.Config["ipv4.address"])
+		if err == nil && slices.Contains(want.Mark.Addresses(), own.Addr()) {
 			c.faults.Add(at("gateway"), fmt.Sprintf("%s would get %s, which is the address of %s itself", n.Name, own.Addr(), network.Name), "give that as the gateway, or raise offset")
 		}
 	}
@@ -190,17 +197,17 @@ func (c *checker) networks(want *comparison) {
 	}
 }
 
-// fresh checks a node that gets a new root disk.
-func (c *checker) fresh(ctx context.Context, want *comparison) {
-	n, o := want.Node, originOf(want.Target)
+// newRootDisk checks a node that gets a new root disk.
+func (c *checker) newRootDisk(ctx context.Context, want *comparison) {
+	n, from := want.Node, originOf(want.Target)
 	if len(want.Source.Faults) > 0 {
 		return
 	}
-	c.faults.Join(api.At(n.Path("lxd.type"), c.api.Runs(o.kind))...)
-	if o.kind != want.draft.Type {
-		c.faults.Add(n.Path("template"), fmt.Sprintf("%s is a %s, and this gives a %s", n.Name, want.draft.Type, o.kind), "set lxd.type, or remove the node first")
+	c.faults.Join(api.At(n.Path("lxd.type"), c.api.Runs(from.kind))...)
+	if from.kind != want.draft.Type {
+		c.faults.Add(n.Path("template"), fmt.Sprintf("%s is a %s, and this gives a %s", n.Name, want.draft.Type, from.kind), "set lxd.type, or remove the node first")
 	}
-	if spec.On(n.SecureBoot) && o.kind == spec.LXDMachine && !want.Source.Hardware.SecureBoot {
+	if spec.On(n.SecureBoot) && from.kind == spec.LXDMachine && !want.Source.Hardware.SecureBoot {
 		c.faults.Add(n.Path("secure_boot"), "the image "+n.Template+" says that it cannot boot with Secure Boot", "drop it, or name another image")
 	}
 	inherited, _ := c.catalog.Inherited(want.draft.Profiles)
@@ -209,11 +216,11 @@ func (c *checker) fresh(ctx context.Context, want *comparison) {
 			c.warn("the %s in the profiles of set %s is not used, as each node has its own; move it to cloud_init.user_data, or to the profile's vendor-data", key, n.Set)
 		}
 	}
-	if o.image.Server == "" || c.looked[o] {
+	if from.image.Server == "" || c.looked[from] {
 		return
 	}
-	c.looked[o] = true
-	err := c.api.Look(ctx, &o.image, o.kind)
+	c.looked[from] = true
+	err := c.api.Look(ctx, &from.image, from.kind)
 	if _, missing := errors.AsType[spec.Fault](err); missing {
 		c.faults.Join(api.At(n.Path("template"), err)...)
 	} else if err != nil {

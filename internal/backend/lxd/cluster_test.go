@@ -2,6 +2,7 @@ package lxd_test
 
 import (
 	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -12,13 +13,14 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
 )
 
-// cluster plays what the tests' real daemon cannot: several members, VMs, and the replies of newer
+// cluster plays what the tests' real daemon cannot: VMs, a member that is offline, and the replies of newer
 // servers. It shows what Drover sends there, not that a server takes it.
 type cluster struct {
 	sync.Mutex
@@ -26,7 +28,8 @@ type cluster struct {
 	offline   string
 	// failure is what the next operations end with.
 	failure string
-	writes  []string
+	// stops has the timeout of each request to stop, which is 0 for one by force.
+	stops []int
 }
 
 func newCluster(t *testing.T) (*cluster, contract.Site) {
@@ -35,14 +38,20 @@ func newCluster(t *testing.T) (*cluster, contract.Site) {
 	reply := func(w http.ResponseWriter, kind string, metadata any) {
 		_ = json.NewEncoder(w).Encode(map[string]any{"type": kind, "metadata": metadata, "error": c.failure})
 	}
-	for path, text := range map[string]string{
-		"": `{"auth": "trusted", "api_extensions": ["cloud_init", "instances_rebuild", "instance_boot_mode"],
-			"environment": {"server_name": "one", "server_clustered": true}}`,
-		"/projects": `[{"name": "default"}]`, "/storage-pools": `[{"name": "local", "driver": "zfs"}]`, "/operations": `{}`, "/networks": `[]`,
-		"/images":                     `[{"fingerprint": "0123456789abcdef", "type": "virtual-machine", "aliases": [{"name": "vm"}]}]`,
-		"/profiles":                   `[{"name": "default", "devices": {"root": {"type": "disk", "path": "/", "pool": "local"}}}]`,
-		"/instances/{name}/snapshots": `[]`, "/storage-pools/local/volumes/custom": `[]`,
-	} {
+	fixed := map[string]string{
+		"": `{"auth": "trusted", "api_extensions": ["cloud_init", "instance_boot_mode"],
+			"environment": {"server": "incus", "server_name": "one", "server_clustered": true}}`,
+		"/projects": `[{"name": "default"}]`, "/storage-pools": `[{"name": "default", "driver": "zfs"}]`, "/operations": `{}`, "/networks": `[{"name": "br0", "type": "bridge"}]`,
+		"/images": `[{"fingerprint": "0123456789abcdef", "type": "virtual-machine", "aliases": [{"name": "vm"}]},
+			{"fingerprint": "a1a1a1a1a1a1a1a1", "type": "virtual-machine", "aliases": [{"name": "alpine"}], "properties": {"requirements.secureboot": "false"}},
+			{"fingerprint": "b2b2b2b2b2b2b2b2", "type": "virtual-machine", "aliases": [{"name": "rocky"}], "properties": {"requirements.cdrom_agent": "true"}},
+			{"fingerprint": "471edce30ecef02c", "type": "container", "aliases": [{"name": "tiny"}]}]`,
+		"/profiles": `[{"name": "default", "devices": {"root": {"type": "disk", "path": "/", "pool": "default"},
+			"eth0": {"type": "nic", "nictype": "bridged", "parent": "br0", "name": "eth0"}}}]`,
+		"/instances/{name}/snapshots":                 `[]`,
+		"/storage-pools/{pool}/volumes/custom/{name}": `{"config": {"size": "1GiB"}}`, "/storage-pools/{pool}/volumes/custom/{name}/snapshots": `[]`,
+	}
+	for path, text := range fixed {
 		mux.HandleFunc("GET /1.0"+path, func(w http.ResponseWriter, _ *http.Request) { reply(w, "sync", json.RawMessage(text)) })
 	}
 	mux.HandleFunc("GET /1.0/cluster/members", func(w http.ResponseWriter, _ *http.Request) {
@@ -58,28 +67,62 @@ func newCluster(t *testing.T) (*cluster, contract.Site) {
 		}
 		reply(w, "sync", all)
 	})
-	mux.HandleFunc("GET /1.0/instances/{name}", func(w http.ResponseWriter, r *http.Request) { reply(w, "sync", c.instances[r.PathValue("name")]) })
+	mux.HandleFunc("GET /1.0/instances/{name}", func(w http.ResponseWriter, r *http.Request) {
+		if inst := c.instances[r.PathValue("name")]; inst != nil {
+			reply(w, "sync", inst)
+			return
+		}
+		w.WriteHeader(http.StatusNotFound)
+		reply(w, "error", nil)
+	})
 	mux.HandleFunc("GET /1.0/operations/1/wait", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, map[bool]string{true: "sync", false: "error"}[c.failure == ""], api.Operation{ID: "1", StatusCode: 200})
 	})
 	mux.HandleFunc("GET /1.0/operations/1", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, "sync", api.Operation{ID: "1", StatusCode: 400, Err: c.failure})
 	})
-	mux.HandleFunc("/1.0/instances/{name}/{action}", func(w http.ResponseWriter, r *http.Request) {
-		c.writes = append(c.writes, r.PathValue("action")+" "+r.PathValue("name"))
-		reply(w, "async", api.Operation{ID: "1", StatusCode: 103})
-	})
-	store := func(w http.ResponseWriter, r *http.Request) {
-		inst := cmp.Or(c.instances[r.PathValue("name")], &api.Instance{Status: "Stopped", Location: r.FormValue("target")})
-		if c.failure == "" {
-			inst.Settings = api.Settings{}
-			_ = json.NewDecoder(r.Body).Decode(inst)
-			inst.ExpandedConfig, inst.ExpandedDevices, c.instances[inst.Name] = inst.Config, inst.Devices, inst
-		}
-		reply(w, "async", api.Operation{ID: "1", StatusCode: 103})
+	write := func(pattern string, change func(inst *api.Instance, r *http.Request)) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			inst := cmp.Or(c.instances[r.PathValue("name")], &api.Instance{Status: "Stopped", Location: r.FormValue("target")})
+			if c.failure == "" {
+				delete(c.instances, inst.Name)
+				change(inst, r)
+				inst.ExpandedConfig, inst.ExpandedDevices = inst.Config, inst.Devices
+				c.instances[inst.Name] = inst
+				delete(c.instances, "")
+			}
+			reply(w, "async", api.Operation{ID: "1", StatusCode: 103})
+		})
 	}
-	mux.HandleFunc("POST /1.0/instances", store)
-	mux.HandleFunc("PUT /1.0/instances/{name}", store)
+	var images []api.Image
+	_ = json.Unmarshal([]byte(fixed["/images"]), &images)
+	write("POST /1.0/instances", func(inst *api.Instance, r *http.Request) {
+		var request api.Creation
+		_ = json.NewDecoder(r.Body).Decode(&request)
+		inst.Name, inst.Type, inst.Settings = request.Name, request.Type, request.Settings
+		inst.Config["volatile.uuid"] = rand.Text()
+		image := images[slices.IndexFunc(images, func(image api.Image) bool { return image.Fingerprint == request.Source.Fingerprint })]
+		for key, value := range image.Properties {
+			inst.Config["image."+key] = value
+		}
+	})
+	write("PUT /1.0/instances/{name}", func(inst *api.Instance, r *http.Request) {
+		inst.Settings = api.Settings{}
+		_ = json.NewDecoder(r.Body).Decode(&inst.Settings)
+	})
+	write("POST /1.0/instances/{name}", func(inst *api.Instance, r *http.Request) { _ = json.NewDecoder(r.Body).Decode(inst) })
+	write("DELETE /1.0/instances/{name}", func(inst *api.Instance, _ *http.Request) { inst.Name = "" })
+	write("PUT /1.0/instances/{name}/state", func(inst *api.Instance, r *http.Request) {
+		var request struct {
+			Action  string
+			Timeout int
+		}
+		_ = json.NewDecoder(r.Body).Decode(&request)
+		inst.Status, inst.LastUsed = "Running", time.Now()
+		if request.Action == "stop" {
+			inst.Status, c.stops = "Stopped", append(c.stops, request.Timeout)
+		}
+	})
 
 	socket := filepath.Join(t.TempDir(), "s")
 	listener, err := net.Listen("unix", socket)
@@ -128,4 +171,27 @@ func TestAnErrorInsideAWaitsReplyIsAFailure(t *testing.T) {
 	site.Apply()
 	c.failure = "the pool is full"
 	site.Fails([]string{"configure instance vm-0: the pool is full"}, `sets: {vm: {cores: 2}}`)
+}
+
+func TestAVMGetsWhatItsImageRequires(t *testing.T) {
+	c, site := newCluster(t)
+	site.Fails([]string{"sets.vm.secure_boot", "cannot boot with Secure Boot"}, `sets: {vm: {template: alpine, secure_boot: true}}`)
+	const rolls = `sets: {vm: {count: 1, update: {replace: true}}}`
+	site.Apply(rolls, `defaults: {template: alpine}`)
+	equal(t, c.instances["vm-0"].Config["boot.mode"], "uefi-nosecureboot")
+
+	// Secure Boot was off only for that image's sake.
+	site.Expect("replace vm-0", rolls, `defaults: {template: rocky}`)
+	equal(t, c.instances["vm-0"].Config["boot.mode"], "uefi-secureboot")
+	equal(t, c.instances["vm-0"].Devices["agent"]["source"], "agent:config")
+	site.Expect("replace vm-0", rolls, `defaults: {template: alpine}`)
+	equal(t, c.instances["vm-0"].Config["boot.mode"], "uefi-nosecureboot")
+}
+
+func TestAVMIsAskedOnceToShutDownAndGetsItsWholeTime(t *testing.T) {
+	c, site := newCluster(t)
+	const patient = `sets: {vm: {count: 1, lxd: {shutdown_timeout: 90s}}}`
+	site.Apply(patient, "{state: present, wait: none}")
+	site.Expect("stop vm-0", patient)
+	equal(t, fmt.Sprint(c.stops), "[90]")
 }

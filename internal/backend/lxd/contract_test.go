@@ -53,10 +53,11 @@ func runContract(t *testing.T, s *lxdtest.Server, bridge, base string) {
 	})
 }
 
+// The guests here start at once. The other contract has those with cloud-init.
 func TestContractOverTheSocket(t *testing.T) {
 	t.Parallel()
 	s := lxdtest.Start(t).Project("socket", "features.storage.volumes=true")
-	runContract(t, s, "socket", base("project: socket, socket: "+s.Socket, lxdtest.Image, 10))
+	runContract(t, s, "socket", base("project: socket, socket: "+s.Socket, lxdtest.Tiny, 10)+"\nwait: running")
 }
 
 func TestContractOverTLS(t *testing.T) {

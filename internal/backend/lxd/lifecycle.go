@@ -84,8 +84,7 @@ func (b *Backend) power(ctx context.Context, t *backend.Target, on bool, call fu
 
 // Delete deletes an instance last, as its mark lists its volumes and spares until they are gone.
 func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
-	inst := instanceOf(t.Machine)
-	err := b.deleteParts(ctx, t, slices.Sorted(maps.Keys(inst.record.Volumes)), slices.Sorted(maps.Keys(inst.spares)))
+	err := b.deleteParts(ctx, t, slices.Sorted(maps.Keys(instanceOf(t.Machine).record.Volumes)))
 	if err == nil {
 		_, _, err = b.reread(ctx, t.Machine)
 	}
@@ -111,7 +110,7 @@ func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.
 		return nil
 	})
 	if err == nil {
-		err = b.deleteParts(ctx, t, disks, slices.Sorted(maps.Keys(instanceOf(t.Machine).spares)))
+		err = b.deleteParts(ctx, t, disks)
 	}
 	if err != nil {
 		return err
@@ -128,34 +127,24 @@ func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.
 	})
 }
 
-// deleteParts deletes the volumes of some disks, and some spares. It records first that they are going.
-func (b *Backend) deleteParts(ctx context.Context, t *backend.Target, disks, salts []string) error {
-	if len(disks)+len(salts) == 0 {
-		return nil
+// deleteParts deletes the spares, and the volumes of some disks. The spares go first, as that leaves the node whole if it fails.
+func (b *Backend) deleteParts(ctx context.Context, t *backend.Target, disks []string) error {
+	err := b.deleteSpares(ctx, t, slices.Sorted(maps.Keys(instanceOf(t.Machine).spares)))
+	if err != nil || len(disks) == 0 {
+		return err
 	}
-	err := b.write(ctx, t, t.Machine.Mark, func(d *draft) error {
-		d.record.Deleting = salts
+	err = b.write(ctx, t, t.Machine.Mark, func(d *draft) error {
 		for _, name := range disks {
-			v := d.record.Volumes[name]
-			v.InTransit = true
-			d.record.Volumes[name] = v
-			delete(d.Devices, v.deviceIn(d.Devices))
+			d.detach(name, true)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	m, inst := t.Machine, instanceOf(t.Machine)
-	for _, salt := range salts {
-		name := inst.spares[salt].Name
-		if err := b.api.Delete(ctx, api.Path("instances", name)); err != nil {
-			return api.Failed("delete the spare", name, err)
-		}
-		inst.setSpare(salt, nil)
-	}
+	m := t.Machine
 	for _, name := range disks {
-		v := inst.record.Volumes[name]
+		v := instanceOf(m).record.Volumes[name]
 		if err := b.api.Delete(ctx, b.api.On(m.Host, v.path())); err != nil {
 			return api.Failed("delete volume "+v.Name+" of", m.ID, err)
 		}

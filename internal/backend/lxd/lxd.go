@@ -24,6 +24,7 @@ type Backend struct {
 var (
 	_ backend.Execer          = (*Backend)(nil)
 	_ backend.FileReader      = (*Backend)(nil)
+	_ backend.Migrator        = (*Backend)(nil)
 	_ backend.ResourcePlanner = (*Backend)(nil)
 )
 

@@ -29,7 +29,7 @@ type record struct {
 	Next string `json:"next,omitempty"`
 	// Succeeds is the UUID of the instance that this one takes over from, until the swap has finished.
 	Succeeds string `json:"succeeds,omitempty"`
-	// Deleting changes the mark before a spare goes, so that no other run can swap that spare in.
+	// Deleting lists the spares that are about to be deleted.
 	Deleting []string `json:"deleting,omitempty"`
 	// NICs are the devices of `networks`, by position, and Volumes those of `disks`, by name.
 	NICs    []string          `json:"nics,omitempty"`
@@ -127,7 +127,9 @@ func (inst *instance) describeHardware(m *backend.Machine) {
 		})
 	}
 	for _, salt := range slices.Sorted(maps.Keys(inst.spares)) {
-		m.Disks = append(m.Disks, backend.Disk{Role: backend.SpareDisk, Name: salt, Volume: inst.spares[salt].Name})
+		spare := inst.spares[salt]
+		inUse := spare.Running() || spare.Protected()
+		m.Disks = append(m.Disks, backend.Disk{Role: backend.SpareDisk, Name: salt, Volume: spare.Name, Doubtful: inUse})
 	}
 }
 

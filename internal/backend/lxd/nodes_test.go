@@ -76,8 +76,10 @@ func TestAnOperationThatFailsInsideA200FailsTheNodeAndLosesNothing(t *testing.T)
 
 	site.Apply(one)
 	s.LXC("exec", "web-0", "--", "sh", "-c", "echo mine >/kept")
-	site.Fails([]string{"configure instance web-0", "no.such.key"}, one, junk, reseed, allow)
-	site.Expect("start web-0", one)
+	site.Fails([]string{"create the successor of instance web-0", "no.such.key"}, one, junk, reseed, allow)
+	site.Expect("", one) // it was never stopped
+	site.Fails([]string{"configure instance web-0", "no.such.key", "it was started again"}, one, junk, allow)
+	site.Expect("", one)
 	equal(t, s.LXC("exec", "web-0", "--", "cat", "/kept"), "mine")
 }
 
@@ -111,11 +113,11 @@ defaults:
 	site.Expect("restart web-0", one, first, second, allow)
 	site.Expect("replace web-0", one, first, second, reseed, allow)
 	now := s.LXC("config", "show", "web-0")
-	e2e.Expect(t, now, "limits.memory: 128MiB", "user.tags: a,b,mine", "user.own: kept", "own:\n    type: none", `security.nesting: "true"`, "hunter3")
+	e2e.Expect(t, now, "limits.memory: 128MiB", "user.tags: b,mine", "user.own: kept", "own:\n    type: none", `security.nesting: "true"`, "hunter3")
 	if strings.Contains(now, "limits.processes") || strings.Contains(now, "/dev/more") || strings.Contains(now, "luggage") {
 		t.Errorf("dropped options are still there:\n%s", now)
 	}
-	site.Fails([]string{"defaults.disk", "never shrinks"}, one, first, second, reseed, `defaults: {disk: 512MiB}`)
+	site.Fails([]string{"defaults.disk", "cannot shrink"}, one, first, second, reseed, `defaults: {disk: 512MiB}`)
 }
 
 func TestVolumesOutliveAReplacementAndKeptOnesTheNode(t *testing.T) {
@@ -132,7 +134,7 @@ func TestVolumesOutliveAReplacementAndKeptOnesTheNode(t *testing.T) {
 	site.Expect("create web-0", one, disks)
 	equal(t, read(), "data")
 
-	const grown = `defaults: {disks: [{name: data, size: 2}]}`
+	const grown = `defaults: {disks: [{name: data, size: 2, keep: false}]}`
 	site.Expect("update web-0, restart web-0", one, disks, grown, allow)
 	e2e.Expect(t, lxdtest.Start(t).LXC("query", "/1.0/storage-pools/default/volumes/custom?recursion=1&project=volumes"), `"size": "2GiB"`)
 	site.Fails([]string{"web-0-tmp-", "update.force"}, absent)
@@ -143,13 +145,16 @@ func TestVolumesOutliveAReplacementAndKeptOnesTheNode(t *testing.T) {
 func TestProtectionAndSnapshotsStopDestruction(t *testing.T) {
 	site, s := site(t, "guards", 5)
 	site.Apply(one)
-	site.Expect("update web-0, replace web-0", one, reseed, allow, `defaults: {protection: true}`)
+	site.Expect("replace web-0", one, reseed, allow)
+	site.Expect("update web-0", one, reseed, `defaults: {protection: true}`)
 	site.Fails([]string{"is protected"}, absent)
 	site.Expect("", one, reseed, `defaults: {protection: false}`)
 	s.LXC("config", "unset", "web-0", "security.protection.delete")
 	s.LXC("snapshot", "web-0")
-	site.Fails([]string{"has snapshots"}, one, allow)
+	contract.Warns(t, site.Expect("pending blocked web-0", one, allow), "has snapshots")
 	site.Expect("replace web-0", one, allow, `defaults: {update: {force: true}}`)
+	equal(t, inventory(s), "web-0")
+	site.Expect("remove web-0", absent)
 }
 
 func TestACopyUnderTheOriginalsNameIsNotOurs(t *testing.T) {

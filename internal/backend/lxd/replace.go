@@ -62,6 +62,9 @@ func (b *Backend) Swap(ctx context.Context, t *backend.Target, salt string, diff
 	}
 	old := t.Machine
 	err = b.replaceSettings(ctx, old, func(now *backend.Machine) (api.Settings, error) {
+		if now.Running {
+			return api.Settings{}, fmt.Errorf("instance %s has been started: %w", now.ID, backend.ErrRaced)
+		}
 		d := b.draft(now, t.Node)
 		d.stamp(nil, "")
 		api.PinInstanceID(d.Instance)
@@ -150,7 +153,7 @@ func (b *Backend) finishSwap(ctx context.Context, t *backend.Target) error {
 // Discard deletes a spare's instance, with any snapshots that a forced replacement left on it.
 func (b *Backend) Discard(ctx context.Context, t *backend.Target, salt string) error {
 	if instanceOf(t.Machine).spares[salt] != nil {
-		if err := b.deleteParts(ctx, t, nil, []string{salt}); err != nil {
+		if err := b.deleteSpares(ctx, t, []string{salt}); err != nil {
 			return err
 		}
 	}

@@ -103,8 +103,8 @@ func (known *details) setSpare(salt string, stored *api.Instance) {
 	known.spares = spares
 }
 
-// setSparesAside gives each node its spares, and takes those out of the list. A successor is a leftover while the
-// instance that it would succeed has its mark; after that it is the node.
+// setSparesAside gives each node its spares, and takes those out of the list. A successor that has a mark
+// waits for as long as its predecessor has one too. After that it is the node.
 func (b *Backend) setSparesAside(all []*backend.Machine, stored map[string]*api.Instance) (machines, leftovers []*backend.Machine) {
 	byUUID, isSpare := map[string]*backend.Machine{}, map[string]bool{}
 	for _, m := range all {
@@ -112,16 +112,20 @@ func (b *Backend) setSparesAside(all []*backend.Machine, stored map[string]*api.
 			byUUID[inst.Config[uuidKey]] = m
 		}
 	}
+	waits := func(m *backend.Machine) bool {
+		predecessor := byUUID[instanceOf(m).record.Succeeds]
+		return b.owns(m) && b.isSpareName(m.ID) && predecessor != nil && b.owns(predecessor)
+	}
 	for _, m := range all {
-		inst := instanceOf(m)
-		predecessor := byUUID[inst.record.Succeeds]
-		if !b.owns(m) || (predecessor != nil && b.owns(predecessor) && b.isSpareName(m.ID)) {
+		if !b.owns(m) || waits(m) {
 			continue
 		}
+		inst := instanceOf(m)
+		predecessor := byUUID[inst.record.Succeeds]
 		for _, spare := range m.Mark.Spares {
 			name := b.spareName(spare.Salt)
 			if predecessor != nil && handoverOf(stored[predecessor.ID]).Salt == spare.Salt {
-				name = predecessor.ID // the swap was cut off before it was renamed
+				name = predecessor.ID // the swap may have been cut off before it was renamed
 			}
 			if stored[name] != nil && name != m.ID {
 				inst.setSpare(spare.Salt, stored[name])
@@ -130,10 +134,9 @@ func (b *Backend) setSparesAside(all []*backend.Machine, stored map[string]*api.
 		}
 	}
 	for _, m := range all {
-		predecessor := byUUID[instanceOf(m).record.Succeeds]
 		switch {
 		case isSpare[m.ID]:
-		case b.owns(m) && !m.Running && predecessor != nil && b.owns(predecessor):
+		case waits(m) && !m.Running:
 			leftovers = append(leftovers, m)
 		default:
 			machines = append(machines, m)
@@ -176,6 +179,29 @@ func (b *Backend) renameSpares(ctx context.Context, t *backend.Target) error {
 			return err
 		}
 		inst.setSpare(salt, renamed)
+	}
+	return nil
+}
+
+// deleteSpares changes the mark first, so that a run which is swapping one of them in gives up.
+func (b *Backend) deleteSpares(ctx context.Context, t *backend.Target, salts []string) error {
+	if len(salts) == 0 {
+		return nil
+	}
+	err := b.write(ctx, t, t.Machine.Mark, func(d *draft) error {
+		d.record.Deleting = salts
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	inst := instanceOf(t.Machine)
+	for _, salt := range salts {
+		name := inst.spares[salt].Name
+		if err := b.api.Delete(ctx, api.Path("instances", name)); err != nil {
+			return api.Failed("delete the spare", name, err)
+		}
+		inst.setSpare(salt, nil)
 	}
 	return nil
 }

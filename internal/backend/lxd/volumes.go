@@ -158,12 +158,14 @@ func (c *comparison) mountPoint(disk string) string {
 }
 
 func (c *comparison) DetachDisk(have backend.Disk) change {
-	return compare.Restart(func(d *draft) {
-		v := d.record.Volumes[have.Name]
-		v.InTransit = false
-		d.record.Volumes[have.Name] = v
-		delete(d.Devices, v.deviceIn(d.Devices))
-	})
+	return compare.Restart(func(d *draft) { d.detach(have.Name, false) })
+}
+
+func (d *draft) detach(disk string, inTransit bool) {
+	v := d.record.Volumes[disk]
+	v.InTransit = inTransit
+	d.record.Volumes[disk] = v
+	delete(d.Devices, v.deviceIn(d.Devices))
 }
 
 func (c *comparison) GrowDisk(have backend.Disk, size int64) change {

@@ -84,29 +84,33 @@ func (all *Catalog) Image(ref string) (*Image, error) { return all.find(ref, tru
 func (all *Catalog) Plain(ref string) (*Image, error) { return all.find(ref, false) }
 
 func (all *Catalog) find(ref string, builds bool) (*Image, error) {
-	var newest, called *Image
+	var newest, aliased *Image
 	var prefixed []*Image
 	var known []string
+	digits := strings.ToLower(ref)
 	for i := range all.Images {
 		image := &all.Images[i]
-		if b := image.Build(); builds && b != nil && b.Ready {
-			known = append(known, b.Name, b.Name+"@"+b.Build)
-			if (ref == b.Name || ref == b.Name+"@"+b.Build) && (newest == nil || b.Time.After(newest.Build().Time)) {
+		if build := image.Build(); builds && build != nil && build.Ready {
+			names := []string{build.Name, build.Name + "@" + build.Build}
+			known = append(known, names...)
+			isNewer := newest == nil || build.Time.After(newest.Build().Time)
+			if slices.Contains(names, ref) && isNewer {
 				newest = image
 			}
 		}
 		for _, alias := range image.Aliases {
-			if known = append(known, alias.Name); alias.Name == ref {
-				called = image
-			}
+			known = append(known, alias.Name)
 		}
-		if start := strings.ToLower(ref); Fingerprint.MatchString(start) && strings.HasPrefix(image.Fingerprint, start) {
+		if image.Called(ref) {
+			aliased = image
+		}
+		if Fingerprint.MatchString(digits) && strings.HasPrefix(image.Fingerprint, digits) {
 			prefixed = append(prefixed, image)
 		}
 	}
-	switch found := cmp.Or(newest, called); {
-	case found != nil:
-		return found, nil
+	switch {
+	case newest != nil || aliased != nil:
+		return cmp.Or(newest, aliased), nil
 	case len(prefixed) == 1:
 		return prefixed[0], nil
 	case len(prefixed) > 1:
@@ -141,11 +145,13 @@ func (all *Catalog) Inherited(profiles []string) (sum Profile, err error) {
 func (all *Catalog) Network(name string) (Network, error) {
 	var known []string
 	for _, n := range all.Networks {
-		if n.Managed || n.Type == "bridge" {
-			if known = append(known, n.Name); n.Name == name {
-				return n, nil
-			}
+		if !n.Managed && n.Type != "bridge" {
+			continue
 		}
+		if n.Name == name {
+			return n, nil
+		}
+		known = append(known, n.Name)
 	}
 	return Network{Name: name}, missing("network or bridge", name, known)
 }

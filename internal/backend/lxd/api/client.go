@@ -1,4 +1,8 @@
 // Package api is a small client of the REST API that LXD and Incus share.
+//
+// Neither project's own client fits. Each is a part of its server's module, and speaks only to its own product.
+// LXD's has no tagged releases, and needs a newer Go than this module does. Of Incus's module, v6 has known
+// security flaws that it does not fix, and v7 could not be fetched to try it.
 package api
 
 import (
@@ -129,7 +133,8 @@ func (c *Client) send(ctx context.Context, method, path string, header http.Head
 	}
 	defer response.Body.Close()
 	var r reply
-	if json.NewDecoder(response.Body).Decode(&r) != nil || r.Type != "error" {
+	err = json.NewDecoder(response.Body).Decode(&r)
+	if err != nil || r.Type != "error" {
 		// Not an *Error: a proxy's 404 must never pass for "there is no such instance".
 		return nil, fmt.Errorf("%s answered %q, and not as LXD does", c.where, response.Status)
 	}
@@ -208,7 +213,7 @@ func (c *Client) DoIf(ctx context.Context, etag, method, path string, body any) 
 // begin sees a request through even if ctx ends, so that its operation is there for the next run to find.
 func (c *Client) begin(ctx context.Context, etag, method, path string, body any) (op Operation, err error) {
 	text, err := json.Marshal(body)
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return op, err
 	}
 	header := http.Header{"Content-Type": {"application/json"}}
@@ -238,13 +243,15 @@ func (c *Client) wait(ctx context.Context, op Operation) (Operation, error) {
 		err := c.Get(ctx, Path("operations", op.ID, "wait")+"?timeout=10", &op)
 		if _, answered := errors.AsType[*Error](err); answered {
 			// Newer servers answer alike whether the operation failed or only this wait ran out.
-			if err = c.Get(ctx, Path("operations", op.ID), &op); err == nil && op.Running() {
+			err = c.Get(ctx, Path("operations", op.ID), &op)
+			if err == nil && op.Running() {
 				err = wait.Sleep(ctx, 100*time.Millisecond)
 			}
 		}
 		if Is(err, http.StatusNotFound) { // this status must not pass for that of the object
 			return op, &Error{Message: fmt.Sprintf("the server no longer knows how %q ended", op.Description)}
-		} else if err != nil {
+		}
+		if err != nil {
 			return op, cmp.Or(context.Cause(ctx), err)
 		}
 	}
@@ -259,7 +266,9 @@ func (c *Client) wait(ctx context.Context, op Operation) (Operation, error) {
 func (c *Client) Settle(ctx context.Context, operations map[string][]Operation, matters func(instance string) bool) (waited bool, err error) {
 	for _, group := range operations {
 		for _, op := range group {
-			if op.Running() && op.Class == "task" && op.Metadata["command"] == nil && slices.ContainsFunc(op.Instances(), matters) {
+			// A console or a command in a guest may go on for ever.
+			willEnd := op.Class == "task" && op.Metadata["command"] == nil
+			if op.Running() && willEnd && slices.ContainsFunc(op.Instances(), matters) {
 				waited = true
 				_, err := c.Wait(ctx, op)
 				if _, ended := errors.AsType[*Error](err); err != nil && !ended {

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"gopkg.in/yaml.v3"
 
@@ -40,7 +39,8 @@ func readConfig(dir, wanted string) (*userConfig, error) {
 			return nil, spec.Fault{Path: "lxd.config_dir", Problem: err.Error(), Remedy: "name the folder that holds config.yml"}
 		}
 	}
-	if dir = cmp.Or(dir, os.Getenv("LXD_CONF"), os.Getenv("INCUS_CONF")); dir != "" {
+	dir = cmp.Or(dir, os.Getenv("LXD_CONF"), os.Getenv("INCUS_CONF"))
+	if dir != "" {
 		dirs = []string{dir}
 	}
 	var first *userConfig
@@ -50,7 +50,10 @@ func readConfig(dir, wanted string) (*userConfig, error) {
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		if err = cmp.Or(err, yaml.Unmarshal(text, c)); err != nil {
+		if err == nil {
+			err = yaml.Unmarshal(text, c)
+		}
+		if err != nil {
 			return nil, spec.Fault{Path: "lxd.config_dir", Problem: fmt.Sprintf("reading %s: %v", file, err), Remedy: "mend the file, or name another folder"}
 		}
 		if _, has := c.Remotes[wanted]; has {
@@ -100,8 +103,10 @@ func localSocket() (string, error) {
 		}
 	}
 	usual := []string{"/var/snap/lxd/common/lxd/unix.socket", "/var/lib/lxd/unix.socket", "/run/incus/unix.socket", "/var/lib/incus/unix.socket"}
-	if i := slices.IndexFunc(usual, func(socket string) bool { _, err := os.Stat(socket); return !errors.Is(err, fs.ErrNotExist) }); i >= 0 {
-		return usual[i], nil
+	for _, socket := range usual {
+		if _, err := os.Stat(socket); !errors.Is(err, fs.ErrNotExist) {
+			return socket, nil
+		}
 	}
 	return "", spec.Fault{Path: "lxd", Problem: "this machine has no socket of LXD or Incus", Remedy: "give url, remote or socket"}
 }

@@ -68,11 +68,11 @@ func (c *Client) Exec(ctx context.Context, instance, command string, stdin io.Re
 		go func() { _ = receive(streams[fd], nil) }() // reading answers the server's pings
 	}
 	var output sync.WaitGroup
-	var outErr, errErr error
-	output.Go(func() { outErr = receive(streams["1"], stdout) })
-	output.Go(func() { errErr = receive(streams["2"], stderr) })
-	inErr := make(chan error, 1)
-	go feed(streams["0"], stdin, inErr)
+	var stdoutErr, stderrErr error
+	output.Go(func() { stdoutErr = receive(streams["1"], stdout) })
+	output.Go(func() { stderrErr = receive(streams["2"], stderr) })
+	stdinErr := make(chan error, 1)
+	go feed(streams["0"], stdin, stdinErr)
 
 	// Newer servers take the codes 126 and 127 for a failure of their own, but still report them.
 	op, err = c.wait(ctx, op)
@@ -85,11 +85,11 @@ func (c *Client) Exec(ctx context.Context, instance, command string, stdin io.Re
 	}
 	output.Wait()
 	select {
-	case err = <-inErr:
+	case err = <-stdinErr:
 	default:
 		err = nil
 	}
-	return int(code), errors.Join(err, outErr, errErr, ctx.Err())
+	return int(code), errors.Join(err, stdoutErr, stderrErr, ctx.Err())
 }
 
 // receive copies a stream, which ends with a text message or with its connection.
@@ -107,10 +107,13 @@ func receive(conn *websocket.Conn, to io.Writer) (err error) {
 
 // feed sends a command's input. A failure to read it is told before the command sees its end.
 func feed(conn *websocket.Conn, from io.Reader, failed chan<- error) {
-	for chunk := make([]byte, 128<<10); from != nil; {
+	chunk := make([]byte, 128<<10)
+	for from != nil {
 		n, err := from.Read(chunk)
-		if n > 0 && conn.WriteMessage(websocket.BinaryMessage, chunk[:n]) != nil {
-			return // the command has ended
+		if n > 0 {
+			if err := conn.WriteMessage(websocket.BinaryMessage, chunk[:n]); err != nil {
+				return // the command has ended
+			}
 		}
 		if err != nil {
 			if err != io.EOF {

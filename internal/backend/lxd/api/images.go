@@ -42,8 +42,9 @@ func (c *Client) Remote(ref string) (local string, source *ImageSource, err erro
 	}
 	known := c.config.remotes(c.Server.Environment.Product == "incus")
 	r, found := known[name]
+	bothAreLocal := strings.HasPrefix(r.Addr, "unix:") && c.transport.TLSClientConfig == nil
 	switch {
-	case name == c.remote || strings.HasPrefix(r.Addr, "unix:") && c.transport.TLSClientConfig == nil:
+	case name == c.remote || bothAreLocal:
 		return alias, nil, nil
 	case !found && name == "ubuntu":
 		return "", nil, spec.Fault{Problem: "Incus has no remote ubuntu", Remedy: "name the image images:ubuntu/" + alias + "/cloud"}
@@ -56,9 +57,10 @@ func (c *Client) Remote(ref string) (local string, source *ImageSource, err erro
 	source = &ImageSource{Type: "image", Mode: "pull", Alias: cmp.Or(alias, "default"), Server: strings.TrimSuffix(address, "/"), Protocol: cmp.Or(r.Protocol, "lxd")}
 	if file := c.config.file("servercerts/" + name + ".crt"); file != "" {
 		text, err := spec.ReadFile(file)
-		if source.Certificate = string(text); err != nil {
+		if err != nil {
 			return "", nil, err
 		}
+		source.Certificate = string(text)
 	}
 	return "", source, nil
 }
@@ -70,17 +72,17 @@ func (c *Client) Look(ctx context.Context, source *ImageSource, kind string) err
 	if err != nil {
 		return err
 	}
-	there := &Client{where: source.Server, base: source.Server, transport: &http.Transport{
+	server := &Client{where: source.Server, base: source.Server, transport: &http.Transport{
 		Proxy: http.ProxyFromEnvironment, TLSClientConfig: trusting(u.Hostname(), []byte(source.Certificate), "", false)}}
-	defer there.Close()
+	defer server.Close()
 	ctx, cancel := context.WithTimeout(ctx, 4*connectTime)
 	defer cancel()
 	var offered []string
 	if source.Protocol == simplestreams {
-		offered, err = there.streamed(ctx, c.Server.Environment.Product, kind)
+		offered, err = server.streamedImages(ctx, c.Server.Environment.Product, kind)
 	} else {
 		var images []Image
-		images, err = List[Image](ctx, there, Path("images"))
+		images, err = List[Image](ctx, server, Path("images"))
 		for _, image := range images {
 			offered = append(offered, image.Fingerprint)
 			for _, alias := range image.Aliases {
@@ -91,17 +93,16 @@ func (c *Client) Look(ctx context.Context, source *ImageSource, kind string) err
 	if err != nil {
 		return errors.New(err.Error()) // a fault in here would name the connection's fields
 	}
-	if slices.ContainsFunc(offered, func(name string) bool {
-		return name == source.Alias || Fingerprint.MatchString(source.Alias) && strings.HasPrefix(name, source.Alias)
-	}) {
+	isPrefix := slices.ContainsFunc(offered, func(name string) bool { return strings.HasPrefix(name, source.Alias) })
+	if slices.Contains(offered, source.Alias) || (isPrefix && Fingerprint.MatchString(source.Alias)) {
 		return nil
 	}
 	return spec.Fault{Problem: fmt.Sprintf("%s has no public %s image %q", source.Server, kind, source.Alias),
 		Remedy: spec.Suggest(source.Alias, slices.DeleteFunc(offered, Fingerprint.MatchString))}
 }
 
-// streamed lists the aliases and fingerprints that a simplestreams server has for a type of instance.
-func (c *Client) streamed(ctx context.Context, server, kind string) (offered []string, err error) {
+// streamedImages lists the aliases and fingerprints that a simplestreams server has for a type of instance.
+func (c *Client) streamedImages(ctx context.Context, server, kind string) (offered []string, err error) {
 	fetch := func(path string, out any) error {
 		response, err := c.send(ctx, http.MethodGet, "/"+path, nil, nil)
 		if err != nil {
@@ -153,8 +154,9 @@ func fingerprints(item map[string]any, server, kind string) (all []string) {
 		return nil
 	}
 	for key, value := range item {
-		machine := strings.Contains(key, "img")
-		if whole && key == "sha256" || strings.HasPrefix(key, "combined_") && machine == (kind == spec.LXDMachine) {
+		ofWholeImage := whole && key == "sha256"
+		ofThisKind := strings.HasPrefix(key, "combined_") && strings.Contains(key, "img") == (kind == spec.LXDMachine)
+		if ofWholeImage || ofThisKind {
 			all = append(all, fmt.Sprint(value))
 		}
 	}
@@ -170,8 +172,12 @@ func (c *Client) Import(ctx context.Context, file io.Reader, properties url.Valu
 	defer cancel()
 	var op Operation
 	r, err := c.call(transport.WithLimits(ctx, transport.Limits{Time: writeTime}), http.MethodPost, Path("images"), header, file)
-	if err = cmp.Or(err, json.Unmarshal(r.Metadata, &op)); err == nil {
-		_, err = c.Wait(context.WithoutCancel(ctx), op)
+	if err != nil {
+		return err
 	}
+	if err := json.Unmarshal(r.Metadata, &op); err != nil {
+		return err
+	}
+	_, err = c.Wait(context.WithoutCancel(ctx), op)
 	return err
 }

@@ -92,8 +92,10 @@ func (c *Client) Start(ctx context.Context, name string) error {
 
 // Stop gives a guest some time to shut down, and then stops it.
 func (c *Client) Stop(ctx context.Context, name string, grace time.Duration) error {
-	if grace > 0 && c.Shutdown(ctx, name, grace) == nil {
-		return nil
+	if grace > 0 {
+		if err := c.Shutdown(ctx, name, grace); err == nil {
+			return nil
+		}
 	}
 	return c.power(ctx, name, map[string]any{"action": "stop", "force": true})
 }
@@ -152,7 +154,8 @@ func PutSeed(config map[string]string, seed spec.Seed) {
 		"cloud-init.user-data": seed.UserData, "cloud-init.vendor-data": seed.VendorData,
 		"cloud-init.network-config": seed.NetworkConfig, "user.meta-data": seed.MetaData,
 	} {
-		if config[key] = string(text); len(text) == 0 {
+		config[key] = string(text)
+		if len(text) == 0 {
 			delete(config, key)
 		}
 	}

@@ -54,7 +54,8 @@ func Open(ctx context.Context, o spec.LXD) (*Client, error) {
 
 // locate fills in what a remote stands for.
 func (c *Client) locate(o *spec.LXD) (err error) {
-	if given := slices.DeleteFunc([]string{o.Remote, o.Socket, o.URL}, func(s string) bool { return s == "" }); len(given) > 1 {
+	given := slices.DeleteFunc([]string{o.Remote, o.Socket, o.URL}, func(s string) bool { return s == "" })
+	if len(given) > 1 {
 		return spec.Fault{Path: "lxd", Problem: "it has more than one of remote, socket and url", Remedy: "keep one"}
 	}
 	if o.Socket != "" || o.URL != "" {
@@ -72,7 +73,8 @@ func (c *Client) locate(o *spec.LXD) (err error) {
 	}
 	o.Project = cmp.Or(o.Project, r.Project)
 	if socket, unix := strings.CutPrefix(r.Addr, "unix:"); unix {
-		if o.Socket = strings.TrimPrefix(socket, "//"); o.Socket == "" {
+		o.Socket = strings.TrimPrefix(socket, "//")
+		if o.Socket == "" {
 			o.Socket, err = localSocket()
 		}
 		return err
@@ -110,13 +112,15 @@ func (c *Client) overTLS(o spec.LXD) error {
 	c.base = "https://" + net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "8443"))
 	c.where = c.base
 	read := func(field, text, file string, usual ...string) []byte {
-		if file = cmp.Or(file, c.config.file(usual...)); text == "" && file != "" {
-			content, err := spec.ReadFile(file)
-			if text = string(content); err != nil {
-				faults.Add("lxd."+field, strings.ReplaceAll(err.Error(), file, shownPath(file)), "give the path of a PEM file")
-			}
+		file = cmp.Or(file, c.config.file(usual...))
+		if text != "" || file == "" {
+			return []byte(strings.TrimPrefix(text, "\ufeff"))
 		}
-		return []byte(strings.TrimPrefix(text, "\ufeff"))
+		content, err := spec.ReadFile(file)
+		if err != nil {
+			faults.Add("lxd."+field, strings.ReplaceAll(err.Error(), file, shownPath(file)), "give the path of a PEM file")
+		}
+		return content
 	}
 	cert := read("client_cert_file", o.ClientCert, o.ClientCertFile, "clientcerts/"+c.remote+".crt", "client.crt")
 	key := read("client_key_file", string(o.ClientKey), o.ClientKeyFile, "clientcerts/"+c.remote+".key", "client.key")
@@ -155,7 +159,9 @@ func trusting(host string, authority []byte, pin string, insecure bool) *tls.Con
 		if pin != "" && pin != fingerprint {
 			return spec.Fault{Path: "lxd.fingerprint", Problem: "the server's certificate is not trusted: its fingerprint is " + fingerprint, Remedy: "compare it with `lxc info` on the server"}
 		}
-		if block, _ := pem.Decode(authority); pin != "" || insecure || block != nil && bytes.Equal(block.Bytes, leaf.Raw) {
+		block, _ := pem.Decode(authority)
+		isGivenCertificate := block != nil && bytes.Equal(block.Bytes, leaf.Raw)
+		if pin != "" || insecure || isGivenCertificate {
 			return nil
 		}
 		options := x509.VerifyOptions{DNSName: host, Intermediates: x509.NewCertPool()}
@@ -174,6 +180,7 @@ func trusting(host string, authority []byte, pin string, insecure bool) *tls.Con
 	}}
 }
 
+// greet makes sure that the server answers, is recent enough and trusts us.
 func (c *Client) greet(ctx context.Context, field, project string) error {
 	brief, cancel := context.WithTimeout(ctx, 2*connectTime)
 	defer cancel()
@@ -184,7 +191,10 @@ func (c *Client) greet(ctx context.Context, field, project string) error {
 	if fault, untrusted := errors.AsType[spec.Fault](err); untrusted {
 		return fault
 	}
-	switch err = cmp.Or(err, json.Unmarshal(r.Metadata, &c.Server)); {
+	if err == nil {
+		err = json.Unmarshal(r.Metadata, &c.Server)
+	}
+	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return spec.Fault{Path: field, Problem: err.Error(), Remedy: "join the group lxd or incus-admin, and log in again"}
 	case err != nil:

@@ -164,7 +164,8 @@ func (s State) Addresses(macs ...string) (all []netip.Addr) {
 	for _, mac := range macs {
 		for _, name := range slices.Sorted(maps.Keys(s.Network)) {
 			for _, a := range s.Network[name].Addresses {
-				if addr, err := netip.ParseAddr(a.Address); err == nil && a.Scope == "global" && strings.EqualFold(s.Network[name].MAC, mac) {
+				addr, err := netip.ParseAddr(a.Address)
+				if err == nil && a.Scope == "global" && strings.EqualFold(s.Network[name].MAC, mac) {
 					all = append(all, addr)
 				}
 			}

@@ -44,7 +44,8 @@ var unavailable string
 
 // Main runs a package's tests inside the namespaces.
 func Main(m *testing.M) int {
-	if flag.Parse(); os.Getenv(filesVariable) != "" {
+	flag.Parse()
+	if os.Getenv(filesVariable) != "" {
 		return m.Run()
 	}
 	if os.Geteuid() != 0 {
@@ -127,7 +128,8 @@ func Start(t testing.TB) *Server {
 // isolated makes sure that this process has no interfaces but those that isolate.sh gave it.
 func isolated() error {
 	interfaces, err := net.Interfaces()
-	if err == nil && (os.Getenv(filesVariable) == "" || len(interfaces) != 2 || interfaces[1].Name != "br0") {
+	onlyOurBridge := len(interfaces) == 2 && interfaces[1].Name == "br0"
+	if err == nil && (os.Getenv(filesVariable) == "" || !onlyOurBridge) {
 		err = errors.New("this is not the tests' network namespace; call lxdtest.Main from TestMain")
 	}
 	return err
@@ -137,25 +139,12 @@ var start = sync.OnceValues(func() (*Server, error) {
 	if err := isolated(); err != nil {
 		return nil, err
 	}
-	const dir = "/run/lxd" // in memory, and gone with the mount namespace
-	s := &Server{Files: os.Getenv(filesVariable), Socket: dir + "/unix.socket", ConfigDir: "/run/lxc-config", ServerCert: dir + "/server.crt"}
-	s.Env = []string{"LXD_DIR=" + dir, "LXD_CONF=" + s.ConfigDir}
-	program := filepath.Join(s.Files, "bin", "lxd")
-	daemon := exec.Command(program, "--logfile", "/run/lxd.log")
-	daemon.Env = append(os.Environ(), s.Env...)
-	var said bytes.Buffer
-	daemon.Stderr, daemon.WaitDelay = &said, time.Second
-	if err := daemon.Start(); err != nil {
+	s := newServer("/run/lxd", "/run/lxc-config") // in memory, and gone with the mount namespace
+	if err := s.launch(); err != nil {
 		return nil, err
 	}
-	go func() { // without this, a crash shows only as refused connections
-		err := daemon.Wait()
-		fmt.Fprintf(os.Stderr, "The LXD daemon ended: %v\n%s\n", err, &said)
-		os.Exit(daemonDied)
-	}()
 	for _, command := range [][]string{
-		{program, "waitready", "--timeout", "120"},
-		{"lxc", "config", "set", "images.auto_update_interval=0", "images.compression_algorithm=none", "core.https_address=127.0.0.1:8443", "core.trust_password=first"},
+		{"lxc", "config", "set", "images.compression_algorithm=none", "core.https_address=127.0.0.1:8443", "core.trust_password=first"},
 		{"lxc", "remote", "add", "station", URL, "--accept-certificate", "--password", "first"},
 		{"lxc", "config", "unset", "core.trust_password"},
 		{"lxc", "storage", "create", Pool, "dir"},
@@ -166,12 +155,43 @@ var start = sync.OnceValues(func() (*Server, error) {
 		{"lxc", "image", "import", filepath.Join(s.Files, "tiny.tar"), "--alias", Tiny},
 	} {
 		if out, err := s.run(command[0], command[1:]...); err != nil {
-			log, _ := os.ReadFile("/run/lxd.log")
-			return nil, fmt.Errorf("%s: %w\n%s\n%s", command, err, out, log)
+			return nil, fmt.Errorf("%s: %w\n%s", command, err, out)
 		}
 	}
 	return s, nil
 })
+
+func newServer(dir, configDir string) *Server {
+	return &Server{
+		Files: os.Getenv(filesVariable), Socket: dir + "/unix.socket", ConfigDir: configDir, ServerCert: dir + "/server.crt",
+		Env: []string{"LXD_DIR=" + dir, "LXD_CONF=" + configDir},
+	}
+}
+
+func (s *Server) daemon() string { return filepath.Join(s.Files, "bin", "lxd") }
+
+// launch starts the daemon, and waits until it answers.
+func (s *Server) launch() error {
+	logFile := filepath.Dir(s.Socket) + ".log"
+	daemon := exec.Command(s.daemon(), "--logfile", logFile)
+	daemon.Env = append(os.Environ(), s.Env...)
+	var said bytes.Buffer
+	daemon.Stderr, daemon.WaitDelay = &said, time.Second
+	if err := daemon.Start(); err != nil {
+		return err
+	}
+	go func() { // without this, a crash shows only as refused connections
+		err := daemon.Wait()
+		fmt.Fprintf(os.Stderr, "The LXD daemon ended: %v\n%s\n", err, &said)
+		os.Exit(daemonDied)
+	}()
+	if out, err := s.run(s.daemon(), "waitready", "--timeout", "120"); err != nil {
+		log, _ := os.ReadFile(logFile)
+		return fmt.Errorf("waiting for the daemon: %w\n%s\n%s", err, out, log)
+	}
+	_, err := s.run("lxc", "config", "set", "images.auto_update_interval=0")
+	return err
+}
 
 func (s *Server) run(program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
