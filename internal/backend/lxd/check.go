@@ -52,6 +52,9 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, sp
 			d = b.draft(w.Machine, w.Node)
 		}
 		want := b.compare(&w.Target, d)
+		if d.Ephemeral && w.Has(backend.Stop) {
+			c.faults.Add("sets."+w.Node.Set, w.Machine.String()+" is ephemeral, so stopping it would delete it", "set `ephemeral: false` with `lxc config edit`")
+		}
 		c.options(want)
 		c.raw(w.Node)
 		c.storage(want)

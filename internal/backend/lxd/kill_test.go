@@ -94,13 +94,14 @@ func TestAKilledReplacementLosesNeitherAddressNorVolume(t *testing.T) {
 }
 
 // Each round is cut on its way to a new root disk, and the operator then goes back to the old input.
-func TestAKilledReplacementCanBeTakenBack(t *testing.T) {
+func TestAKilledSwapCanBeTakenBack(t *testing.T) {
 	site, s := site(t, "kill-back", 22, "features.storage.volumes=true")
 	site.Apply(one, disk)
 	s.LXC("exec", "web-0", "--", "sh", "-c", "echo old >/file")
 	devices := s.LXC("config", "device", "show", "web-0")
-	for n, reached := int32(1), true; reached; n++ {
-		reached = cut(t, site, s, n, one, disk, allow, keepPrevious, reseed)
+	// Two writes prepare the successor and one stops the node. The swap is the next five.
+	for n := int32(4); n <= 8; n++ {
+		equal(t, cut(t, site, s, n, one, disk, allow, keepPrevious, reseed), true)
 		site.Apply(one, disk, allow)
 		equal(t, s.LXC("exec", "web-0", "--", "cat", "/file"), "old")
 		equal(t, s.LXC("config", "device", "show", "web-0"), devices)

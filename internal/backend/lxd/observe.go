@@ -46,6 +46,9 @@ func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
 				return err
 			})
 		}
+		if m.Mark == nil && b.isSpareName(m.ID) {
+			world.Warnings = append(world.Warnings, "instance "+m.ID+" was the spare boot disk of a node that was released or deleted by hand; it is yours to delete")
+		}
 		if b.owns(m) {
 			world.Templates[m.Mark.Ref()] = firmwareOf(inst.Type, !api.False(inst.Config["image."+api.NeedsSecureBoot]))
 		}

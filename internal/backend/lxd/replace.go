@@ -3,6 +3,7 @@ package lxd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -88,10 +89,13 @@ func (b *Backend) appoint(ctx context.Context, t *backend.Target, salt string, d
 		return nil, fmt.Errorf("instance %s, which is to become node %s, is gone or has been started", b.spareName(salt), t.Mark.Name)
 	}
 	d, err := b.successorDraft(t, spare, diffs)
-	if err == nil {
-		err = b.provideVolumes(ctx, t, d)
-	}
 	if err != nil {
+		return nil, err
+	}
+	if err := b.checkNamesAreFree(ctx, t.Machine, d.Name, b.spareName(t.Machine.Mark.Salt)); err != nil {
+		return nil, err
+	}
+	if err := b.provideVolumes(ctx, t, d); err != nil {
 		return nil, err
 	}
 	d.record.Succeeds, d.record.Next, d.record.Deleting = instanceOf(t.Machine).Config[uuidKey], d.Name, nil
@@ -102,6 +106,20 @@ func (b *Backend) appoint(ctx context.Context, t *backend.Target, salt string, d
 	}
 	stored, _, err := b.get(ctx, spare.Name)
 	return stored, err
+}
+
+// checkNamesAreFree looks ahead, as a rename that fails after the swap would leave the node down.
+func (b *Backend) checkNamesAreFree(ctx context.Context, node *backend.Machine, names ...string) error {
+	for _, name := range names {
+		if name == node.ID {
+			continue
+		}
+		_, _, err := b.get(ctx, name)
+		if !errors.Is(err, backend.ErrGone) {
+			return cmp.Or(err, fmt.Errorf("replacing instance %s needs the name %s, which another instance has; rename that one", node.ID, name))
+		}
+	}
+	return nil
 }
 
 // successorDraft is the node as it is, on the spare's root disk and with the spare's seed.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/lxdtest"
 	"github.com/drover-infra/packer-plugin-drover/internal/e2e"
 )
@@ -66,4 +67,30 @@ func TestAVolumeIsKnownByWhatItIsAndNotByItsDevice(t *testing.T) {
 	}
 	site.Apply(absent)
 	equal(t, inventory(s), "mine")
+}
+
+// LXD sees the devices that a spare cannot have only in the last call of a swap.
+func TestADeviceThatIsRefusedAfterTheSwapLosesNothing(t *testing.T) {
+	site, s := site(t, "late", 23)
+	const typo = `defaults: {lxd: {devices: {web: {type: proxy, lisen: "tcp:127.0.0.1:8080"}}}}`
+	site.Apply(one)
+	s.LXC("exec", "web-0", "--", "sh", "-c", "echo old >/file")
+	site.Fails([]string{"configure instance web-0", "is healthy again"}, one, typo, reseed, allow, `defaults: {update: {on_failure: rollback}}`)
+	site.Settled(one)
+	site.Fails([]string{"configure instance web-0"}, one, typo, reseed, allow)
+	site.Apply(one, allow)
+	equal(t, s.LXC("exec", "web-0", "--", "cat", "/file"), "old")
+	equal(t, inventory(s), "web-0")
+
+	site.Apply(one, reseed, allow, keepPrevious)
+	s.LXC("delete", "--force", "web-0")
+	contract.Warns(t, site.Expect("", absent), "it is yours to delete")
+}
+
+func TestAnEphemeralInstanceIsNotStopped(t *testing.T) {
+	site, s := site(t, "ephemeral", 24)
+	s.LXC("launch", "--ephemeral", lxdtest.Tiny, "web-0")
+	const adopt = `{defaults: {networks: null}, sets: {web: {count: 1, nodes: {web-0: {adopt: true}}}}}`
+	site.Fails([]string{"stopping it would delete it"}, adopt, "state: stopped")
+	equal(t, inventory(s), "web-0")
 }
