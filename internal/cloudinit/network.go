@@ -46,15 +46,16 @@ func (r *rendering) losesSearch() bool {
 	})
 }
 
-// netplanNeedsVersion2 reports whether the NIC has settings for a subnet that is not static,
-// of which cloud-init's netplan renderer keeps nothing in version 1.
+// netplanNeedsVersion2 reports whether cloud-init's netplan renderer would lose something of
+// version 1. It keeps nothing of a subnet that is not static, and in 22.4 no metric.
 func (n nic) netplanNeedsVersion2() bool {
 	for _, r := range n.routes() {
-		if _, isStatic := n.Pool(r.is6()); !isStatic {
+		_, isStatic := n.Pool(r.is6())
+		if !isStatic || r.metric != nil {
 			return true
 		}
 	}
-	return (len(n.DNS) > 0 && n.isOnlyDynamic()) || (n.Metric != nil && n.hasLease())
+	return n.Metric != nil || (len(n.DNS) > 0 && n.isOnlyDynamic())
 }
 
 // version1 has DNS both on the subnets and globally, as each place is lost by some renderer.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 // addressModes gives each way to address a NIC, and a pattern for each thing that the guest must get.
@@ -34,6 +36,12 @@ var nicOptions = map[string][]string{
 }
 
 func (g guestRoot) keepsEachOptionOnEachRenderer(t *testing.T) {
+	t.Run("for any image", func(t *testing.T) { g.keepsEachOption(t, Options{}, "") })
+	t.Run("for Alpine", func(t *testing.T) { g.keepsEachOption(t, Options{Quirks: spec.Quirks{ResolvConf: true}}, "eni") })
+}
+
+// keepsEachOption looks at one renderer, or with "" at all.
+func (g guestRoot) keepsEachOption(t *testing.T, options Options, only string) {
 	var nics, configs, bootCommands []string
 	var wants [][]string
 	for mode, ofMode := range addressModes {
@@ -44,7 +52,7 @@ func (g guestRoot) keepsEachOptionOnEachRenderer(t *testing.T) {
 				continue
 			}
 			nic := strings.TrimSuffix(mode+", "+option, ", ")
-			seed := render(t, Options{}, "count: 1\nnetworks: [{"+nic+"}]")
+			seed := render(t, options, "count: 1\nnetworks: [{"+nic+"}]")
 			nics = append(nics, nic)
 			configs = append(configs, string(seed.NetworkConfig))
 			bootCommands = append(bootCommands, string(seed.UserData))
@@ -55,6 +63,9 @@ func (g guestRoot) keepsEachOptionOnEachRenderer(t *testing.T) {
 	g.python(t, "convert.py", configs, &outputs)
 	for i, nic := range nics {
 		for renderer, written := range outputs[i] {
+			if only != "" && renderer != only {
+				continue
+			}
 			if renderer == "network-manager" && strings.Contains(bootCommands[i], "nmcli") {
 				written += bootCommands[i]
 			}

@@ -105,7 +105,8 @@ func (g guestRoot) acceptsOurFiles(t *testing.T) {
 		has(t, g.must(t, "cloud-init", "schema", "-c", "/"+name), "Valid schema", "!eprecat")
 	}
 	const routed = "count: 1\nnetworks: [{address: 203.0.113.5/32, gateway: 198.51.100.1, metric: 5, model: e1000, mtu: 1400, routes: [{to: 10.0.0.0/8}]}, "
-	for _, seed := range []spec.Seed{seeds["debian"], render(t, Options{}, routed+"{dhcp: false}]"), render(t, Options{}, routed+"{ipv6: slaac, dns: [192.0.2.53]}]")} {
+	alpine := Options{Quirks: spec.Quirks{ResolvConf: true}}
+	for _, seed := range []spec.Seed{seeds["debian"], render(t, alpine, routed+"{dhcp: false}]"), render(t, Options{}, routed+"{ipv6: slaac, dns: [192.0.2.53]}]")} {
 		g.write(t, "network", seed.NetworkConfig)
 		has(t, g.must(t, "cloud-init", "schema", "-t", "network-config", "-c", "/network"), "Valid schema", "!eprecat")
 	}

@@ -7,8 +7,8 @@ import sys
 import tempfile
 from unittest import mock
 
-from cloudinit import distros, util  # type: ignore[import-not-found]
-from cloudinit.net import eni, netplan, network_manager, network_state, networkd, sysconfig  # type: ignore[import-not-found]
+from cloudinit import distros, util
+from cloudinit.net import eni, netplan, network_manager, network_state, networkd, sysconfig
 
 RENDERERS = {
     "eni": (eni, "alpine"),

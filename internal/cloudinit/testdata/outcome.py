@@ -5,9 +5,9 @@ import logging
 import sys
 from typing import Any
 
-from cloudinit import handlers, helpers, user_data, util  # type: ignore[import-not-found]
-from cloudinit.distros import ug_util  # type: ignore[import-not-found]
-from cloudinit.handlers import cloud_config, jinja_template  # type: ignore[import-not-found]
+from cloudinit import handlers, helpers, user_data, util
+from cloudinit.distros import ug_util
+from cloudinit.handlers import cloud_config, jinja_template
 
 PATHS = helpers.Paths({})
 INSTANCE_DATA = {"v1": {"local_hostname": "web-0", "distro": "debian"}}
