@@ -1,108 +1,226 @@
 package plan_test
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
+	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/memory"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/plan"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// world is a platform on which each plan's new nodes simply come to exist.
-type world struct {
-	t        *testing.T
-	hosts    []backend.Host
-	machines []*backend.Machine
+const (
+	base = `{defaults: {template: base, networks: [{bridge: lan, subnet: 192.0.2.0/24, offset: 10}]},
+		sets: {db: {count: 1, disks: [{name: data, size: 1}], cloud_init: {user: ops, ssh_keys: [` + oldKey + `]}}}}`
+	oldKey   = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f old"
+	rotated  = `sets: {db: {cloud_init: {ssh_keys: [ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIB8eHRwbGhkYFxYVFBMSERAPDg0MCwoJCAcGBQQDAgEA new]}}}`
+	allowAll = `defaults: {update: {restart: true, replace: true, remove: true}}`
+	absent   = `{state: absent, sets: null}`
+
+	replacement = "prepare stop swap start await verify finish discard"
+)
+
+// situation is node db-0 after its creation and some changes, with the plan that an edit of the input then has.
+type situation struct {
+	// first is laid over the base input to create the node.
+	first  string
+	byHand func(*memory.Cloud, *memory.VM)
+	edit   []string
+
+	actions, steps string
+	// words stand in a reason, a warning or a fault.
+	words []string
 }
 
-func (w *world) plan(name, sets string) *plan.Plan {
-	w.t.Helper()
-	tree, err := spec.ParseYAML([]byte(fmt.Sprintf("{name: %s, defaults: {template: t}, sets: %s}", name, sets)))
-	if err != nil {
-		w.t.Fatal(err)
+func (c situation) check(t *testing.T) {
+	t.Parallel()
+	cloud := memory.New()
+	s := contract.Site{T: t, Open: cloud.Open, Base: base}
+	s.Apply(c.first)
+	if c.byHand != nil {
+		c.byHand(cloud, cloud.VMs[0])
 	}
-	d, err := spec.Decode(tree)
-	if err != nil {
-		w.t.Fatal(err)
-	}
-	source := &backend.Source{Template: "t"}
-	for _, h := range w.hosts {
-		source.Hosts = append(source.Hosts, h.Name)
-	}
-	seen := &backend.World{Hosts: w.hosts, Machines: w.machines, Sources: map[string]*backend.Source{}}
-	for _, n := range d.Nodes() {
-		seen.Sources[n.Name] = source
-	}
-	p := plan.Make(d, seen, plan.Tools{Diff: func(*backend.Target) []backend.Diff { return nil }, Digest: cloudinit.Digest, Salt: func() string { return "salt" }})
-	for _, work := range p.Work() {
-		if work.Create && len(p.Faults) == 0 {
-			m := work.Mark
-			m.ID, m.Stage = fmt.Sprint(len(w.machines)), mark.Done
-			w.machines = append(w.machines, &backend.Machine{ID: m.ID, Name: m.Name, Host: work.Host, Running: true, Mark: &m})
+	result := s.Try(context.Background(), apply.Options{Check: true}, append([]string{c.first}, c.edit...)...)
+	text, steps := result.Msg+strings.Join(result.Warnings, "\n"), ""
+	for _, change := range result.Plan {
+		text += "\n" + change.Reason
+		if change.Node == "db-0" && change.Work() != nil {
+			steps = strings.Trim(fmt.Sprint(change.Work().Steps), "[]")
 		}
 	}
-	return p
-}
-
-func (w *world) expect(p *plan.Plan, want string, show func(*backend.Work) any) {
-	w.t.Helper()
-	var got []string
-	for _, work := range p.Work() {
-		got = append(got, fmt.Sprint(work.Mark.Name, "=", show(work)))
+	refused := strings.Contains(c.actions, plan.Refused)
+	if got := contract.Actions(result); got != c.actions || result.Failed != refused || (steps != c.steps && !refused) {
+		t.Errorf("want %q with steps %q\ngot  %q with steps %q\n%s", c.actions, c.steps, got, steps, text)
 	}
-	if strings.Join(got, " ") != want || len(p.Faults) > 0 {
-		w.t.Errorf("want %s\ngot  %s\n%v", want, strings.Join(got, " "), p.Faults.Err())
+	for _, word := range c.words {
+		if !strings.Contains(text, word) {
+			t.Errorf("want %q in:\n%s", word, text)
+		}
 	}
 }
 
-func addresses(w *backend.Work) any { return w.Mark.Addresses() }
-
-func TestAddressesAreTheLowestFreeInNaturalOrder(t *testing.T) {
-	w := &world{t: t}
-	const nic = `{subnet: 192.0.2.0/28, gateway: 192.0.2.1, exclude: [192.0.2.3-192.0.2.5], limit: 9}`
-	w.plan("other", `{x: {count: 1, networks: [{address: 192.0.2.6/28}]}}`)
-	w.expect(w.plan("d", `{w: {nodes: {w10: {}, w2: {}}, networks: [`+nic+`]}}`), "w2=[192.0.2.2] w10=[192.0.2.7]", addresses)
-	// w2 is still there, pending its removal, so its address is not free.
-	w.expect(w.plan("d", `{w: {nodes: {w10: {}, w1: {}}, networks: [`+nic+`]}}`), "w1=[192.0.2.8] w10=[192.0.2.7]", addresses)
-	if p := w.plan("d", `{v: {count: 2, networks: [`+nic+`]}}`); !strings.Contains(p.Faults.Error(), "too small") {
-		t.Errorf("got %v", p.Faults)
+func checkAll(t *testing.T, situations map[string]situation) {
+	t.Parallel()
+	for name, c := range situations {
+		t.Run(name, c.check)
 	}
 }
 
-func TestNetworkAndBroadcastAddressesAreNeverGiven(t *testing.T) {
-	w := &world{t: t}
-	const nics = `networks: [{subnet: 192.0.2.0/30, offset: 0}, {subnet: 198.51.100.0/24, subnet6: "2001:db8::/64", gateway6: "2001:db8::1"}]`
-	w.expect(w.plan("d", `{w: {count: 2, `+nics+`}}`), "w-0=[192.0.2.1 198.51.100.1 2001:db8::2] w-1=[192.0.2.2 198.51.100.2 2001:db8::3]", addresses)
-	if p := w.plan("d", `{w: {count: 3, `+nics+`}}`); len(p.Faults) != 1 {
-		t.Errorf("got %v", p.Faults)
+func newBuild(cloud *memory.Cloud, _ *memory.VM) { cloud.Templates["base"].Build = "2" }
+
+func editMark(vm *memory.VM, change func(*mark.Node)) {
+	m, _ := mark.ReadNode(vm.Notes)
+	change(m)
+	vm.Notes = m.Describe("")
+}
+
+func TestEachChangeHasItsSteps(t *testing.T) {
+	checkAll(t, map[string]situation{
+		"nothing":        {},
+		"a live change":  {edit: []string{`sets: {db: {notes: hello}}`}, actions: "update db-0", steps: "update await"},
+		"a restart":      {edit: []string{`sets: {db: {cores: 2}}`, allowAll}, actions: "restart db-0", steps: "stop update start await verify finish"},
+		"one that waits": {edit: []string{`sets: {db: {cores: 2}}`}, actions: "pending restart db-0", words: []string{"sets.db.update.restart"}},
+		"a stopped node needs no restart": {
+			byHand: func(_ *memory.Cloud, vm *memory.VM) { vm.Running = false },
+			edit:   []string{`sets: {db: {cores: 2}}`}, actions: "update db-0, start db-0", steps: "update start await",
+		},
+		"a replacement": {byHand: newBuild, edit: []string{allowAll}, actions: "replace db-0", steps: replacement, words: []string{"base@1 -> base@2"}},
+		"one with hooks": {
+			byHand: newBuild, edit: []string{allowAll, `defaults: {update: {before: a, after: b}}`},
+			actions: "replace db-0", steps: "prepare drain stop swap start await verify undrain finish discard",
+		},
+		"one for another cause": {byHand: newBuild, edit: []string{`defaults: {update: {replace: [cloud_init]}}`}, actions: "pending replace db-0"},
+		"a rebuild":             {edit: []string{`defaults: {update: {rebuild: [db-0]}}`}, actions: "replace db-0", steps: replacement},
+		"a misspelt rebuild":    {edit: []string{`defaults: {update: {rebuild: [db0]}}`}, words: []string{`did you mean "db-0"`}},
+		"a removal":             {edit: []string{absent}, actions: "remove db-0", steps: "stop delete"},
+		"a disk cannot shrink":  {first: `sets: {db: {disks: [{name: data, size: 2}]}}`, edit: []string{base}, actions: "refused db-0", words: []string{"shrink"}},
+	})
+}
+
+func TestTheSaferOfInputAndMarkCounts(t *testing.T) {
+	const keep = `sets: {db: {disks: [{name: data, size: 1, keep: %s}]}}`
+	kept, notKept, unsaid := fmt.Sprintf(keep, "true"), fmt.Sprintf(keep, "false"), fmt.Sprintf(keep, "null")
+	checkAll(t, map[string]situation{
+		"keep in the input":           {edit: []string{kept, "state: absent"}, actions: "remove db-0", steps: "stop hold"},
+		"keep in the mark":            {first: kept, edit: []string{absent}, actions: "remove db-0", steps: "stop hold"},
+		"keep left out":               {first: kept, edit: []string{unsaid}},
+		"keep cleared":                {first: kept, edit: []string{notKept}, actions: "update db-0", steps: "update await"},
+		"keep cleared by the removal": {first: kept, edit: []string{notKept, "state: absent"}, actions: "remove db-0", steps: "stop hold", words: []string{"its mark says so"}},
+		"keep in the defaults": {
+			edit: []string{absent, `defaults: {disks: [{name: data, size: 1, keep: true}]}`}, actions: "remove db-0", steps: "stop hold",
+		},
+		"protection in the input": {edit: []string{allowAll, `sets: {db: {count: 0, protection: true}}`}, actions: "remove db-0, refused db-0", words: []string{"protected"}},
+	})
+}
+
+func TestAStageIsNoPermission(t *testing.T) {
+	cloned := func(change func(*memory.VM)) func(*memory.Cloud, *memory.VM) {
+		return func(cloud *memory.Cloud, vm *memory.VM) {
+			editMark(vm, func(m *mark.Node) { m.Stage = mark.Cloned })
+			vm.Running, vm.Booted = false, false
+			newBuild(cloud, vm)
+			change(vm)
+		}
+	}
+	checkAll(t, map[string]situation{
+		"a clone that never booted": {byHand: cloned(func(*memory.VM) {}), actions: "remove db-0, create db-0", steps: "create configure start await finish"},
+		"one that has":              {byHand: cloned(func(vm *memory.VM) { vm.Booted = true }), actions: "pending replace db-0"},
+		"one with a snapshot":       {byHand: cloned(func(vm *memory.VM) { vm.Snapshots++ }), actions: "pending replace db-0"},
+		"one that is protected": {
+			byHand: cloned(func(vm *memory.VM) { vm.Protected = true }), edit: []string{allowAll}, actions: "refused db-0, replace db-0", words: []string{"protected"},
+		},
+		"a swap that was begun": {
+			byHand:  func(_ *memory.Cloud, vm *memory.VM) { editMark(vm, func(m *mark.Node) { m.Stage = mark.Swapping }) },
+			actions: "pending replace db-0",
+		},
+	})
+}
+
+func TestThePlanNamesTheFieldOfCloudInit(t *testing.T) {
+	const otherUser = `sets: {db: {cloud_init: {user: admin}}}`
+	onlyOneDigest := func(_ *memory.Cloud, vm *memory.VM) { editMark(vm, func(m *mark.Node) { m.Fields = nil }) }
+	checkAll(t, map[string]situation{
+		"changed":  {edit: []string{rotated}, actions: "pending replace db-0", words: []string{"cloud_init.ssh_keys changed"}},
+		"ignored":  {edit: []string{rotated, allowAll, `defaults: {ignore_changes: [cloud_init.ssh_keys]}`}},
+		"accepted": {edit: []string{rotated, allowAll, `defaults: {update: {accept: [cloud_init.ssh_keys]}}`}, actions: "update db-0", steps: "update await"},
+		"one of two accepted": {
+			edit:    []string{rotated, otherUser, `defaults: {update: {accept: [cloud_init.ssh_keys]}}`},
+			actions: "update db-0, pending replace db-0", steps: "update await", words: []string{"cloud_init.user changed"},
+		},
+		"an older mark is valid":      {byHand: onlyOneDigest, edit: []string{allowAll}},
+		"an older mark sees a change": {byHand: onlyOneDigest, edit: []string{rotated}, actions: "pending replace db-0", words: []string{"cloud_init changed"}},
+		"an older mark is not replaced for an accepted field": {
+			byHand: onlyOneDigest, edit: []string{rotated, allowAll, `defaults: {update: {accept: [cloud_init.ssh_keys]}}`},
+			actions: "pending replace db-0", words: []string{"update.accept: [cloud_init]"},
+		},
+	})
+}
+
+func TestTheNewTemplatesHardwareComesWithIt(t *testing.T) {
+	modern := func(cloud *memory.Cloud, vm *memory.VM) {
+		newBuild(cloud, vm)
+		hardware := &cloud.Templates["base"].Hardware
+		hardware.Firmware, hardware.Machine, hardware.CPUType = "uefi", "q35", "v3"
+	}
+	for name, c := range map[string]struct {
+		input, cpuByHand string
+		want             []string
+	}{
+		"undeclared": {"", "v2", []string{"uefi", "q35", "v3"}},
+		"declared":   {`sets: {db: {machine: pc}}`, "v2", []string{"uefi", "pc", "v3"}},
+		"by hand":    {"", "host", []string{"uefi", "q35", "host"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cloud := memory.New()
+			s := contract.Site{T: t, Open: cloud.Open, Base: base}
+			s.Apply(c.input)
+			vm := cloud.VMs[0]
+			vm.Hardware.CPUType = c.cpuByHand
+			modern(cloud, vm)
+			s.Expect("pending replace db-0", c.input, `defaults: {update: {restart: true}}`)
+			s.Expect("replace db-0", c.input, allowAll)
+			if got := []string{vm.Hardware.Firmware, vm.Hardware.Machine, vm.Hardware.CPUType}; !slices.Equal(got, c.want) {
+				t.Errorf("want %q, got %q", c.want, got)
+			}
+		})
 	}
 }
 
-func TestSpreadOverOnlineHostsByFreeMemory(t *testing.T) {
-	const gib = 1 << 30
-	w := &world{t: t, hosts: []backend.Host{
-		{Name: "a", Online: true, Memory: 8 * gib, Free: 1 * gib}, {Name: "b", Online: true, Memory: 8 * gib, Free: 4 * gib}, {Name: "c", Memory: 8 * gib, Free: 8 * gib},
-	}}
-	w.expect(w.plan("d", `{w: {count: 4, memory: 1GiB}}`), "w-0=b w-1=a w-2=b w-3=b", func(w *backend.Work) any { return w.Host })
-	if p := w.plan("e", `{v: {count: 3, memory: 3GiB}}`); !strings.Contains(p.Faults.Error(), "no host has room for 2 of set v's nodes: v-1 needs 3GiB of memory, and what is left is 1GiB on a, 1GiB on b") {
-		t.Errorf("got %v", p.Faults)
-	}
+func TestALiveChangeNeverCutsAGuestOff(t *testing.T) {
+	const (
+		front   = `{bridge: lan, vlan: 10, subnet: 192.0.2.0/24}`
+		back    = `{bridge: lan, vlan: 20, subnet: 198.51.100.0/24}`
+		leased1 = `{bridge: lan, vlan: 10}`
+		leased2 = `{bridge: lan, vlan: 20}`
+	)
+	networks := func(nics ...string) string { return "defaults: {networks: [" + strings.Join(nics, ", ") + "]}" }
+	checkAll(t, map[string]situation{
+		"two static NICs trade places": {first: networks(front, back), edit: []string{networks(back, front)}, actions: "pending update db-0, pending replace db-0"},
+		"two leased NICs trade places": {first: networks(leased1, leased2), edit: []string{networks(leased2, leased1)}, actions: "pending restart db-0"},
+		"a NIC moves with its subnet":  {first: networks(front), edit: []string{networks(back)}, actions: "pending update db-0, pending replace db-0"},
+		"the first NIC is dropped":     {first: networks(front, back), edit: []string{networks(back)}, actions: "pending update db-0, pending replace db-0"},
+		"only the tag changes": {
+			first: networks(front), edit: []string{networks(strings.Replace(front, "10", "11", 1))}, actions: "update db-0", steps: "update await",
+		},
+	})
 }
 
-func TestRebootWindowsStickAndDoNotOverlap(t *testing.T) {
-	w := &world{t: t}
-	const window = `reboot_window: {hours: [23, 0], minutes: [0, 30], duration: 1h}`
-	start := func(w *backend.Work) any { return w.Mark.Window }
-	w.expect(w.plan("d", `{w: {nodes: {b: {}}, `+window+`}}`), "b=23:00", start)
-	p := w.plan("d", `{w: {nodes: {a: {}, b: {}}, `+window+`}}`)
-	if w.expect(p, "a=00:00 b=23:00", start); len(p.Warnings) > 0 {
-		t.Error(p.Warnings)
+func TestAnAdoptedNodeShowsLaterBuilds(t *testing.T) {
+	const adopt = `{defaults: {networks: [{bridge: lan}]}, sets: {db: {adopt: true}}}`
+	cloud := memory.New()
+	s := contract.Site{T: t, Open: cloud.Open, Base: base}
+	s.Apply(adopt)
+	cloud.VMs[0].Notes = ""
+	s.Expect("adopt db-0", adopt)
+	newBuild(cloud, nil)
+	contract.Warns(t, s.Expect("pending replace db-0", adopt, allowAll), "[adopted]")
+	if got := contract.Actions(s.Plan(adopt, `defaults: {update: {rebuild: [db-0]}}`)); got != "replace db-0" {
+		t.Errorf("with update.rebuild: %s", got)
 	}
-	if p = w.plan("d", `{w: {nodes: {a: {}, b: {}, c: {}}, `+window+`}}`); len(p.Warnings) != 1 || !strings.Contains(p.Warnings[0], "too few reboot slots") {
-		t.Error(p.Warnings)
-	}
+	s.Expect("replace db-0", adopt, `defaults: {update: {replace: [adopted]}}`)
 }
