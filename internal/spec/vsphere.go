@@ -47,10 +47,10 @@ type VSphereNode struct {
 
 	// The kind of clone. A linked one needs a template with a snapshot, and its boot disk cannot grow.
 	Clone string `json:"clone" enum:"full,linked" default:"full"`
-	// How cloud-init data reaches the guest: in `guestinfo.*` keys, or in vApp properties.
-	Seed string `json:"seed" enum:"guestinfo,vapp" default:"guestinfo"`
+	// How cloud-init data reaches the guest: in `guestinfo.*` keys, in vApp properties, or in both.
+	Seed []string `json:"seed" words:"true" enum:"guestinfo,vapp" default:"guestinfo"`
 	// How long a guest has to shut down before it is stopped.
 	ShutdownTimeout Duration `json:"shutdown_timeout" default:"2m"`
-	// Advanced settings, such as `disk.EnableUUID`.
+	// Advanced settings, such as `disk.EnableUUID`. A change takes a restart.
 	ExtraConfig map[string]string `json:"extra_config" format:"object"`
 }

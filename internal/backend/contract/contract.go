@@ -32,6 +32,8 @@ type Platform struct {
 	Protect func(n apply.Node) (lift func())
 	// SharesForeignDisks is set where a disk that a person attached outlives the VM, so that removing the node is no loss.
 	SharesForeignDisks bool
+	// LinksAtSwap is set where a linked disk, which takes no copy, comes into being only as it is attached.
+	LinksAtSwap bool
 	// NewIDs is set where a node that is replaced or renamed gets another id.
 	NewIDs bool
 }

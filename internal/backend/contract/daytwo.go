@@ -100,7 +100,7 @@ func dataOutlivesReplacement(s Site, p Platform) {
 
 	// The new disk is there before the node stops, and the old one is still there when it starts again.
 	watch := func(e apply.Event) {
-		if e.Stage == apply.StageStopping || e.Stage == apply.StageBooting {
+		if (e.Stage == apply.StageStopping && !p.LinksAtSwap) || e.Stage == apply.StageBooting {
 			if len(p.Inventory()) <= size {
 				s.T.Errorf("while %s, the node has only one boot disk: %q", e.Stage, p.Inventory())
 			}

@@ -36,7 +36,7 @@ func TestHardwareConverges(t *testing.T) {
 	same(t, "the hardware", hardwareOf(s.VM("web-0")), "4 CPUs, 512 MiB, bios, scsi0:0 3 GiB, scsi0:1 1 GiB, scsi0:2 2 GiB, Vmxnet3")
 	has(t, vcenter.FileOf(s.VM("web-0").Disk("scsi0:2")).FileName, "[LocalDS_1]")
 
-	const live = `sets: {web: {disk: 4, notes: Mine, vm_name: www, vsphere: {extra_config: {guestinfo.role: web}}}}`
+	const live = `sets: {web: {disk: 4, notes: Mine, vm_name: www}}`
 	s.Writes()
 	s.Expect("update web-0", first, live)
 	same(t, "the writes", fmt.Sprint(s.Writes()), "[ReconfigVM_Task]")
@@ -49,7 +49,7 @@ func TestHardwareConverges(t *testing.T) {
 	same(t, "the hardware", hardwareOf(s.VM("www")), "8 CPUs, 1024 MiB, efi, scsi0:0 4 GiB, scsi0:2 2 GiB, Vmxnet3")
 	has(t, fmt.Sprint(s.Inventory()), detached)
 
-	s.refuses([]string{"sets.web.disk", "never shrinks"}, first, live, cold, `sets: {web: {disk: 3}}`)
+	s.refuses([]string{"sets.web.disk", "cannot shrink"}, first, live, cold, `sets: {web: {disk: 3}}`)
 	s.Wait(s.Handle("www").CreateSnapshot(ctx, "mine", "", false, false))
 	s.refuses([]string{"sets.web.disk", "snapshots"}, first, live, cold, `sets: {web: {disk: 5}}`)
 	s.refuses([]string{"update.force"}, first, live, cold, edited, allow)
@@ -90,8 +90,8 @@ func TestAReplacementKeepsTheVMAndAKeptDiskOutlivesIt(t *testing.T) {
 	has(t, hardwareOf(s.VM("web-0")), "bios, scsi0:0 2 GiB, scsi0:1 1 GiB, scsi0:2 1 GiB")
 	same(t, "the kept disk", vcenter.FileOf(s.VM("web-0").Disk("scsi0:1")).FileName, data)
 
-	s.byHand("web-0", func(d *vcenter.Draft) { disk := vcenter.NewDisk("", 1<<30); d.SeatOnSCSI(disk); d.Add(disk, true) })
-	s.Apply(node, `sets: {web: {disks: [{name: data, size: 1}, {name: scratch, size: 1}]}}`)
+	s.addDisk("web-0")
+	s.Apply(node, `sets: {web: {disks: [{name: data, size: 1, keep: false}, {name: scratch, size: 1}]}}`)
 	s.refuses([]string{"scsi0:3", "update.force"}, absent)
 }
 

@@ -1,7 +1,6 @@
 package vsphere
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,49 +11,11 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
-
-var (
-	models = []string{"vmxnet3", "e1000", "e1000e"}
-	// managedKeys start the ExtraConfig keys that Drover writes itself.
-	managedKeys = []string{"drover.", "guestinfo.metadata", "guestinfo.userdata", "guestinfo.vendordata", "guestinfo.local-ip", "guestinfo.ovfenv"}
-)
-
-// unhonoured refuses the options, and the values, that vSphere has no use for.
-func unhonoured(n *spec.Node) spec.Faults {
-	honoured := []string{"hosts", "sockets", "cores", "memory", "disk", "storage", "firmware", "secure_boot", "notes", "vsphere",
-		"disks[].name", "disks[].size", "disks[].storage", "disks[].keep", "networks[].bridge", "networks[].model", "networks[].mac"}
-	// These values ask for what every vSphere node has anyway.
-	for field, harmless := range map[string]bool{"agent": spec.On(n.Agent), "protection": spec.Off(n.Protection)} {
-		if harmless {
-			honoured = append(honoured, field)
-		}
-	}
-	faults := backend.Unhonoured(n, "vsphere", honoured...)
-	for i, nic := range n.Networks {
-		if nic.Model != "" && !slices.Contains(models, nic.Model) {
-			faults.Add(n.Path(fmt.Sprintf("networks[%d].model", i)), "vsphere has no NIC model "+nic.Model, "use one of "+strings.Join(models, ", "))
-		}
-	}
-	if n.Memory%(4<<20) != 0 {
-		faults.Add(n.Path("memory"), "vsphere takes memory in steps of 4MiB", "round it")
-	}
-	if len(n.VMName) > vcenter.MaxName {
-		faults.Add(n.Path("vm_name"), fmt.Sprintf("vsphere allows %d characters in a name", vcenter.MaxName), "shorten it")
-	}
-	if len(n.Networks) > 10 {
-		faults.Add(n.Path("networks"), "vsphere allows 10 NICs", "use fewer")
-	}
-	for key := range n.VSphere.ExtraConfig {
-		if slices.ContainsFunc(managedKeys, func(prefix string) bool { return strings.HasPrefix(strings.ToLower(key), prefix) }) {
-			faults.Add(n.Path("vsphere.extra_config."+key), "Drover manages this key", "drop it; cloud_init takes your own files")
-		}
-	}
-	return faults
-}
 
 // checker is one call of Check.
 type checker struct {
@@ -64,6 +25,7 @@ type checker struct {
 	// ids are the instance UUIDs in use, and names holds each object by its folder and name.
 	ids   map[string]bool
 	names map[string]*vcenter.Object
+	// space is what the new disks take of each datastore.
 	space map[*vcenter.Object]int64
 }
 
@@ -71,8 +33,48 @@ func nameKey(folder *vcenter.Object, name string) string {
 	return strings.ToLower(folder.Path() + "/" + name)
 }
 
-// Check gives new nodes their ids, and checks names, seeds, room on the datastores and privileges.
+// Check gives new nodes their ids, and checks options, names, seeds, room on the datastores and privileges.
 func (b *Backend) Check(ctx context.Context, work []*backend.Work) (warnings []string, faults spec.Faults, err error) {
+	c := b.newChecker(work)
+	var elsewhere []string
+	for _, w := range work {
+		if w.Machine == nil {
+			w.Mark.ID = c.newID(w.Node)
+		} else {
+			c.existing(w)
+		}
+		if w.Leaving() {
+			continue
+		}
+		c.faults.Join(b.checkOptions(&w.Target)...)
+		if w.Machine != nil && c.misplaced(w) {
+			elsewhere = append(elsewhere, w.Node.Name)
+		}
+		if len(w.Source.Faults) > 0 || originOf(&w.Target).template == nil {
+			continue
+		}
+		if w.Has(backend.Create) {
+			c.creation(w)
+		}
+		if w.Has(backend.Prepare) {
+			c.preparation(w)
+		}
+		c.seed(w)
+	}
+	for _, store := range b.inv.Datastores {
+		if need, used := c.space[store]; used {
+			vcenter.Room(store, need, "vsphere.datastore", &c.faults)
+		}
+	}
+	if len(elsewhere) > 0 {
+		warnings = append(warnings, spec.Names(elsewhere)+": not in the cluster, resource pool, folder or datastore that the input names; Drover moves no VM for that")
+	}
+	lacking, err := b.vc.Lacks(ctx, c.needs)
+	c.faults.Join(lacking...)
+	return warnings, c.faults, err
+}
+
+func (b *Backend) newChecker(work []*backend.Work) *checker {
 	c := &checker{Backend: b, ids: map[string]bool{}, names: map[string]*vcenter.Object{}, space: map[*vcenter.Object]int64{}}
 	for _, o := range slices.Concat(b.inv.VMs, b.inv.Templates) {
 		c.ids[o.VM().ID()], c.names[nameKey(o.Parent, o.Name)] = true, o
@@ -81,41 +83,19 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) (warnings []s
 		c.names[nameKey(o.Parent, o.Name)] = o
 	}
 	for _, w := range work {
-		if w.Remove && w.Node == nil && w.Mark.Stage == mark.Cloned && !w.Stop { // litter goes before any clone is made
+		// A leftover clone goes before any new one is made, so its name is free.
+		if w.Has(backend.Delete) && w.Action == "" && w.Mark.Stage == mark.Cloned {
 			delete(c.names, nameKey(b.inv.Object(vmOf(w.Machine).Parent), w.Machine.Name))
 		}
 	}
-	var elsewhere []string
-	for _, w := range work {
-		if w.Machine != nil {
-			c.existing(w)
-			if w.Node != nil && c.misplaced(w) {
-				elsewhere = append(elsewhere, w.Node.Name)
-			}
-		} else if w.Mark.ID = c.newID(w.Node); len(w.Source.Faults) == 0 && originOf(&w.Target).template != nil {
-			c.create(w)
-		}
-		if (w.Create || w.Replace) && len(w.Source.Faults) == 0 && originOf(&w.Target).template != nil {
-			c.freshDisk(w)
-		}
-	}
-	for _, store := range b.inv.Datastores {
-		if need, used := c.space[store]; used {
-			vcenter.Room(store, need, "vsphere.datastore", &c.faults)
-		}
-	}
-	if len(elsewhere) > 0 {
-		warnings = append(warnings, spec.Names(elsewhere)+": not in the cluster, resource pool, folder or datastore that the input names; Drover moves no VM")
-	}
-	lacking, err := b.vc.Lacks(ctx, c.needs)
-	c.faults.Join(lacking...)
-	return warnings, c.faults, err
+	return c
 }
 
 // newID derives the id from the node's name, so that check mode shows the one that apply gives.
 func (c *checker) newID(n *spec.Node) string {
 	for try := 0; ; try++ {
-		if id := uuid.NewSHA1(uuid.NameSpaceURL, fmt.Appendf(nil, "drover:%s/%s/%d", c.d.Name, n.Name, try)).String(); !c.ids[id] {
+		id := uuid.NewSHA1(uuid.NameSpaceURL, fmt.Appendf(nil, "drover:%s/%s/%d", c.deployment.Name, n.Name, try)).String()
+		if !c.ids[id] {
 			return id
 		}
 	}
@@ -128,119 +108,90 @@ func (c *checker) name(n *spec.Node, folder *vcenter.Object, own vcenter.Ref) {
 	}
 }
 
-func (c *checker) create(w *backend.Work) {
+func (c *checker) creation(w *backend.Work) {
 	n, o := w.Node, originOf(&w.Target)
+	template := o.template.VM()
 	c.name(n, o.Folder, vcenter.Ref{})
 	c.needs.Add(o.template, n.Path("template"), "VirtualMachine.Provisioning.DeployTemplate")
-	c.needs.Add(o.Pool, "vsphere.user", "Resource.AssignVMToPool")
-	c.needs.Add(o.Folder, "vsphere.user", "VirtualMachine.Inventory.CreateFromExisting", "VirtualMachine.Config.AdvancedConfig",
-		"VirtualMachine.Config.Settings", "VirtualMachine.Config.Annotation")
-	if w.Start {
-		c.needs.Add(o.Folder, "vsphere.user", "VirtualMachine.Interact.PowerOn")
-	}
+	c.needs.Add(o.Pool, userField, "Resource.AssignVMToPool")
+	c.needs.Add(o.Datastore, n.Path("storage"), allocateSpace)
+	c.needForSteps(w, o.Folder, template)
 	// The clone starts out as its template, so that shows what will have to change.
-	template := o.template.VM()
-	r := firstRecord(template)
-	for _, diff := range c.compare(&w.Target, template, r) {
+	for _, diff := range c.compare(&w.Target, c.describe(template)).Diffs() {
 		switch {
 		case diff.Class == backend.Refused && diff.Field != "disk": // a full clone's disk can grow, where its template's cannot
-			c.faults.Add(n.Path(diff.Field), "the template has no NIC in this position", diff.Why)
+			c.faults.Join(compare.Fault(n, diff))
 		case diff.Field != "vm_name":
-			c.change(w, o.Folder, diff)
+			c.needForDiff(w, o.Folder, diff)
 		}
+	}
+	if used := template.Summary.Storage; used != nil && n.VSphere.Clone != linked {
+		c.space[o.Datastore] += used.Committed
 	}
 }
 
 func (c *checker) existing(w *backend.Work) {
 	vm := vmOf(w.Machine)
 	object := c.inv.Object(&vm.Self)
-	for _, step := range []struct {
-		taken     bool
-		privilege string
-	}{
-		{w.Stop, "Interact.PowerOff"}, {w.Start, "Interact.PowerOn"}, {w.Remove && len(w.Machine.Keeps) == 0, "Inventory.Delete"},
-		{w.Create || w.Replace || w.Update || w.Finish || w.Release, "Config.AdvancedConfig"},
-		{w.Replace || w.Remove && len(w.Machine.Keeps) > 0, "Config.RemoveDisk"}, {w.Replace, "Config.AddExistingDisk"},
-		{w.Replace && w.Machine.Snapshots, "State.RemoveSnapshot"},
-	} {
-		if step.taken {
-			c.needs.Add(object, "vsphere.user", "VirtualMachine."+step.privilege)
-		}
-	}
 	if w.Writes() && vm.Runtime.ConnectionState != types.VirtualMachineConnectionStateConnected {
-		c.faults.Add("sets."+w.Mark.Set, fmt.Sprintf("node %s cannot be changed: its VM on %s is %s", w.Mark.Name, w.Machine.Host, vm.Runtime.ConnectionState), "bring the host back")
+		problem := fmt.Sprintf("node %s cannot be changed: its VM on %s is %s", w.Mark.Name, w.Machine.Host, vm.Runtime.ConnectionState)
+		c.faults.Add("sets."+w.Mark.Set, problem, "bring the host back")
 	}
-	for _, diff := range w.Diffs {
-		if c.change(w, object, diff); diff.Field == "vm_name" {
+	c.needForSteps(w, object, vm)
+	c.needForDisks(w, object)
+	diffs := w.Diffs
+	if w.Has(backend.Configure) {
+		diffs = c.Diff(&w.Target)
+	}
+	for _, diff := range diffs {
+		c.needForDiff(w, object, diff)
+		if diff.Field == "vm_name" {
 			c.name(w.Node, object.Parent, vm.Self)
 		}
 	}
 }
 
-// change notes the privileges that one difference takes, on the VM or on the folder of a new one.
-func (c *checker) change(w *backend.Work, on *vcenter.Object, diff backend.Diff) {
-	o, privilege := originOf(&w.Target), ""
-	var i int
-	if _, err := fmt.Sscanf(diff.Field, "networks[%d]", &i); err == nil {
-		c.needs.Add(o.networks[i], w.Node.Path(fmt.Sprintf("networks[%d].bridge", i)), "Network.Assign")
-		if privilege = "EditDevice"; diff.Old == "" || strings.HasSuffix(diff.Field, ".model") {
-			privilege = "AddRemoveDevice"
-		}
-	} else if _, err := fmt.Sscanf(diff.Field, "disks[%d]", &i); err == nil && !strings.HasSuffix(diff.Field, ".keep") {
-		c.needs.Add(o.stores[i], w.Node.Path(fmt.Sprintf("disks[%d].storage", i)), "Datastore.AllocateSpace")
-		if privilege = "DiskExtend"; diff.Old == "" {
-			privilege = "AddNewDisk"
-		}
-	} else {
-		privilege = map[string]string{"vm_name": "Rename", "notes": "Annotation", "cores": "CPUCount", "sockets": "CPUCount", "memory": "Memory",
-			"firmware": "Settings", "secure_boot": "Settings", "disk": "DiskExtend", "disks": "RemoveDisk", "networks": "AddRemoveDevice"}[diff.Field]
+// preparation checks what a further boot disk in the VM's own folder takes. A copy is thick.
+func (c *checker) preparation(w *backend.Work) {
+	n, o, vm := w.Node, originOf(&w.Target), vmOf(w.Machine)
+	home, object := c.inv.StoreOfFile(vm, vm.Config.Files.VmPathName), c.inv.Object(&vm.Self)
+	c.needs.Add(home, n.Path("storage"), allocateSpace, manageFiles)
+	if n.VSphere.Clone == linked {
+		c.needs.Add(object, userField, configure+"AddNewDisk")
+		return
 	}
-	if privilege != "" {
-		c.needs.Add(on, "vsphere.user", "VirtualMachine.Config."+privilege)
+	c.needs.Add(c.inv.StoreOf(o.base), n.Path("template"), manageFiles)
+	if int64(n.Disk) > w.Source.DiskSize {
+		c.needs.Add(object, userField, configure+"DiskExtend")
+	}
+	if !w.ReusesRoom {
+		c.space[home] += w.Source.DiskSize
 	}
 }
 
-// freshDisk checks what a new boot disk and seed take.
-func (c *checker) freshDisk(w *backend.Work) {
-	n, o := w.Node, originOf(&w.Target)
-	store, on := o.Datastore, o.Folder
-	if w.Machine != nil {
-		vm := vmOf(w.Machine)
-		store, on = cmp.Or(c.inv.StoreOf(vm.BootDisk()), store), c.inv.Object(&vm.Self)
+// seed refuses one that its ways cannot carry. One that cannot be rendered is reported by the caller.
+func (c *checker) seed(w *backend.Work) {
+	if w.Seed == nil {
+		return
 	}
-	c.needs.Add(store, n.Path("storage"), "Datastore.AllocateSpace")
-	if w.Replace && n.VSphere.Clone != linked {
-		c.needs.Add(store, n.Path("storage"), "Datastore.FileManagement")
+	seed, err := w.Seed()
+	if err != nil {
+		return
 	}
-	if transportOf(n) == spec.SeedVApp || w.Machine == nil && o.template.VM().HasVApp() {
-		c.needs.Add(on, "vsphere.user", "VApp.ApplicationConfig")
-	}
-	// A clone takes what its template has written. A replacement's copy is thick.
-	switch used := o.template.VM().Summary.Storage; {
-	case n.VSphere.Clone == linked:
-	case w.Replace:
-		c.space[store] += vcenter.Size(o.base)
-	case w.Machine == nil && used != nil:
-		c.space[store] += used.Committed
-	}
-	if w.Seed != nil {
-		if seed, err := w.Seed(); err == nil { // if not, that is reported already
-			_, err = vcenter.Pack(seed, transportOf(n))
-			if f, ok := errors.AsType[spec.Fault](err); ok {
-				c.faults.Add(n.Path(f.Path), f.Problem, f.Remedy)
-			}
-		}
+	_, err = vcenter.Pack(seed, seedWays(w.Node)...)
+	if f, isFault := errors.AsType[spec.Fault](err); isFault {
+		c.faults.Add(w.Node.Path(f.Path), f.Problem, f.Remedy)
 	}
 }
 
 // misplaced reports whether a node's VM stands elsewhere than its own options say.
 func (c *checker) misplaced(w *backend.Work) bool {
-	n, o, vm := w.Node, originOf(&w.Target), vmOf(w.Machine)
-	off := func(field, given string, want, is *vcenter.Object) bool {
+	n, o, read := w.Node, originOf(&w.Target), readingOf(w.Machine)
+	differs := func(field, given string, want, is *vcenter.Object) bool {
 		return given != "" && want != nil && is != nil && want != is && !n.Ignores(field)
 	}
-	return off("vsphere.folder", n.VSphere.Folder, o.Folder, c.inv.Object(vm.Parent)) ||
-		off("vsphere.resource_pool", n.VSphere.ResourcePool, o.Pool, c.inv.Object(vm.ResourcePool)) ||
-		off("vsphere.cluster", n.VSphere.Cluster, o.Cluster, cmp.Or(c.inv.Object(vm.Runtime.Host), &vcenter.Object{}).Parent) ||
-		off("storage", n.Storage, o.Datastore, c.inv.StoreOf(vm.Disk(recordOf(vm, n).Boot)))
+	return differs("vsphere.folder", n.VSphere.Folder, o.Folder, c.inv.Object(read.vm.Parent)) ||
+		differs("vsphere.resource_pool", n.VSphere.ResourcePool, o.Pool, c.inv.Object(read.vm.ResourcePool)) ||
+		differs("vsphere.cluster", n.VSphere.Cluster, o.Cluster, c.inv.ClusterOf(read.vm)) ||
+		differs("storage", n.Storage, o.Datastore, c.inv.StoreOf(read.vm.Disk(read.record.Boot)))
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -36,7 +36,8 @@ func (b *Backend) Diagnose(ctx context.Context, faults spec.Faults) ([]backend.F
 			missing = append(missing, strings.Split(found[1], ", ")...)
 		}
 	}
-	if missing = slices.Compact(slices.Sorted(slices.Values(missing))); len(missing) > 0 {
+	missing = compare.Sorted(missing)
+	if len(missing) > 0 {
 		findings = append(findings, backend.Finding{Topic: "privileges", Verdict: backend.Broken, Text: "add the missing privileges to the user's role, here named Drover",
 			Fix: []string{"govc role.update -a Drover " + strings.Join(missing, " ")}})
 	}

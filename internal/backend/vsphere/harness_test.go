@@ -115,12 +115,48 @@ func staleSeed(d *vcenter.Draft) {
 
 func TestContract(t *testing.T) { runContract(t, "{}") }
 
+// addDisk gives a VM a blank disk by hand, and returns its file.
+func (s site) addDisk(name string) string {
+	s.T.Helper()
+	var slot string
+	s.byHand(name, func(d *vcenter.Draft) {
+		disk := vcenter.NewDisk("", 1<<30)
+		slot = d.SeatOnSCSI(disk)
+		d.Add(disk, true)
+	})
+	return s.file(name, slot)
+}
+
+// file is that of the disk in a slot.
+func (s site) file(name, slot string) string {
+	s.T.Helper()
+	disk := s.VM(name).Disk(slot)
+	if disk == nil {
+		s.T.Fatalf("%s has no disk in %s", name, slot)
+	}
+	return vcenter.FileOf(disk).FileName
+}
+
 func runContract(t *testing.T, options string) {
 	t.Parallel()
 	s := newSite(t, 1)
-	base := strings.Replace(s.Base, "template: base", "template: base, vsphere: "+options, 1)
-	contract.Run(t, contract.Platform{Open: s.Open, Base: base, Inventory: s.Inventory, Copy: func(n apply.Node) func() {
-		s.copyVM(n.Name, "copy")
-		return func() { s.Wait(s.Handle("copy").Destroy(ctx)) }
-	}})
+	contract.Run(t, contract.Platform{
+		Open: s.Open, Inventory: s.Inventory,
+		Base: strings.Replace(s.Base, "template: base", "template: base, vsphere: "+options, 1),
+		Copy: func(n apply.Node) func() {
+			s.copyVM(n.Name, "copy")
+			return func() { s.Wait(s.Handle("copy").Destroy(ctx)) }
+		},
+		AddDisk: func(n apply.Node) string { return s.addDisk(n.Name) },
+		AddNIC: func(n apply.Node, mac string) {
+			s.byHand(n.Name, func(d *vcenter.Draft) {
+				d.Add(vcenter.NewNIC("", mac, d.VM.NICs()[0].GetVirtualDevice().Backing), false)
+			})
+		},
+		Snapshot: func(n apply.Node) func() {
+			s.Wait(s.Handle(n.Name).CreateSnapshot(ctx, "mine", "", false, false))
+			return func() { s.Wait(s.Handle(n.Name).RemoveAllSnapshot(ctx, nil)) }
+		},
+		LinksAtSwap: strings.Contains(options, "linked"),
+	})
 }

@@ -41,7 +41,8 @@ func TestAKillAtAnyWriteLeavesNoOrphan(t *testing.T) {
 				return text
 			}
 			reset := func() {
-				if s.Try(ctx, apply.Options{}, absent); name == "keep" && len(s.VMs()) > 1 {
+				s.Try(ctx, apply.Options{}, absent)
+				if name == "keep" && len(s.VMs()) > 1 {
 					s.Wait(s.Handle("web-0").Destroy(ctx))
 				}
 				same(t, "what is left", fmt.Sprint(s.Inventory()), empty)
@@ -55,7 +56,8 @@ func TestAKillAtAnyWriteLeavesNoOrphan(t *testing.T) {
 				reset()
 				dying, kill := context.WithCancel(ctx)
 				restore := s.Cut(cut/2+1, cut%2 == 1, kill)
-				if s.Try(dying, apply.Options{}, c.to...); !restore() {
+				s.Try(dying, apply.Options{}, c.to...)
+				if !restore() {
 					t.Fatalf("cut %d was not reached", cut)
 				}
 				kill()
@@ -74,12 +76,11 @@ func TestRemovalClearsAHalfDoneReplacement(t *testing.T) {
 	dying, kill := context.WithCancel(ctx)
 	defer kill()
 	s.Writes()
-	restore := s.Cut(3, true, kill)
+	restore := s.Cut(2, true, kill)
 	s.Try(dying, apply.Options{}, one, edited, allow)
 	restore()
 	has(t, fmt.Sprint(s.Writes()), "CopyVirtualDisk_Task]")
 	s.Apply(absent)
-	// The simulator deletes a VM's whole folder, and vCenter only the files that the VM uses.
 	has(t, fmt.Sprint(s.Writes()), "DeleteVirtualDisk_Task Destroy_Task")
 }
 

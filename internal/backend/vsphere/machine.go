@@ -1,102 +1,151 @@
 package vsphere
 
 import (
-	"encoding/json"
+	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/docker/go-units"
+	"github.com/vmware/govmomi/vim25/types"
+
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// record is this back end's part of a node's mark. Disks are named by their slots, such as "scsi0:1".
-type record struct {
-	Boot string `json:"boot,omitempty"`
-	// Inherited are the template's further disks.
-	Inherited []string            `json:"inherited,omitempty"`
-	Disks     map[string]dataDisk `json:"disks,omitempty"`
-	// NICs are the positions of the cards that Drover added.
-	NICs []int `json:"nics,omitempty"`
-	// Seed is the transport of the seed that the VM has.
-	Seed string `json:"seed,omitempty"`
-	// Fresh is the file that a replacement is copying the new boot disk to.
-	Fresh string `json:"fresh,omitempty"`
+// reading is the Data of a Machine.
+type reading struct {
+	vm     vcenter.VM
+	record record
+	// former is the record in the mark of a copy, which names the original's disks.
+	former record
+	// missing are the files of detached disks that somebody has deleted.
+	missing []string
 }
 
-type dataDisk struct {
-	Slot string `json:"slot"`
-	Keep bool   `json:"keep,omitempty"`
-}
+func readingOf(m *backend.Machine) reading { return m.Data.(reading) }
+func vmOf(m *backend.Machine) vcenter.VM   { return readingOf(m).vm }
 
-func (r record) encode() json.RawMessage {
-	text, _ := json.Marshal(r) // it holds only strings, numbers and flags
-	return text
-}
-
-// firstRecord describes a clone of a template.
-func firstRecord(template vcenter.VM) record {
-	r := record{Boot: vcenter.Slot(template.Devices(), template.BootDisk())}
-	r.Inherited = r.strays(template)
-	return r
-}
-
-// recordOf reads a VM's record. One that has none is being adopted: its disks after the boot disk
-// are then taken, in order, for those that the node lists. n may be nil.
-func recordOf(vm vcenter.VM, n *spec.Node) record {
-	r := record{Disks: map[string]dataDisk{}}
-	if m, err := mark.ReadNode(vm.Extra(vcenter.MarkKey)); m != nil && err == nil && json.Unmarshal(m.Platform, &r) == nil && r.Boot != "" {
-		return r
+// describe gives a VM in neutral terms. Of a VM that was only surveyed, the devices are not known.
+func (b *Backend) describe(vm vcenter.VM, missing ...string) *backend.Machine {
+	m := &backend.Machine{
+		ID: vm.ID(), Name: vm.Name, Host: b.inv.HostOf(vm), Running: vm.Running(), Snapshots: vm.Snapshot != nil, Hardware: b.hardwareOf(vm),
 	}
-	if boot := vm.BootDisk(); boot != nil {
-		r.Boot = vcenter.Slot(vm.Devices(), boot)
+	stored := newRecord()
+	m.ReadMark(vm.Extra(vcenter.MarkKey), &stored)
+	read := reading{vm: vm, record: unmarkedRecord(vm), former: stored, missing: missing}
+	if m.Marked() {
+		read.record = stored.located(vm, m.Mark)
 	}
-	for i, slot := range r.strays(vm) {
-		if n != nil && i < len(n.Disks) {
-			r.Disks[n.Disks[i].Name] = dataDisk{Slot: slot, Keep: spec.On(n.Disks[i].Keep)}
-		}
-	}
-	return r
-}
-
-func (r record) slots() []string {
-	slots := append([]string{r.Boot}, r.Inherited...)
-	for _, disk := range r.Disks {
-		slots = append(slots, disk.Slot)
-	}
-	return slots
-}
-
-// strays lists the slots of the disks that the record does not know.
-func (r record) strays(vm vcenter.VM) (slots []string) {
-	for _, disk := range vm.Disks() {
-		if slot := vcenter.Slot(vm.Devices(), disk); !slices.Contains(r.slots(), slot) {
-			slots = append(slots, slot)
-		}
-	}
-	return slots
-}
-
-func vmOf(m *backend.Machine) vcenter.VM { return m.Data.(vcenter.VM) }
-
-// describe fills a Machine from its VM. Of a VM that was only surveyed, the devices are not known.
-func (b *Backend) describe(m *backend.Machine, vm vcenter.VM) *backend.Machine {
-	*m = backend.Machine{
-		ID: vm.ID(), Name: vm.Name, Host: b.inv.HostOf(vm), Running: vm.Running(),
-		Memory: int64(vm.Config.Hardware.MemoryMB) << 20, Snapshots: vm.Snapshot != nil, Data: vm,
-	}
-	m.Mark, m.MarkErr = mark.ReadNode(vm.Extra(vcenter.MarkKey))
-	for _, nic := range vm.NICs() {
-		m.MACs = append(m.MACs, strings.ToLower(nic.GetVirtualEthernetCard().MacAddress))
-	}
-	r := recordOf(vm, nil)
-	m.Strays = r.strays(vm)
-	for _, name := range slices.Sorted(maps.Keys(r.Disks)) {
-		if r.Disks[name].Keep && vm.Disk(r.Disks[name].Slot) != nil {
-			m.Keeps = append(m.Keeps, name)
-		}
+	maps.DeleteFunc(read.record.Detached, func(_ string, disk detachedDisk) bool { return slices.Contains(missing, disk.File) })
+	m.Data, m.Disks = read, b.disksOf(read)
+	for i, nic := range vm.NICs() {
+		card := nic.GetVirtualEthernetCard()
+		m.NICs = append(m.NICs, backend.NIC{
+			Name: b.inv.NetworkName(card.Backing) + " NIC", MAC: strings.ToLower(card.MacAddress), Inherited: !slices.Contains(read.record.NICs, i),
+		})
 	}
 	return m
+}
+
+func (b *Backend) hardwareOf(vm vcenter.VM) mark.Hardware {
+	hardware := vm.Config.Hardware
+	cores := int(max(1, *cmp.Or(hardware.NumCoresPerSocket, new(int32))))
+	described := mark.Hardware{
+		Firmware: compare.FirmwareName(vm.Config.Firmware == "efi"), SecureBoot: spec.On(vm.BootOptions().EfiSecureBootEnabled),
+		Sockets: int(hardware.NumCPU) / cores, Cores: cores, Memory: int64(hardware.MemoryMB) * units.MiB,
+	}
+	for _, nic := range vm.NICs() {
+		described.Links = append(described.Links, mark.Link{Bridge: b.inv.NetworkName(nic.GetVirtualDevice().Backing)})
+	}
+	return described
+}
+
+func (b *Backend) disksOf(read reading) []backend.Disk {
+	var disks []backend.Disk
+	r := read.record
+	for _, device := range read.vm.Disks() {
+		slot := read.vm.SlotOf(device)
+		disk := backend.Disk{Role: backend.ForeignDisk, Slot: slot, Volume: vcenter.FileOf(device).FileName, Size: vcenter.Size(device)}
+		if store := b.inv.StoreOf(device); store != nil {
+			disk.Storage = store.Name
+		}
+		switch name := r.dataDiskAt(slot); {
+		case slot == r.Boot:
+			disk.Role = backend.BootDisk
+		case name != "":
+			disk.Role, disk.Name, disk.Keep = backend.DataDisk, name, r.Disks[name].Keep
+		case slices.Contains(r.Inherited, slot):
+			disk.Role = backend.InheritedDisk
+		}
+		_, isKnown := r.Known[slot]
+		disk.Doubtful = disk.Role != backend.ForeignDisk && !isKnown
+		disks = append(disks, disk)
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Detached)) {
+		disk := r.Detached[name]
+		disks = append(disks, backend.Disk{Role: backend.DataDisk, Name: name, Volume: disk.File, Size: disk.Size, Keep: disk.Keep})
+	}
+	for _, salt := range slices.Sorted(maps.Keys(r.Spares)) {
+		if disk := r.Spares[salt]; disk.Parent == "" && !slices.Contains(read.missing, disk.File) {
+			disks = append(disks, backend.Disk{Role: backend.SpareDisk, Name: salt, Volume: disk.File, Size: disk.Size})
+		}
+	}
+	return disks
+}
+
+// describeFor is describe for a node that may be adopting the VM. Its declared disks then take the VM's own.
+func (b *Backend) describeFor(vm vcenter.VM, t *backend.Target) *backend.Machine {
+	m := b.describe(vm, readingOf(t.Machine).missing...)
+	if m.Marked() {
+		return m
+	}
+	read := readingOf(m)
+	formerName := func(disk backend.Disk) string { return read.former.dataDiskAt(disk.Slot) }
+	for name, i := range compare.Adopt(t.Node.Disks, m, formerName) {
+		disk := &m.Disks[i]
+		disk.Keep = disk.Keep || read.former.Disks[name].Keep
+		read.record.Disks[name] = dataDisk{Slot: disk.Slot, Keep: disk.Keep}
+		read.record.Known[disk.Slot] = identityOf(vm.Disk(disk.Slot))
+	}
+	return m
+}
+
+// examine is describe, with the facts about a node of ours that take further calls.
+func (b *Backend) examine(ctx context.Context, vm vcenter.VM) (*backend.Machine, error) {
+	m := b.describe(vm)
+	if !m.BelongsTo(b.deployment.Name) || vm.Runtime.ConnectionState != types.VirtualMachineConnectionStateConnected {
+		return m, nil
+	}
+	var missing []string
+	for _, disk := range m.Disks {
+		if disk.Slot != "" {
+			continue
+		}
+		gone, err := b.vc.DiskIsGone(ctx, disk.Volume, b.vc.DatacenterOf(b.inv, vm))
+		if err != nil {
+			return nil, failed("look for a disk of", m, err)
+		}
+		if gone {
+			missing = append(missing, disk.Volume)
+		}
+	}
+	if len(missing) > 0 {
+		m = b.describe(vm, missing...)
+	}
+	m.NeverBooted = m.Mark.Stage == mark.Cloned && b.vc.NeverPoweredOn(ctx, vm)
+	return m, nil
+}
+
+// Read gives a VM as it is now.
+func (b *Backend) Read(ctx context.Context, m *backend.Machine) (*backend.Machine, error) {
+	vm, err := b.vc.Read(ctx, vmOf(m).Self)
+	if err != nil {
+		return nil, failed("read", m, err)
+	}
+	return b.examine(ctx, vm)
 }

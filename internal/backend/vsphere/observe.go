@@ -2,11 +2,13 @@ package vsphere
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/docker/go-units"
 	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
 
@@ -14,23 +16,37 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
+
+// names holds names and ids of VMs, which have no letter case.
+type names map[string]bool
+
+func (n names) add(name string) { n[strings.ToLower(name)] = name != "" }
+
+func (n names) has(vm *vcenter.Object) bool { return n[strings.ToLower(vm.Name)] || n[vm.VM().ID()] }
 
 // Observe surveys the inventory, and reads whole the VMs that may be ours and the templates in use.
 // A clone goes on after its run was killed, and has no mark to read until it ends, so that is waited for.
 func (b *Backend) Observe(ctx context.Context) (world *backend.World, err error) {
-	wanted := map[string]bool{}
-	for _, n := range b.d.Nodes() {
-		wanted[strings.ToLower(n.VMName)], wanted[strings.ToLower(n.Adopt)] = true, true
+	wanted := names{}
+	for _, n := range b.deployment.Nodes() {
+		wanted.add(n.VMName)
+		wanted.add(n.Adopt)
 	}
-	err = vcenter.Poll(ctx, b.d.Timeout.Or(time.Duration(spec.DefaultTimeout)), "vCenter to finish making a VM that has the name of a node", func() (bool, error) {
-		if b.inv, err = b.vc.Survey(ctx); err != nil {
+	timeout := b.deployment.Timeout.Or(time.Duration(spec.DefaultTimeout))
+	// The looks keep the run's own context, as a short timeout is meant for guests and not for a large inventory.
+	err = wait.Until(ctx, timeout, "vCenter to finish making a VM that has the name of a node", func(context.Context) (bool, error) {
+		var err error
+		b.inv, err = b.survey(ctx)
+		if err != nil {
 			return false, err
 		}
-		if slices.ContainsFunc(b.inv.VMs, func(o *vcenter.Object) bool { return inTheMaking(o.VM()) && wanted[strings.ToLower(o.Name)] }) {
+		if slices.ContainsFunc(b.inv.VMs, func(o *vcenter.Object) bool { return inTheMaking(o.VM()) && wanted.has(o) }) {
 			return false, nil
 		}
-		if world, err = b.read(ctx, wanted); vcenter.Gone(err) {
+		world, err = b.readWorld(ctx, wanted)
+		if vcenter.Gone(err) {
 			return false, nil // a VM went between the two readings
 		}
 		return true, err
@@ -38,67 +54,174 @@ func (b *Backend) Observe(ctx context.Context) (world *backend.World, err error)
 	return world, err
 }
 
+// survey takes an empty inventory for a failure, as it would make every node look absent.
+func (b *Backend) survey(ctx context.Context) (*vcenter.Inventory, error) {
+	inv, err := b.vc.Survey(ctx)
+	if err == nil && len(inv.Datacenters) == 0 {
+		return nil, errors.New("vCenter shows the user no datacenter; grant it at least the Read-only role on one, with its children")
+	}
+	return inv, err
+}
+
+// Newcomers lists the VMs that the last Observe did not see, with their marks and no devices.
+func (b *Backend) Newcomers(ctx context.Context) ([]*backend.Machine, error) {
+	inv, err := b.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var machines []*backend.Machine
+	for _, o := range inv.VMs {
+		before := b.inv.Object(&o.Ref)
+		if o.VM().ID() != "" && (before == nil || before.VM().ID() == "") {
+			machines = append(machines, b.describe(o.VM()))
+		}
+	}
+	return machines, nil
+}
+
 func inTheMaking(vm vcenter.VM) bool {
 	return vm.ID() == "" && vm.Runtime.ConnectionState == types.VirtualMachineConnectionStateConnected
 }
 
-func (b *Backend) read(ctx context.Context, wanted map[string]bool) (*backend.World, error) {
-	world := &backend.World{Sources: map[string]*backend.Source{}}
-	sources := newSources(b)
-	var whole []*vcenter.Object
-	adopted := map[string]bool{}
-	if b.d.State != spec.Absent {
-		for _, n := range b.d.Nodes() {
-			world.Faults.Join(unhonoured(n)...)
-			whole, adopted[n.Adopt] = append(whole, sources.template(n).object), true
-		}
+// nodes are those that the run is to make or maintain.
+func (b *Backend) nodes() []*spec.Node {
+	if b.deployment.State == spec.Absent {
+		return nil
 	}
-	for _, o := range b.inv.VMs {
-		if vm := o.VM(); vm.ID() != "" {
-			if m, _ := mark.ReadNode(vm.Extra(vcenter.MarkKey)); m != nil && m.Deployment == b.d.Name || wanted[strings.ToLower(o.Name)] || wanted[vm.ID()] {
-				whole = append(whole, o)
-			}
-		}
+	return b.deployment.Nodes()
+}
+
+func (b *Backend) readWorld(ctx context.Context, wanted names) (*backend.World, error) {
+	world := &backend.World{Sources: map[string]*backend.Source{}, Templates: map[string]mark.Hardware{}}
+	sources := newSources(b)
+	whole, origins := b.ofInterest(wanted)
+	for _, n := range b.nodes() {
+		whole = append(whole, sources.template(n).object)
 	}
 	if err := b.vc.ReadAll(ctx, b.inv, whole); err != nil {
 		return nil, err
 	}
+	for ref, template := range origins {
+		world.Templates[ref] = b.hardwareOf(template.VM())
+	}
 	for _, o := range b.inv.Hosts {
 		world.Hosts = append(world.Hosts, hostOf(o))
+	}
+	if err := b.addMachines(ctx, world, wanted); err != nil {
+		return nil, err
+	}
+	b.backings = map[*vcenter.Object]types.BaseVirtualDeviceBackingInfo{}
+	for _, n := range b.nodes() {
+		source, err := sources.of(ctx, n)
+		if err != nil {
+			return nil, err
+		}
+		world.Sources[n.Name] = source
+		world.Faults.Join(source.Data.(*origin).misnamed...)
+	}
+	return world, b.learnWaysBack(ctx, world.Machines)
+}
+
+// ofInterest lists the VMs to read whole. Among them are the origins: the templates of nodes whose marks
+// do not record what they inherited.
+func (b *Backend) ofInterest(wanted names) (whole []*vcenter.Object, origins map[string]*vcenter.Object) {
+	unrecorded := map[string]bool{}
+	for _, o := range b.inv.VMs {
+		if o.VM().ID() == "" {
+			continue
+		}
+		m, _ := mark.ReadNode(o.VM().Extra(vcenter.MarkKey)) // a damaged mark still gives its names
+		isOurs := m != nil && m.Deployment == b.deployment.Name
+		if isOurs || wanted.has(o) {
+			whole = append(whole, o)
+		}
+		if isOurs && m.Inherited == nil {
+			unrecorded[m.Ref()] = true
+		}
+	}
+	origins = map[string]*vcenter.Object{}
+	for _, o := range b.inv.Templates {
+		if ref := sourceOf(o).Ref(); unrecorded[ref] {
+			origins[ref] = o
+			whole = append(whole, o)
+		}
+	}
+	return whole, origins
+}
+
+func (b *Backend) addMachines(ctx context.Context, world *backend.World, wanted names) error {
+	adopted := names{}
+	for _, n := range b.nodes() {
+		adopted.add(n.Adopt)
+		if n.AdoptsByName {
+			adopted.add(n.VMName)
+		}
 	}
 	for _, o := range b.inv.VMs {
 		switch vm := o.VM(); {
 		case vm.ID() != "":
-			m := b.describe(&backend.Machine{}, vm)
-			if m.Mark == nil && (adopted[m.ID] || adopted[m.Name]) {
-				m.Addresses = vm.Addresses()
+			m, err := b.examine(ctx, vm)
+			if err != nil {
+				return err
+			}
+			if m.Mark == nil && adopted.has(o) && len(m.NICs) > 0 {
+				for i, nic := range vm.NICs() {
+					m.NICs[i].Addresses = vm.AddressesOf(nic)
+				}
+				m.NICs[0].Addresses = vm.Addresses() // cloud-init publishes its addresses without their NIC
 			}
 			world.Machines = append(world.Machines, m)
-		case vm.Runtime.ConnectionState == types.VirtualMachineConnectionStateDisconnected || wanted[strings.ToLower(o.Name)]:
-			world.Blind = append(world.Blind, fmt.Sprintf("VM %s on %s is %s", o.Path(), b.inv.HostOf(vm), vm.Runtime.ConnectionState))
-		case inTheMaking(vm) && b.d.State == spec.Absent:
+		case vm.Runtime.ConnectionState == types.VirtualMachineConnectionStateDisconnected || wanted.has(o):
+			world.Unreadable = append(world.Unreadable, fmt.Sprintf("VM %s on %s is %s", o.Path(), b.inv.HostOf(vm), vm.Runtime.ConnectionState))
+		case inTheMaking(vm) && b.deployment.State == spec.Absent:
 			world.Warnings = append(world.Warnings, fmt.Sprintf("VM %s is still being made; if a killed run of this deployment began it, run again", o.Path()))
 		}
 	}
-	if b.d.State != spec.Absent {
-		for _, n := range b.d.Nodes() {
-			source, err := sources.of(ctx, n)
-			if err != nil {
-				return nil, err
-			}
-			world.Sources[n.Name] = source
-			world.Faults.Join(source.Data.(*origin).misnamed...)
+	return nil
+}
+
+// learnWaysBack finds out how to join the networks that a rollback would return a node to.
+func (b *Backend) learnWaysBack(ctx context.Context, machines []*backend.Machine) error {
+	used := map[string]bool{}
+	for _, m := range machines {
+		if !m.BelongsTo(b.deployment.Name) {
+			continue
+		}
+		links := m.Hardware.Links
+		if previous := m.Mark.Previous(); previous != nil && previous.Hardware != nil {
+			links = slices.Concat(links, previous.Hardware.Links)
+		}
+		for _, link := range links {
+			used[link.Bridge] = true
 		}
 	}
-	return world, nil
+	for _, network := range b.inv.Networks {
+		if !used[network.Name] {
+			continue
+		}
+		if err := b.learnBacking(ctx, network); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *Backend) learnBacking(ctx context.Context, network *vcenter.Object) (err error) {
+	if network != nil && b.backings[network] == nil {
+		b.backings[network], err = b.vc.Backing(ctx, network)
+	}
+	return err
 }
 
 // hostOf counts the memory that is in use, not what is promised: ESXi is made to promise more than it has.
 func hostOf(o *vcenter.Object) backend.Host {
-	host, summary := backend.Host{Name: o.Name, Online: o.Online()}, o.Facts.(*mo.HostSystem).Summary
-	if summary.Hardware != nil {
-		host.Memory = summary.Hardware.MemorySize
-		host.Free = host.Memory - int64(summary.QuickStats.OverallMemoryUsage)<<20
+	facts := o.Facts.(*mo.HostSystem)
+	host := backend.Host{
+		Name: o.Name, Online: facts.Runtime.ConnectionState == types.HostSystemConnectionStateConnected, Maintenance: facts.Runtime.InMaintenanceMode,
+	}
+	if facts.Summary.Hardware != nil {
+		host.Memory = facts.Summary.Hardware.MemorySize
+		host.Free = host.Memory - int64(facts.Summary.QuickStats.OverallMemoryUsage)*units.MiB
 	}
 	return host
 }

@@ -1,93 +1,140 @@
 package vsphere
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path"
+	"slices"
+	"strings"
 
-	"github.com/vmware/govmomi/fault"
-	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 )
 
-// Replace swaps the boot disk inside the VM, which so keeps its id, its other disks and whatever
-// people have attached to it. The old disk goes in the same call that attaches the new one.
-func (b *Backend) Replace(ctx context.Context, t *backend.Target) error {
-	o := originOf(t)
-	vm, err := b.reread(ctx, t.Machine)
-	if err == nil {
-		err = errors.Join(b.dropFresh(ctx, vm), b.dropSnapshots(ctx, t, vm))
-	}
-	if err != nil {
-		return failed("replace the disk of", t.Machine, raced(err))
-	}
-	// The mark names the file before it exists, so that a killed run leaves no orphan.
-	file, links := vm.File(fmt.Sprintf("%s-%s.vmdk", t.Node.Name, t.Mark.Salt)), t.Node.VSphere.Clone == linked
-	if err := b.write(ctx, t, "mark", func(d *draft) error { d.stage, d.record.Fresh = mark.Swapping, file; return nil }); err != nil {
-		return err
-	}
-	disk := vcenter.NewDisk(file, vcenter.Size(o.base))
-	if links {
-		parent := vcenter.NewDisk(vcenter.FileOf(o.base).FileName, 0)
-		disk.Backing.(*types.VirtualDiskFlatVer2BackingInfo).Parent = parent.Backing.(*types.VirtualDiskFlatVer2BackingInfo)
-	} else if _, err := b.vc.Run(ctx, func() (*object.Task, error) {
-		// vCenter takes no disk type here. The file's name is this run's own, so a repeated call may overwrite it.
-		return object.NewVirtualDiskManager(b.vc.Client).CopyVirtualDisk(ctx, vcenter.FileOf(o.base).FileName, b.vc.DatacenterOf(b.inv, o.template.VM()), file, b.vc.DatacenterOf(b.inv, vm), nil, true)
-	}); err != nil {
-		return failed("copy the template's disk for", t.Machine, err)
-	}
-	err = b.write(ctx, t, "swap the disk of", func(d *draft) error {
-		if old := d.VM.Disk(d.record.Boot); old != nil {
-			d.Remove(old, true)
-		}
-		if !d.Seat(disk, d.record.Boot) {
-			d.record.Boot = d.SeatOnSCSI(disk, d.record.slots()...)
-		}
-		d.Add(disk, links)
-		// The new disk boots the way that its template does, unless the node says otherwise.
-		if want := o.template.VM().Config.Firmware; want != d.VM.Config.Firmware && t.Node.Firmware == "" && t.Node.SecureBoot == nil {
-			d.Spec.Firmware, d.Spec.BootOptions = want, &types.VirtualMachineBootOptions{EfiSecureBootEnabled: new(false)}
-		}
-		d.stage, d.record.Fresh = mark.Swapping, ""
-		return nil
-	})
+var errSnapshots = fmt.Errorf("%w: it has gained a snapshot", backend.ErrRaced)
+
+// Prepare copies the template's boot disk into the VM's folder, and stores the seed where the guest cannot read it.
+// A linked disk takes no copy, so it is only recorded.
+func (b *Backend) Prepare(ctx context.Context, t *backend.Target, salt string) error {
+	payload, err := payloadOf(t)
 	if err != nil {
 		return err
 	}
-	// A disk can grow only once it is attached.
-	return b.furnish(ctx, t, func(field string) bool { return field == "disk" || !t.Node.Ignores(field) })
+	if err := b.deleteUnfinishedCopy(ctx, t.Machine); err != nil {
+		return err
+	}
+	o, vm := originOf(t), vmOf(t.Machine)
+	base := vcenter.FileOf(o.base).FileName
+	next := spare{Seed: strings.Join(seedWays(t.Node), ",")}
+	next.File, next.Size = vm.File(t.Node.Name+"-"+salt+".vmdk"), vcenter.Size(o.base)
+	if t.Node.VSphere.Clone == linked {
+		next.Parent = base
+	}
+	err = b.write(ctx, t, t.Mark, "prepare a disk for", func(d *draft) error {
+		d.record.Spares[salt], d.record.Fresh = next, ""
+		d.StoreSeed(salt, payload)
+		return nil
+	})
+	if err != nil || next.Parent != "" {
+		return err
+	}
+	err = b.vc.CopyDisk(ctx, base, b.vc.DatacenterOf(b.inv, o.template.VM()), next.File, b.vc.DatacenterOf(b.inv, vm))
+	return failed("copy the template's disk for", t.Machine, err)
 }
 
-// dropFresh deletes the disk that an unfinished replacement left. A killed run's copy may still be writing it.
-func (b *Backend) dropFresh(ctx context.Context, vm vcenter.VM) error {
-	file := recordOf(vm, nil).Fresh
-	if file == "" || file != vm.File(path.Base(file)) { // an adopted copy's mark names its original's file
-		return nil
-	}
-	return vcenter.Poll(ctx, vcenter.TaskTime, "the lock on "+file+" to go", func() (bool, error) {
-		_, err := b.vc.Run(ctx, func() (*object.Task, error) {
-			return object.NewVirtualDiskManager(b.vc.Client).DeleteVirtualDisk(ctx, file, b.vc.DatacenterOf(b.inv, vm))
-		})
-		if locked := fault.Is(err, &types.FileLocked{}); locked || fault.Is(err, &types.FileNotFound{}) {
-			return !locked, nil
+// Swap exchanges the boot disk and the seed inside the VM, which so keeps its id, its other disks and
+// whatever people have attached to it.
+func (b *Backend) Swap(ctx context.Context, t *backend.Target, salt string, diffs []backend.Diff) error {
+	if _, hasBootDisk := t.Machine.Disk(backend.BootDisk, ""); hasBootDisk {
+		if err := b.deleteSnapshots(ctx, t); err != nil {
+			return err
 		}
-		return true, err
+	}
+	outgoing := t.Machine.Mark.Salt
+	// The new disk gets its size once it is attached.
+	diffs = slices.DeleteFunc(slices.Clone(diffs), func(diff backend.Diff) bool { return diff.Field == "disk" })
+	return b.write(ctx, t, t.Mark, "swap the disk of", func(d *draft) error {
+		next, found := d.record.Spares[salt]
+		if !found {
+			return fmt.Errorf("%w: its spare boot disk is gone", backend.ErrRaced)
+		}
+		if d.record.Boot != "" && d.machine.Snapshots {
+			return errSnapshots
+		}
+		comparison := b.compare(t, d.machine)
+		d.takeOutBootDisk(outgoing)
+		d.putInBootDisk(salt, next)
+		d.growLater[d.record.Boot] = int64(t.Node.Disk)
+		return comparison.Apply(d, diffs)
 	})
 }
 
-// dropSnapshots clears the way for deleting a disk. Planning has refused that unless it is forced.
-func (b *Backend) dropSnapshots(ctx context.Context, t *backend.Target, vm vcenter.VM) error {
-	if vm.Snapshot == nil {
+// takeOutBootDisk makes the boot disk and the seed, if the VM has them, the spare with that salt.
+func (d *draft) takeOutBootDisk(salt string) {
+	if d.record.Boot == "" {
+		return
+	}
+	d.record.Spares[salt] = spare{identity: d.detach(d.record.Boot), Seed: d.record.Seed}
+	d.record.Boot, d.record.Vacated = "", d.record.Boot
+	d.StoreSeed(salt, d.VM.Seed())
+}
+
+func (d *draft) putInBootDisk(salt string, next spare) {
+	disk := vcenter.NewDisk(next.File, next.Size)
+	if next.Parent != "" {
+		disk.Backing.(*types.VirtualDiskFlatVer2BackingInfo).Parent = vcenter.NewDisk(next.Parent, 0).Backing.(*types.VirtualDiskFlatVer2BackingInfo)
+	}
+	slot := cmp.Or(d.record.Vacated, "scsi0:0")
+	if !d.IsFree(slot) || !d.Seat(disk, slot) {
+		slot = d.SeatOnSCSI(disk)
+	}
+	d.Add(disk, next.Parent != "")
+	d.record.Boot, d.record.Vacated, d.record.Seed = slot, "", next.Seed
+	d.record.Known[slot] = identity{File: next.File, Size: next.Size}
+	d.Seed(d.VM.StoredSeed(salt))
+	d.forgetSpare(salt)
+}
+
+func (d *draft) forgetSpare(salt string) {
+	delete(d.record.Spares, salt)
+	d.StoreSeed(salt, vcenter.Payload{})
+}
+
+// Discard deletes a spare's file, and then its seed and its record.
+func (b *Backend) Discard(ctx context.Context, t *backend.Target, salt string) error {
+	if disk, found := readingOf(t.Machine).record.Spares[salt]; found && disk.Parent == "" {
+		if err := b.deleteFile(ctx, t.Machine, disk.File); err != nil {
+			return err
+		}
+	}
+	return b.write(ctx, t, t.Mark, "forget a disk of", func(d *draft) error {
+		d.forgetSpare(salt)
+		return nil
+	})
+}
+
+func (b *Backend) deleteFile(ctx context.Context, m *backend.Machine, file string) error {
+	return failed("delete "+file+" of", m, b.vc.DeleteDisk(ctx, file, b.vc.DatacenterOf(b.inv, vmOf(m))))
+}
+
+// deleteUnfinishedCopy deletes the disk that a killed run of Drover 0.1 left.
+func (b *Backend) deleteUnfinishedCopy(ctx context.Context, m *backend.Machine) error {
+	vm, file := vmOf(m), readingOf(m).record.Fresh
+	// The mark of a copy that was adopted may name its original's file.
+	if file == "" || file != vm.File(path.Base(file)) || vm.Uses(file) {
 		return nil
 	}
-	if !t.Force {
-		return errors.New("it has snapshots; delete them, or set update.force")
+	return b.deleteFile(ctx, m, file)
+}
+
+// deleteSnapshots clears the way for taking a disk out, as its chain would never be merged once it is detached.
+// They are the snapshots that update.force has given up.
+func (b *Backend) deleteSnapshots(ctx context.Context, t *backend.Target) error {
+	if !t.Machine.Snapshots {
+		return nil
 	}
-	_, err := b.vc.Run(ctx, func() (*object.Task, error) { return b.vc.Handle(vm).RemoveAllSnapshot(ctx, nil) })
-	return err
+	return b.act(ctx, t, "delete the snapshots of", b.vc.DeleteSnapshots)
 }

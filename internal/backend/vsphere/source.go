@@ -20,11 +20,8 @@ type origin struct {
 	template *vcenter.Object
 	// base is the boot disk that a new one is copied from or, for a linked clone, rests on.
 	base *types.VirtualDisk
-	// networks and backings go by the NIC's position. One that names no network has nil.
-	networks []*vcenter.Object
-	backings []types.BaseVirtualDeviceBackingInfo
-	// stores go by the position in the node's disks, with nil for the VM's own.
-	stores []*vcenter.Object
+	// stores holds the datastores of further disks, by the names that the input gives them.
+	stores map[string]*vcenter.Object
 	// misnamed are the faults that count for an existing node too.
 	misnamed spec.Faults
 }
@@ -109,27 +106,29 @@ func (s *sources) of(ctx context.Context, n *spec.Node) (*backend.Source, error)
 	return s.resolved[key], nil
 }
 
+// sourceOf names a template as a mark does.
+func sourceOf(template *vcenter.Object) *backend.Source {
+	if build := vcenter.BuildOf(template.VM()); build != nil {
+		return &backend.Source{Template: build.Name, Build: build.Build, Distro: build.Distro, Quirks: build.Quirks, Packages: build.Packages}
+	}
+	return &backend.Source{Template: template.Name}
+}
+
 func (s *sources) resolve(ctx context.Context, n *spec.Node) (*backend.Source, error) {
-	f, wish := s.template(n), s.wish(n)
-	o := &origin{template: f.object, networks: make([]*vcenter.Object, len(n.Networks)),
-		backings: make([]types.BaseVirtualDeviceBackingInfo, len(n.Networks)), stores: make([]*vcenter.Object, len(n.Disks))}
-	source := &backend.Source{Data: o, Faults: slices.Clone(f.faults)}
+	lookup, wish := s.template(n), s.wish(n)
+	o := &origin{template: lookup.object, stores: map[string]*vcenter.Object{}}
+	source := &backend.Source{Faults: slices.Clone(lookup.faults)}
 	var template vcenter.VM
+	// What would default to the template's is not asked for while the template is the trouble.
+	faults := new(spec.Faults)
 	if o.template != nil {
-		template = o.template.VM()
-		source.Template, source.Memory = o.template.Name, int64(template.Config.Hardware.MemoryMB)<<20
-		if m := vcenter.BuildOf(template); m != nil {
-			source.Template, source.Build, source.Distro, source.Quirks, source.Packages = m.Name, m.Build, m.Distro, m.Quirks, m.Packages
-		}
-		if err := s.findBase(ctx, n, o, &source.Faults); err != nil {
+		template, source = o.template.VM(), sourceOf(o.template)
+		source.Hardware, faults = s.hardwareOf(template), &source.Faults
+		if err := s.findBase(ctx, n, o, source); err != nil {
 			return nil, err
 		}
 	}
-	// What would default to the template's is not asked for while the template is the trouble.
-	faults := &source.Faults
-	if o.template == nil {
-		faults = new(spec.Faults)
-	}
+	source.Data = o
 	datacenter := s.inv.Datacenter(wish, o.template, faults)
 	if datacenter == nil {
 		if wish.Datacenter != "" {
@@ -138,40 +137,42 @@ func (s *sources) resolve(ctx context.Context, n *spec.Node) (*backend.Source, e
 		return source, nil
 	}
 	o.Place = s.inv.Place(wish, datacenter, template, faults)
-	if err := s.attachments(ctx, n, o); err != nil {
+	needed, err := s.attachments(ctx, n, o)
+	if err != nil {
 		return nil, err
 	}
-	if source.Faults.Join(o.misnamed...); len(source.Faults) > 0 || o.template == nil {
+	source.Faults.Join(o.misnamed...)
+	if len(source.Faults) > 0 || o.template == nil {
 		return source, nil
 	}
-	needed := slices.Concat([]*vcenter.Object{o.Datastore}, o.networks, o.stores)
+	needed = slices.Insert(needed, 0, o.Datastore)
 	if n.VSphere.Clone == linked {
 		needed = append(needed, s.inv.StoreOf(o.base))
 	}
-	if source.Hosts = vcenter.Names(s.inv.HostsWith(o.Cluster, needed...)); len(source.Hosts) == 0 {
-		names := vcenter.Names(slices.DeleteFunc(needed, func(o *vcenter.Object) bool { return o == nil }))
-		source.Faults.Add(wish.Field("cluster"), fmt.Sprintf("no online host of %s has all of %s", o.Cluster.Name, spec.Names(names)), "choose another cluster, datastore or network")
+	needed = slices.DeleteFunc(needed, func(o *vcenter.Object) bool { return o == nil })
+	source.Hosts = vcenter.Names(s.inv.HostsWith(o.Cluster, needed...))
+	if len(source.Hosts) == 0 {
+		problem := fmt.Sprintf("no online host of %s has all of %s", o.Cluster.Name, spec.Names(vcenter.Names(needed)))
+		source.Faults.Add(wish.Field("cluster"), problem, "choose another cluster, datastore or network")
 	}
 	return source, nil
 }
 
 const linked = "linked"
 
-func (s *sources) findBase(ctx context.Context, n *spec.Node, o *origin, faults *spec.Faults) error {
-	template, name := o.template.VM(), o.template.Name
-	if o.base = template.BootDisk(); o.base == nil {
+func (s *sources) findBase(ctx context.Context, n *spec.Node, o *origin, source *backend.Source) error {
+	template, name, faults := o.template.VM(), o.template.Name, &source.Faults
+	o.base = template.BootDisk()
+	if o.base == nil {
 		faults.Add(n.Path("template"), name+" has no disk", "choose another template")
 		return nil
 	}
-	size := vcenter.Size(o.base)
-	if n.Disk != 0 && int64(n.Disk) < size {
-		faults.Add(n.Path("disk"), fmt.Sprintf("%s is less than the %s of template %s, and a disk cannot shrink", spec.Size(n.Disk), spec.Size(size), name), "raise it, or drop it")
-	}
+	source.DiskSize = vcenter.Size(o.base)
 	if n.VSphere.Clone != linked {
 		return nil
 	}
-	if int64(n.Disk) > size {
-		faults.Add(n.Path("disk"), fmt.Sprintf("the boot disk of a linked clone cannot grow beyond the template's %s", spec.Size(size)), "drop it, or set vsphere.clone to full")
+	if int64(n.Disk) > source.DiskSize {
+		faults.Add(n.Path("disk"), fmt.Sprintf("the boot disk of a linked clone cannot grow beyond the template's %s", spec.Size(source.DiskSize)), "drop it, or set vsphere.clone to full")
 	}
 	if template.Snapshot == nil || template.Snapshot.CurrentSnapshot == nil {
 		faults.Add(n.Path("vsphere.clone"), "a linked clone needs a snapshot, and "+name+" has none", "take one of the template, or set it to full")
@@ -185,26 +186,42 @@ func (s *sources) findBase(ctx context.Context, n *spec.Node, o *origin, faults 
 	return nil
 }
 
-// attachments resolves the networks and the datastores of further disks.
-func (s *sources) attachments(ctx context.Context, n *spec.Node, o *origin) (err error) {
+// attachments resolves the networks, and the datastores of further disks.
+func (s *sources) attachments(ctx context.Context, n *spec.Node, o *origin) ([]*vcenter.Object, error) {
+	var all []*vcenter.Object
 	for i, nic := range n.Networks {
-		name, field := nic.Bridge, n.Path(fmt.Sprintf("networks[%d].bridge", i))
-		if i == 0 {
-			name = cmp.Or(name, vcenter.DefaultNetwork())
-		}
+		name := networkName(i, nic)
 		if name == "" {
 			continue
 		}
-		if o.networks[i] = vcenter.Pick(vcenter.Within(s.inv.Networks, o.Datacenter), "network", name, field, &o.misnamed); o.networks[i] != nil {
-			if o.backings[i], err = s.vc.Backing(ctx, o.networks[i]); err != nil {
-				return err
-			}
+		network := vcenter.Pick(vcenter.Within(s.inv.Networks, o.Datacenter), "network", name, n.Path(fmt.Sprintf("networks[%d].bridge", i)), &o.misnamed)
+		if err := s.learnBacking(ctx, network); err != nil {
+			return nil, err
 		}
+		all = append(all, network)
 	}
 	for i, disk := range n.Disks {
 		if disk.Storage != "" {
-			o.stores[i] = vcenter.Pick(vcenter.Within(s.inv.Datastores, o.Datacenter), "datastore", disk.Storage, n.Path(fmt.Sprintf("disks[%d].storage", i)), &o.misnamed)
+			field := n.Path(fmt.Sprintf("disks[%d].storage", i))
+			o.stores[disk.Storage] = vcenter.Pick(vcenter.Within(s.inv.Datastores, o.Datacenter), "datastore", disk.Storage, field, &o.misnamed)
+			all = append(all, o.stores[disk.Storage])
 		}
 	}
-	return nil
+	return all, nil
+}
+
+func networkName(position int, nic spec.Network) string {
+	if position == 0 {
+		return cmp.Or(nic.Bridge, vcenter.DefaultNetwork())
+	}
+	return nic.Bridge
+}
+
+// network is the one that a NIC names, or nil. It goes by the name, as a rollback names others than the input does.
+func (b *Backend) network(o *origin, position int, nic spec.Network) *vcenter.Object {
+	matches := vcenter.Within(vcenter.Matches(b.inv.Networks, networkName(position, nic)), o.Datacenter)
+	if len(matches) != 1 {
+		return nil
+	}
+	return matches[0]
 }

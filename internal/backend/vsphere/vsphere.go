@@ -18,11 +18,15 @@ import (
 
 // Backend is one deployment's view of a vCenter.
 type Backend struct {
-	vc *vcenter.Client
-	d  *spec.Deployment
-	// inv is what Observe last read. Writes do not change it.
+	vc         *vcenter.Client
+	deployment *spec.Deployment
+	// The rest is what Observe last read. Writes do not change it.
 	inv *vcenter.Inventory
+	// backings say how a NIC joins each network that a node may need.
+	backings map[*vcenter.Object]types.BaseVirtualDeviceBackingInfo
 }
+
+var _ backend.Migrator = (*Backend)(nil)
 
 // Open connects to the deployment's vCenter.
 func Open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
@@ -30,7 +34,7 @@ func Open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Backend{vc: vc, d: d}, nil
+	return &Backend{vc: vc, deployment: d}, nil
 }
 
 // Close ends the session.
@@ -48,7 +52,7 @@ func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 	static := m.Mark.Addresses()
 	switch state := vm.Runtime.ConnectionState; {
 	case state != types.VirtualMachineConnectionStateConnected && m.Mark.Stage == mark.Done:
-		return backend.Guest{Warnings: []string{fmt.Sprintf("its VM on %s is %s, so nothing is known of the guest", m.Host, state)}}, nil
+		return backend.Guest{NoAddresses: true, Warnings: []string{fmt.Sprintf("its VM on %s is %s, so nothing is known of the guest", m.Host, state)}}, nil
 	case !vm.Running():
 		guest.Waiting = "the VM to run: it has been powered off"
 	case len(guest.Addresses) == 0 && !vm.ToolsRun():
@@ -65,5 +69,8 @@ func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 
 // failed names the operation and the VM in front of vCenter's own words.
 func failed(operation string, m *backend.Machine, err error) error {
+	if vcenter.Gone(err) {
+		err = backend.ErrGone
+	}
 	return vcenter.Failed(operation+" VM "+m.Name, err)
 }

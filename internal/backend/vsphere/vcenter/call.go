@@ -19,8 +19,9 @@ import (
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/transport"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
 const (
@@ -41,7 +42,8 @@ func transient(err error) bool {
 	if fromTask || soap.IsSoapFault(err) || soap.IsVimFault(err) {
 		return fault.Is(err, &types.TaskInProgress{})
 	}
-	return !soap.IsCertificateUntrusted(err) && !mismatch(err)
+	pastLimit := errors.Is(err, transport.ErrTooLarge) || errors.Is(err, transport.ErrTimeout)
+	return !pastLimit && !soap.IsCertificateUntrusted(err) && !mismatch(err)
 }
 
 func retry(ctx context.Context, most uint, call func() error) error {
@@ -86,22 +88,6 @@ func Failed(what string, err error) error {
 	return fmt.Errorf("%s: %w", what, explain(err))
 }
 
-// Poll repeats look, ever more slowly, until it is done or fails.
-func Poll(ctx context.Context, limit time.Duration, what string, look func() (done bool, err error)) error {
-	for began := time.Now(); time.Since(began) < limit; {
-		if done, err := look(); done || err != nil {
-			return err
-		}
-		if err := backend.Sleep(ctx, min(5*time.Millisecond+time.Since(began)/4, 2*time.Second)); err != nil {
-			return err
-		}
-	}
-	return fmt.Errorf("%w after %s waiting for %s", ErrTimeout, limit, what)
-}
-
-// ErrTimeout ends a Poll.
-var ErrTimeout = errors.New("timed out")
-
 // Get reads properties of one object.
 func (c *Client) Get(ctx context.Context, ref Ref, into any, properties ...string) error {
 	return retry(ctx, tries, func() error { return property.DefaultCollector(c.Client).RetrieveOne(ctx, ref, properties, into) })
@@ -117,11 +103,12 @@ func (c *Client) Run(ctx context.Context, start func() (*object.Task, error)) (r
 			return err
 		}
 		var t mo.Task
-		lost = Poll(ctx, TaskTime, "vCenter's "+begun.Reference().Value, func() (bool, error) {
+		lost = wait.Until(ctx, TaskTime, "vCenter's "+begun.Reference().Value, func(ctx context.Context) (bool, error) {
 			err := c.Get(ctx, begun.Reference(), &t, "info")
 			return t.Info.State == types.TaskInfoStateSuccess || t.Info.State == types.TaskInfoStateError, err
 		})
-		if result = t.Info.Result; lost == nil && t.Info.Error != nil {
+		result = t.Info.Result
+		if lost == nil && t.Info.Error != nil {
 			return task.Error{LocalizedMethodFault: t.Info.Error}
 		}
 		return nil

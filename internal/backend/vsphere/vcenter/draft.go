@@ -61,9 +61,17 @@ func (vm VM) NICs() []NIC { return devicesOf[NIC](vm.Devices()) }
 // Disks lists the VM's disks in order.
 func (vm VM) Disks() []*types.VirtualDisk { return devicesOf[*types.VirtualDisk](vm.Devices()) }
 
+// SlotOf names where one of the VM's devices is attached.
+func (vm VM) SlotOf(device types.BaseVirtualDevice) string { return Slot(vm.Devices(), device) }
+
+// BootOptions is a copy of the VM's.
+func (vm VM) BootOptions() types.VirtualMachineBootOptions {
+	return *cmp.Or(vm.Config.BootOptions, &types.VirtualMachineBootOptions{})
+}
+
 // BootDisk is the first disk of the boot order, or else the first disk. It may be nil.
 func (vm VM) BootDisk() *types.VirtualDisk {
-	for _, entry := range cmp.Or(vm.Config.BootOptions, &types.VirtualMachineBootOptions{}).BootOrder {
+	for _, entry := range vm.BootOptions().BootOrder {
 		if e, ok := entry.(*types.VirtualMachineBootOptionsBootableDiskDevice); ok {
 			if disk, ok := vm.Devices().FindByKey(e.DeviceKey).(*types.VirtualDisk); ok {
 				return disk
@@ -102,17 +110,6 @@ func FileOf(device types.BaseVirtualDevice) types.VirtualDeviceFileBackingInfo {
 	return types.VirtualDeviceFileBackingInfo{}
 }
 
-// Linked reports whether a disk is a delta on another, as after a snapshot or a linked clone. Such a disk cannot grow.
-func Linked(disk *types.VirtualDisk) bool {
-	switch b := disk.Backing.(type) {
-	case *types.VirtualDiskFlatVer2BackingInfo:
-		return b.Parent != nil
-	case *types.VirtualDiskSeSparseBackingInfo:
-		return b.Parent != nil
-	}
-	return false
-}
-
 // StoreOf is a disk's datastore. Both may be nil.
 func (inv *Inventory) StoreOf(disk *types.VirtualDisk) *Object {
 	if disk == nil {
@@ -141,6 +138,29 @@ func (d *Draft) Set(key, value string) {
 	if d.VM.Extra(key) != value {
 		d.Spec.ExtraConfig = append(d.Spec.ExtraConfig, &types.OptionValue{Key: key, Value: value})
 	}
+}
+
+// Extra is the value that an ExtraConfig key will have.
+func (d *Draft) Extra(key string) string {
+	for _, option := range d.Spec.ExtraConfig {
+		if o := option.GetOptionValue(); o.Key == key {
+			return o.Value.(string)
+		}
+	}
+	return d.VM.Extra(key)
+}
+
+// BootOptions are those to send. They start as the VM's.
+func (d *Draft) BootOptions() *types.VirtualMachineBootOptions {
+	if d.Spec.BootOptions == nil {
+		d.Spec.BootOptions = new(d.VM.BootOptions())
+	}
+	return d.Spec.BootOptions
+}
+
+// IsFree reports whether a slot will be empty.
+func (d *Draft) IsFree(slot string) bool {
+	return !slices.ContainsFunc(d.Devices, func(device types.BaseVirtualDevice) bool { return Slot(d.Devices, device) == slot })
 }
 
 func (d *Draft) forgetAddresses() {
@@ -223,7 +243,8 @@ func (d *Draft) SeatOnSCSI(disk *types.VirtualDisk, reserved ...string) (slot st
 	}
 	for i := 0; ; i++ {
 		bus, unit := i/16, i%16
-		if slot = fmt.Sprintf("scsi%d:%d", bus, unit); unit == 7 || slices.Contains(reserved, slot) { // 7 is the controller's own
+		slot = fmt.Sprintf("scsi%d:%d", bus, unit)
+		if unit == 7 || slices.Contains(reserved, slot) { // 7 is the controller's own
 			continue
 		}
 		if !d.Seat(disk, slot) {
@@ -249,7 +270,8 @@ func NewNIC(model, mac string, backing types.BaseVirtualDeviceBackingInfo) NIC {
 	nic := map[string]NIC{"": &types.VirtualVmxnet3{}, "vmxnet3": &types.VirtualVmxnet3{}, "e1000": &types.VirtualE1000{}, "e1000e": &types.VirtualE1000e{}}[model]
 	card := nic.GetVirtualEthernetCard()
 	card.Backing, card.Connectable = backing, &types.VirtualDeviceConnectInfo{StartConnected: true, Connected: true, AllowGuestControl: true}
-	if card.AddressType = string(types.VirtualEthernetCardMacTypeGenerated); mac != "" {
+	card.AddressType = string(types.VirtualEthernetCardMacTypeGenerated)
+	if mac != "" {
 		card.AddressType, card.MacAddress = string(types.VirtualEthernetCardMacTypeManual), mac
 	}
 	return nic

@@ -4,6 +4,8 @@ package vcenter
 import (
 	"cmp"
 	"context"
+	"crypto/sha1"
+	"crypto/sha256"
 	"crypto/x509"
 	"encoding/hex"
 	"fmt"
@@ -23,12 +25,14 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/transport"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
 )
 
 const (
 	loginTime = 30 * time.Second
-	replyTime = 5 * time.Minute
+	// replyTime allows for the one call that reads a large inventory.
+	replyTime = time.Minute
 )
 
 // Client is a session. It is safe for concurrent use.
@@ -97,7 +101,8 @@ func endpoint(v spec.VSphere) (*soap.Client, *url.Userinfo, error) {
 	}
 	c := soap.NewClient(u, v.Insecure && v.Fingerprint == "")
 	c.UserAgent = "drover/" + version.Version
-	c.DefaultTransport().ResponseHeaderTimeout, c.DefaultTransport().MaxIdleConnsPerHost = replyTime, 32
+	c.DefaultTransport().MaxIdleConnsPerHost = 32
+	c.Transport = transport.Wrap(c.Transport, transport.Limits{Time: replyTime})
 	trust(c, v, &faults)
 	return c, url.UserPassword(user, password), faults.Err()
 }
@@ -111,7 +116,8 @@ func trust(c *soap.Client, v spec.VSphere, faults *spec.Faults) {
 	pems, field := []string{v.CACert}, "vsphere.ca_cert"
 	for _, file := range filepath.SplitList(v.CAFile) {
 		text, err := spec.ReadFile(file)
-		if field = "vsphere.ca_file"; err != nil {
+		field = "vsphere.ca_file"
+		if err != nil {
 			faults.Add(field, err.Error(), "give the path of a PEM file")
 			return
 		}
@@ -133,7 +139,7 @@ func trust(c *soap.Client, v spec.VSphere, faults *spec.Faults) {
 		return
 	}
 	sum, err := hex.DecodeString(strings.NewReplacer(":", "", " ", "").Replace(strings.TrimSpace(v.Fingerprint)))
-	if err != nil || len(sum) != 20 && len(sum) != 32 {
+	if err != nil || (len(sum) != sha1.Size && len(sum) != sha256.Size) {
 		faults.Add("vsphere.fingerprint", "it is not a SHA-256 or SHA-1 fingerprint", "write it in hex, with or without colons")
 	}
 	// govmomi turns to a fingerprint only for a certificate that it cannot verify, so it gets no authority.
@@ -150,13 +156,13 @@ func Check(v spec.VSphere) error {
 // Open logs in. What the user can mend comes back as spec.Faults.
 func Open(outer context.Context, v spec.VSphere) (*Client, error) {
 	c := &Client{Given: Complete(v)}
-	transport, login, err := endpoint(c.Given)
+	connection, login, err := endpoint(c.Given)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(outer, loginTime)
 	defer cancel()
-	err = retry(ctx, 3, func() (err error) { c.Client, err = vim25.NewClient(ctx, transport); return err })
+	err = retry(ctx, 3, func() (err error) { c.Client, err = vim25.NewClient(ctx, connection); return err })
 	if err == nil && !c.IsVC() {
 		return nil, spec.Faults{{Path: "vsphere.url", Problem: "this is an ESXi host, which cannot clone", Remedy: "give the address of its vCenter"}}
 	}
@@ -168,7 +174,7 @@ func Open(outer context.Context, v spec.VSphere) (*Client, error) {
 	if err == nil {
 		return c, nil
 	}
-	transport.CloseIdleConnections()
+	connection.CloseIdleConnections()
 	var f spec.Fault
 	switch {
 	case outer.Err() != nil:
@@ -181,7 +187,7 @@ func Open(outer context.Context, v spec.VSphere) (*Client, error) {
 		f = spec.Fault{Path: "vsphere.ca_file", Problem: "the server's certificate is not trusted: " + err.Error(),
 			Remedy: "set ca_file to the authority from https://VCENTER/certs/download.zip, or pin the certificate with fingerprint, or set insecure"}
 	default:
-		f = spec.Fault{Path: "vsphere.url", Problem: fmt.Sprintf("no vCenter answers at %s: %v", transport.URL(), err), Remedy: "check the address"}
+		f = spec.Fault{Path: "vsphere.url", Problem: fmt.Sprintf("no vCenter answers at %s: %v", connection.URL(), err), Remedy: "check the address"}
 	}
 	return nil, spec.Faults{f}
 }

@@ -55,7 +55,8 @@ func (inv *Inventory) Place(w Wish, datacenter *Object, template VM, faults *spe
 	p := Place{Datacenter: datacenter}
 	var near []*Object
 	if w.ResourcePool != "" && w.Cluster == "" {
-		if p.Pool = Pick(Within(inv.Pools, datacenter), "resource pool", w.ResourcePool, w.Field("resource_pool"), faults); p.Pool == nil {
+		p.Pool = Pick(Within(inv.Pools, datacenter), "resource pool", w.ResourcePool, w.Field("resource_pool"), faults)
+		if p.Pool == nil {
 			return p
 		}
 		near = append(near, inv.Object(&p.Pool.Facts.(*mo.ResourcePool).Owner))
@@ -67,9 +68,10 @@ func (inv *Inventory) Place(w Wish, datacenter *Object, template VM, faults *spe
 	}
 	var ownStore *Object
 	if template.VirtualMachine != nil {
-		near, ownStore = append(near, cmp.Or(inv.Object(template.Runtime.Host), &Object{}).Parent), inv.StoreOf(template.BootDisk())
+		near, ownStore = append(near, inv.ClusterOf(template)), inv.StoreOf(template.BootDisk())
 	}
-	if p.Cluster = choose(Within(inv.Clusters, datacenter), "cluster", w.Cluster, w.Field("cluster"), faults, near...); p.Cluster != nil && p.Pool == nil {
+	p.Cluster = choose(Within(inv.Clusters, datacenter), "cluster", w.Cluster, w.Field("cluster"), faults, near...)
+	if p.Cluster != nil && p.Pool == nil {
 		if pools := Within(inv.Pools, p.Cluster); w.ResourcePool != "" {
 			p.Pool = Pick(pools, "resource pool", w.ResourcePool, w.Field("resource_pool"), faults)
 		} else {
@@ -85,12 +87,19 @@ func (inv *Inventory) Place(w Wish, datacenter *Object, template VM, faults *spe
 // HostsWith lists a cluster's online hosts that have all of the datastores and networks.
 func (inv *Inventory) HostsWith(cluster *Object, needed ...*Object) []*Object {
 	return slices.DeleteFunc(Within(inv.Hosts, cluster), func(host *Object) bool {
-		facts := host.Facts.(*mo.HostSystem)
-		has := slices.Concat(facts.Datastore, facts.Network)
-		return !host.Online() || slices.ContainsFunc(needed, func(o *Object) bool {
-			return o != nil && !slices.ContainsFunc(has, func(ref Ref) bool { return ref.Value == o.Ref.Value })
-		})
+		return !host.Online() || slices.ContainsFunc(needed, func(o *Object) bool { return !host.Reaches(o) })
 	})
+}
+
+// Reaches reports whether a host has a datastore or a network. Every host has nil.
+func (o *Object) Reaches(other *Object) bool {
+	facts := o.Facts.(*mo.HostSystem)
+	return other == nil || slices.ContainsFunc(slices.Concat(facts.Datastore, facts.Network), func(ref Ref) bool { return ref.Value == other.Ref.Value })
+}
+
+// ClusterOf is the cluster of a VM's host. It may be nil.
+func (inv *Inventory) ClusterOf(vm VM) *Object {
+	return cmp.Or(inv.Object(vm.Runtime.Host), &Object{}).Parent
 }
 
 // Named finds an object of a list by its plain name, in the exact way that a plan names hosts.
@@ -104,7 +113,7 @@ func Named(among []*Object, name string) *Object {
 // Room adds a fault if a datastore cannot take that many bytes.
 func Room(datastore *Object, need int64, field string, faults *spec.Faults) {
 	switch s := datastore.Facts.(*mo.Datastore).Summary; {
-	case !s.Accessible || s.MaintenanceMode != "" && s.MaintenanceMode != "normal":
+	case !s.Accessible || cmp.Or(s.MaintenanceMode, "normal") != "normal":
 		faults.Add(field, "the datastore "+datastore.Name+" is inaccessible or in maintenance", "choose another")
 	case s.FreeSpace < need:
 		faults.Add(field, fmt.Sprintf("the datastore %s has %s free, and the new disks take %s", datastore.Name, spec.Size(s.FreeSpace), spec.Size(need)), "make room, or choose another")

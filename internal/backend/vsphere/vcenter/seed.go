@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/vmware/govmomi/vim25/types"
 	"gopkg.in/yaml.v3"
@@ -31,8 +32,8 @@ type Payload struct {
 	GuestInfo, VApp map[string]string
 }
 
-// Pack encodes a seed for a transport. Its error is a spec.Fault whose path is a node's field.
-func Pack(seed spec.Seed, transport string) (Payload, error) {
+// Pack encodes a seed for each of the ways in which it is to reach the guest. Its error is a spec.Fault whose path is a node's field.
+func Pack(seed spec.Seed, ways ...string) (Payload, error) {
 	// Nodes keep each scalar as it was written, which matters to cloud-init's YAML 1.1.
 	var meta, wrapped map[string]yaml.Node
 	var network yaml.Node
@@ -49,29 +50,38 @@ func Pack(seed spec.Seed, transport string) (Payload, error) {
 		}
 		config = underNetwork(inner)
 	}
-	if transport == spec.SeedVApp {
-		return packVApp(seed, meta, config)
+	var p Payload
+	var err error
+	if slices.Contains(ways, spec.SeedVApp) {
+		p.VApp, err = packVApp(seed, meta, config)
 	}
-	metadata := slices.Concat(seed.MetaData, config) // the renderer writes it as a block mapping
-	p := Payload{GuestInfo: map[string]string{}}
+	if err == nil && slices.Contains(ways, spec.SeedGuestInfo) {
+		p.GuestInfo, err = packGuestInfo(seed, config)
+	}
+	return p, err
+}
+
+func packGuestInfo(seed spec.Seed, network []byte) (map[string]string, error) {
+	metadata := slices.Concat(seed.MetaData, network) // the renderer writes it as a block mapping
+	values := map[string]string{}
 	for i, text := range [][]byte{metadata, seed.UserData, seed.VendorData} {
 		value, encoding := base64.StdEncoding.EncodeToString(text), "base64"
 		if len(value) > maxValue {
 			value, encoding = base64.StdEncoding.EncodeToString(gzipped(text)), "gzip+base64"
 		}
 		if len(value) > maxValue {
-			return Payload{}, tooLarge("guestinfo."+guestInfoKeys[i], value)
+			return nil, tooLarge("guestinfo."+guestInfoKeys[i], value)
 		}
 		if len(text) > 0 {
-			p.GuestInfo[guestInfoKeys[i]], p.GuestInfo[guestInfoKeys[i]+".encoding"] = value, encoding
+			values[guestInfoKeys[i]], values[guestInfoKeys[i]+".encoding"] = value, encoding
 		}
 	}
-	return p, nil
+	return values, nil
 }
 
-func packVApp(seed spec.Seed, meta map[string]yaml.Node, network []byte) (Payload, error) {
-	refuse := func(field, what string) (Payload, error) {
-		return Payload{}, spec.Fault{Path: field, Problem: "vApp properties cannot carry " + what, Remedy: "drop it, or set vsphere.seed to guestinfo"}
+func packVApp(seed spec.Seed, meta map[string]yaml.Node, network []byte) (map[string]string, error) {
+	refuse := func(field, what string) (map[string]string, error) {
+		return nil, spec.Fault{Path: field, Problem: "vApp properties cannot carry " + what, Remedy: "drop it, or set vsphere.seed to guestinfo alone"}
 	}
 	if len(seed.VendorData) > 0 {
 		return refuse("cloud_init.vendor_data", "vendor-data")
@@ -87,16 +97,16 @@ func packVApp(seed spec.Seed, meta map[string]yaml.Node, network []byte) (Payloa
 	if base64.StdEncoding.EncodedLen(len(user)) > maxValue {
 		user = gzipped(user) // cloud-init unpacks user-data by its content
 	}
-	p := Payload{VApp: map[string]string{
+	values := map[string]string{
 		"instance-id": meta["instance-id"].Value, "hostname": meta["local-hostname"].Value,
 		"user-data": base64.StdEncoding.EncodeToString(user), "network-config": base64.StdEncoding.EncodeToString(network),
-	}}
+	}
 	for _, key := range vAppKeys {
-		if len(p.VApp[key]) > maxValue {
-			return Payload{}, tooLarge("the vApp property "+key, p.VApp[key])
+		if len(values[key]) > maxValue {
+			return nil, tooLarge("the vApp property "+key, values[key])
 		}
 	}
-	return p, nil
+	return values, nil
 }
 
 func tooLarge(what, value string) error {
@@ -134,7 +144,7 @@ func (d *Draft) Seed(p Payload) {
 	if d.VM.Config.VAppConfig != nil {
 		had = d.VM.Config.VAppConfig.GetVmConfigInfo()
 	}
-	if p.VApp == nil {
+	if len(p.VApp) == 0 {
 		// Where the OVF datasource comes first, it would find an empty environment and stop there.
 		if d.VM.HasVApp() {
 			d.Spec.VAppConfigRemoved = new(true)
@@ -172,3 +182,52 @@ func (d *Draft) Seed(p Payload) {
 }
 
 const viaTools = "com.vmware.guestInfo"
+
+// Seed is the payload that the VM has.
+func (vm VM) Seed() Payload {
+	p := Payload{GuestInfo: map[string]string{}}
+	for _, key := range guestInfoKeys {
+		p.GuestInfo[key], p.GuestInfo[key+".encoding"] = vm.Extra("guestinfo."+key), vm.Extra("guestinfo."+key+".encoding")
+	}
+	if !vm.HasVApp() {
+		return p
+	}
+	p.VApp = map[string]string{}
+	for _, property := range vm.Config.VAppConfig.GetVmConfigInfo().Property {
+		if slices.Contains(vAppKeys, property.Id) && property.ClassId == "" {
+			p.VApp[property.Id] = cmp.Or(property.Value, property.DefaultValue)
+		}
+	}
+	return p
+}
+
+// storedKey is the ExtraConfig key of one value of a stored seed. The guest cannot read it.
+func storedKey(name, way, key string) string {
+	return strings.Join([]string{"drover.seed", name, way, key}, ".")
+}
+
+// StoreSeed keeps a payload in the VM under a name, for later. The zero Payload deletes it.
+func (d *Draft) StoreSeed(name string, p Payload) {
+	for _, key := range guestInfoKeys {
+		d.Set(storedKey(name, spec.SeedGuestInfo, key), p.GuestInfo[key])
+		d.Set(storedKey(name, spec.SeedGuestInfo, key+"-encoding"), p.GuestInfo[key+".encoding"])
+	}
+	for _, key := range vAppKeys {
+		d.Set(storedKey(name, spec.SeedVApp, key), p.VApp[key])
+	}
+}
+
+// StoredSeed is what StoreSeed kept.
+func (vm VM) StoredSeed(name string) Payload {
+	p := Payload{GuestInfo: map[string]string{}, VApp: map[string]string{}}
+	for _, key := range guestInfoKeys {
+		p.GuestInfo[key] = vm.Extra(storedKey(name, spec.SeedGuestInfo, key))
+		p.GuestInfo[key+".encoding"] = vm.Extra(storedKey(name, spec.SeedGuestInfo, key+"-encoding"))
+	}
+	for _, key := range vAppKeys {
+		if value := vm.Extra(storedKey(name, spec.SeedVApp, key)); value != "" {
+			p.VApp[key] = value
+		}
+	}
+	return p
+}

@@ -9,11 +9,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/vmware/govmomi/event"
 	"github.com/vmware/govmomi/fault"
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/property"
 	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
 // MaxName is the longest name that a VM can have.
@@ -52,20 +55,34 @@ func (vm VM) Extra(key string) string {
 var published = []string{"guestinfo.local-ipv4", "guestinfo.local-ipv6"}
 
 // Addresses are those that the guest reports for the VM's own NICs, IPv4 first.
-func (vm VM) Addresses() (all []netip.Addr) {
+func (vm VM) Addresses() []netip.Addr {
+	texts := []string{vm.Extra(published[0]), vm.Extra(published[1])}
+	for _, nic := range cmp.Or(vm.Guest, &types.GuestInfo{}).Net {
+		if nic.DeviceConfigId > 0 { // others are bridges and tunnels inside the guest
+			texts = append(texts, nic.IpAddress...)
+		}
+	}
+	return vm.parseAddresses(texts)
+}
+
+// AddressesOf are those that the guest reports for one NIC.
+func (vm VM) AddressesOf(card NIC) []netip.Addr {
+	for _, nic := range cmp.Or(vm.Guest, &types.GuestInfo{}).Net {
+		if nic.DeviceConfigId == card.GetVirtualDevice().Key {
+			return vm.parseAddresses(nic.IpAddress)
+		}
+	}
+	return nil
+}
+
+// parseAddresses gives none for a VM that is off, as vCenter still shows those of its last boot.
+func (vm VM) parseAddresses(texts []string) (all []netip.Addr) {
 	if !vm.Running() {
 		return nil
 	}
-	texts := []string{vm.Extra(published[0]), vm.Extra(published[1])}
-	if vm.Guest != nil {
-		for _, nic := range vm.Guest.Net {
-			if nic.DeviceConfigId > 0 { // others are bridges and tunnels inside the guest
-				texts = append(texts, nic.IpAddress...)
-			}
-		}
-	}
 	for _, text := range texts {
-		if addr, err := netip.ParseAddr(strings.TrimSpace(text)); err == nil && addr.Zone() == "" && addr.IsGlobalUnicast() && !slices.Contains(all, addr) {
+		addr, err := netip.ParseAddr(strings.TrimSpace(text))
+		if err == nil && addr.Zone() == "" && addr.IsGlobalUnicast() && !slices.Contains(all, addr) {
 			all = append(all, addr)
 		}
 	}
@@ -91,7 +108,10 @@ func (c *Client) Read(ctx context.Context, ref Ref) (VM, error) {
 	return vm, err
 }
 
-// ReadAll reads VMs whole in one call, and keeps that as their facts.
+// batchSize keeps a reply within its limit, even if every VM has the largest seed.
+const batchSize = 100
+
+// ReadAll reads VMs whole, and keeps that as their facts.
 func (c *Client) ReadAll(ctx context.Context, inv *Inventory, objects []*Object) error {
 	refs, seen := []Ref{}, map[*Object]bool{nil: true}
 	for _, o := range objects {
@@ -99,15 +119,46 @@ func (c *Client) ReadAll(ctx context.Context, inv *Inventory, objects []*Object)
 			refs, seen[o] = append(refs, o.Ref), true
 		}
 	}
-	if len(refs) == 0 {
-		return nil
+	for batch := range slices.Chunk(refs, batchSize) {
+		var vms []mo.VirtualMachine
+		err := retry(ctx, tries, func() error {
+			vms = nil
+			return property.DefaultCollector(c.Client).Retrieve(ctx, batch, whole, &vms)
+		})
+		if err == nil && len(vms) != len(batch) {
+			err = errors.New("vCenter left some out of its reply")
+		}
+		if err != nil {
+			return Failed("reading VMs", err)
+		}
+		for i := range vms {
+			inv.Object(&vms[i].Self).Facts = &vms[i]
+		}
 	}
-	var vms []mo.VirtualMachine
-	err := retry(ctx, tries, func() error { vms = nil; return property.DefaultCollector(c.Client).Retrieve(ctx, refs, whole, &vms) })
-	for i := range vms {
-		inv.Object(&vms[i].Self).Facts = &vms[i]
+	return nil
+}
+
+// NeverPoweredOn reports whether vCenter's events still tell of the VM's creation, and of no start since.
+func (c *Client) NeverPoweredOn(ctx context.Context, vm VM) bool {
+	events, err := event.NewManager(c.Client).QueryEvents(ctx, types.EventFilterSpec{
+		Entity: &types.EventFilterSpecByEntity{Entity: vm.Self, Recursion: types.EventFilterSpecRecursionOptionSelf},
+	})
+	created := false
+	for _, happened := range events {
+		switch happened.(type) {
+		case *types.VmCreatedEvent, *types.VmClonedEvent, *types.VmDeployedEvent:
+			created = true
+		case *types.VmStartingEvent, types.BaseVmPoweredOnEvent:
+			return false
+		}
 	}
-	return Failed("reading VMs", err)
+	return err == nil && created
+}
+
+// DeleteSnapshots merges all of a VM's snapshots into its disks.
+func (c *Client) DeleteSnapshots(ctx context.Context, vm VM) error {
+	_, err := c.Run(ctx, func() (*object.Task, error) { return c.Handle(vm).RemoveAllSnapshot(ctx, nil) })
+	return err
 }
 
 // Handle is what calls on the VM are made with.
@@ -193,7 +244,7 @@ func (c *Client) Shutdown(ctx context.Context, vm VM, patience time.Duration) er
 	if err := retry(ctx, tries, func() error { return c.Handle(vm).ShutdownGuest(ctx) }); err != nil {
 		return c.unless(ctx, vm, false, err)
 	}
-	return Poll(ctx, patience, "the guest to shut down", func() (bool, error) {
+	return wait.Until(ctx, patience, "the guest to shut down", func(ctx context.Context) (bool, error) {
 		now := VM{&mo.VirtualMachine{}}
 		err := c.Get(ctx, vm.Self, now.VirtualMachine, "runtime.powerState")
 		return !now.Running(), err

@@ -59,6 +59,10 @@ type Server struct {
 	denied  []string
 	guests  map[string]Guest
 	leases  int
+	// descriptors go by file, and fleeting holds each VM's keys that its next power-off deletes.
+	descriptors map[string]descriptor
+	fleeting    map[vcenter.Ref][]string
+	stranded    []string
 }
 
 // Hook sees each call before it runs and after its task has ended. If it returns true, the connection breaks there.
@@ -78,7 +82,7 @@ func StartPlain(t testing.TB, datacenters int) *Server {
 
 func start(t testing.TB, datacenters int, security *tls.Config) *Server {
 	t.Helper()
-	s := &Server{t: t, model: simulator.VPX(), guests: map[string]Guest{}}
+	s := &Server{t: t, model: simulator.VPX(), guests: map[string]Guest{}, descriptors: map[string]descriptor{}, fleeting: map[vcenter.Ref][]string{}}
 	m := s.model
 	m.Datacenter, m.Cluster, m.ClusterHost, m.Host, m.Datastore, m.Machine = datacenters, 2, 2, 0, 2, 0
 	s.Must(m.Create())
@@ -93,7 +97,8 @@ func start(t testing.TB, datacenters int, security *tls.Config) *Server {
 	t.Cleanup(server.Close)
 
 	var err error
-	if s.URL = server.URL.Scheme + "://" + server.URL.Host; security != nil {
+	s.URL = server.URL.Scheme + "://" + server.URL.Host
+	if security != nil {
 		s.Fingerprint = soap.ThumbprintSHA256(server.Certificate())
 		s.CAFile, err = server.CertificateFile()
 		s.Must(err)
@@ -145,8 +150,8 @@ func (s *Server) SetHook(hook Hook) {
 
 // IsWrite tells the calls that change something.
 func IsWrite(call *simulator.Method) bool {
-	return strings.HasSuffix(call.Name, "_Task") && !strings.HasPrefix(call.Name, "Search") ||
-		slices.Contains([]string{"ShutdownGuest", "MarkAsTemplate", "ImportVApp", "HttpNfcLeaseComplete"}, call.Name)
+	isTask := strings.HasSuffix(call.Name, "_Task") && !strings.HasPrefix(call.Name, "Search")
+	return isTask || slices.Contains([]string{"ShutdownGuest", "MarkAsTemplate", "ImportVApp", "HttpNfcLeaseComplete"}, call.Name)
 }
 
 // Cut calls kill just before or just after the nth write from now, and answers nothing more until
@@ -159,7 +164,8 @@ func (s *Server) Cut(n int, after bool, kill func()) (restore func() bool) {
 		mu.Lock()
 		defer mu.Unlock()
 		if IsWrite(call) && ended == after && !reached {
-			if n--; n == 0 {
+			n--
+			if n == 0 {
 				reached = true
 				kill()
 			}
@@ -224,6 +230,10 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		s.underWay.RLock()
 		defer s.underWay.RUnlock()
 	}
+	var before []string
+	if IsWrite(call) {
+		before = s.files()
+	}
 	reply := httptest.NewRecorder()
 	s.model.Service.ServeSDK(reply, r.WithContext(context.WithoutCancel(r.Context())))
 	var result types.AnyType
@@ -234,7 +244,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		s.locked(task, func() { result, succeeded = task.Info.Result, task.Info.Error == nil })
 	}
 	if succeeded {
-		s.follow(call, result)
+		s.follow(call, result, before)
 	}
 	if hook != nil && hook(call, true) {
 		panic(http.ErrAbortHandler)
@@ -312,18 +322,25 @@ func (s *Server) Path(ref *vcenter.Ref) string {
 
 // Inventory lists every VM, disk and ISO file.
 func (s *Server) Inventory() []string {
-	all := slices.Collect(maps.Keys(s.VMs()))
+	all := slices.Concat(slices.Collect(maps.Keys(s.VMs())), s.storedFiles())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(slices.Values(append(all, s.stranded...)))
+}
+
+func (s *Server) storedFiles() (all []string) {
 	for _, entity := range s.model.Map().All("Datastore") {
 		store := entity.(*simulator.Datastore)
 		root := store.Summary.Url
-		s.Must(filepath.WalkDir(root, func(file string, _ fs.DirEntry, err error) error {
-			if ext := filepath.Ext(file); ext == ".iso" || ext == ".vmdk" && !strings.HasSuffix(file, "-flat.vmdk") {
+		// Another call may delete a folder meanwhile, and the walk then goes on without it.
+		_ = filepath.WalkDir(root, func(file string, _ fs.DirEntry, _ error) error {
+			isDisk := strings.HasSuffix(file, ".vmdk") && !strings.HasSuffix(file, "-flat.vmdk")
+			if isDisk || strings.HasSuffix(file, ".iso") {
 				all = append(all, "["+store.Name+"] "+strings.TrimPrefix(file, root+"/"))
 			}
-			return err
-		}))
+			return nil
+		})
 	}
-	slices.Sort(all)
 	return all
 }
 

@@ -1,10 +1,12 @@
 package vspheretest
 
 import (
+	"cmp"
 	"encoding/base64"
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/vmware/govmomi/simulator"
 	"github.com/vmware/govmomi/vim25/methods"
@@ -26,13 +28,6 @@ func (s *Server) Behave(name string, g Guest) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.guests[name] = g
-}
-
-// Deny has vCenter say that the user lacks these privileges everywhere.
-func (s *Server) Deny(privileges ...string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.denied = privileges
 }
 
 func (s *Server) guestOf(vm *simulator.VirtualMachine) Guest {
@@ -64,28 +59,93 @@ func (s *Server) judge(ctx *simulator.Context, call *simulator.Method) (_ mo.Ref
 		call.This = authorityRef
 		return nil, nil
 	}
-	if vm, ok := ctx.Map.Get(call.This).(*simulator.VirtualMachine); ok {
-		ctx.WithLock(vm, func() {
-			own := vcenter.VM{VirtualMachine: &vm.VirtualMachine}
-			switch request := call.Body.(type) {
-			case *types.ReconfigVM_Task:
-				fault = judgeChange(own, &request.Spec)
-			case *types.CloneVM_Task:
-				fault = inherit(own, &request.Spec)
-			case *types.ShutdownGuest:
-				if guest := s.guestOf(vm); guest.NoTools {
-					fault = &types.ToolsUnavailable{}
-				} else if guest.IgnoresShutdown {
-					call.This = deafRef
-				}
-			case *types.Destroy_Task:
-				if own.Running() {
-					fault = &types.InvalidPowerState{}
-				}
-			}
-		})
+	vm, isVM := ctx.Map.Get(call.This).(*simulator.VirtualMachine)
+	needed := callPrivileges[call.Name]
+	if request, isChange := call.Body.(*types.ReconfigVM_Task); isChange {
+		needed = changePrivileges(&request.Spec)
+	}
+	if call.Name == "RelocateVM_Task" && factsOf(vm).Running() {
+		needed = []string{"Resource.HotMigrate", "Resource.AssignVMToPool"}
+	}
+	fault = s.forbid(needed...)
+	if isVM && fault == nil {
+		ctx.WithLock(vm, func() { fault = s.judgeVM(vm, call) })
 	}
 	return nil, fault
+}
+
+func factsOf(vm *simulator.VirtualMachine) vcenter.VM {
+	return vcenter.VM{VirtualMachine: &vm.VirtualMachine}
+}
+
+var reservedMAC = regexp.MustCompile(`^00:(50:56:[4-7]|0c:29)`)
+
+func (s *Server) judgeVM(vm *simulator.VirtualMachine, call *simulator.Method) types.BaseMethodFault {
+	own := factsOf(vm)
+	switch request := call.Body.(type) {
+	case *types.ReconfigVM_Task:
+		if fault := judgeChange(own, &request.Spec); fault != nil {
+			return fault
+		}
+		s.beginChange(own, &request.Spec)
+	case *types.CloneVM_Task:
+		return inherit(own, &request.Spec)
+	case *types.PowerOnVM_Task:
+		for _, nic := range own.NICs() {
+			if card := nic.GetVirtualEthernetCard(); card.AddressType == "manual" && reservedMAC.MatchString(card.MacAddress) {
+				return &types.InvalidVmConfig{Property: "macAddress"}
+			}
+		}
+	case *types.ShutdownGuest:
+		guest := s.guestOf(vm)
+		if guest.NoTools {
+			return &types.ToolsUnavailable{}
+		}
+		if guest.IgnoresShutdown {
+			call.This = deafRef
+		}
+	case *types.Destroy_Task:
+		if own.Running() {
+			return &types.InvalidPowerState{}
+		}
+		s.strand(own)
+	}
+	return nil
+}
+
+// IgnoredKey is an ExtraConfig key that this vCenter drops without a word, and that Drover knows nothing of.
+const IgnoredKey = "example.ignored"
+
+// beginChange drops the keys that vCenter ignores, and notes what will not outlast the next power-off.
+func (s *Server) beginChange(vm vcenter.VM, spec *types.VirtualMachineConfigSpec) {
+	spec.ExtraConfig = slices.DeleteFunc(spec.ExtraConfig, func(option types.BaseOptionValue) bool {
+		key := option.GetOptionValue().Key
+		return key == IgnoredKey || key == "vhv.enable" || strings.HasPrefix(key, "vmx.")
+	})
+	for _, change := range spec.DeviceChange {
+		c := change.GetVirtualDeviceConfigSpec()
+		disk, isDisk := vm.Devices().FindByKey(c.Device.GetVirtualDevice().Key).(*types.VirtualDisk)
+		if isDisk && c.FileOperation == types.VirtualDeviceConfigSpecFileOperationDestroy {
+			s.takeParent(disk)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, option := range spec.ExtraConfig {
+		if key := option.GetOptionValue().Key; vm.Running() && strings.HasPrefix(key, "guestinfo.") {
+			s.fleeting[vm.Self] = append(s.fleeting[vm.Self], key)
+		}
+	}
+}
+
+// dropFleetingKeys deletes the guestinfo keys that were set while the VM ran.
+func (s *Server) dropFleetingKeys(vm *simulator.VirtualMachine) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	vm.Config.ExtraConfig = slices.DeleteFunc(vm.Config.ExtraConfig, func(option types.BaseOptionValue) bool {
+		return slices.Contains(s.fleeting[vm.Self], option.GetOptionValue().Key)
+	})
+	delete(s.fleeting, vm.Self)
 }
 
 func judgeChange(vm vcenter.VM, spec *types.VirtualMachineConfigSpec) types.BaseMethodFault {
@@ -101,7 +161,9 @@ func judgeChange(vm vcenter.VM, spec *types.VirtualMachineConfigSpec) types.Base
 		key := c.Device.GetVirtualDevice().Key
 		old, isDisk := vm.Devices().FindByKey(key).(*types.VirtualDisk)
 		edits := c.Operation == types.VirtualDeviceConfigSpecOperationEdit
-		if slices.Contains(keys, key) || isDisk && (vm.Snapshot != nil && (edits || c.FileOperation != "") || edits && vcenter.Linked(old)) {
+		underSnapshot := isDisk && vm.Snapshot != nil && (edits || c.FileOperation != "")
+		growsDelta := isDisk && edits && vcenter.Linked(old)
+		if slices.Contains(keys, key) || underSnapshot || growsDelta {
 			return &types.InvalidDeviceOperation{InvalidDeviceSpec: types.InvalidDeviceSpec{DeviceIndex: int32(i)}}
 		}
 		keys = append(keys, key)
@@ -126,26 +188,36 @@ func inherit(source vcenter.VM, spec *types.VirtualMachineCloneSpec) types.BaseM
 	return nil
 }
 
-// follow does what the simulator left out of a call that succeeded.
-func (s *Server) follow(call *simulator.Method, result types.AnyType) {
-	vm, ok := s.model.Map().Get(call.This).(*simulator.VirtualMachine)
-	if !ok {
-		return
+// follow does what the simulator left out of a call that succeeded. before are the files that there were.
+func (s *Server) follow(call *simulator.Method, result types.AnyType, before []string) {
+	isNew := func(file string) bool { return !slices.Contains(before, file) }
+	if request, isCopy := call.Body.(*types.CopyVirtualDisk_Task); isCopy {
+		s.copyDescriptor(request.SourceName, request.DestName)
 	}
-	if request, ok := call.Body.(*types.CloneVM_Task); ok {
-		clone := s.model.Map().Get(result.(vcenter.Ref)).(*simulator.VirtualMachine)
-		s.locked(clone, func() { completeClone(clone, vm, request.Spec) })
+	vm, isVM := s.model.Map().Get(call.This).(*simulator.VirtualMachine)
+	if ref, isRef := result.(vcenter.Ref); isRef && ref.Type == "VirtualMachine" {
+		made := s.model.Map().Get(ref).(*simulator.VirtualMachine)
+		s.locked(made, func() {
+			if request, isClone := call.Body.(*types.CloneVM_Task); isClone {
+				completeClone(made, vm, request.Spec)
+			}
+			s.describeDisks(made, false, isNew)
+		})
+	}
+	if !isVM {
 		return
 	}
 	s.locked(vm, func() {
 		switch request := call.Body.(type) {
 		case *types.ReconfigVM_Task:
+			s.describeDisks(vm, true, isNew)
 			if request.Spec.VAppConfigRemoved != nil {
 				vm.Config.VAppConfig = nil
 			} else if request.Spec.VAppConfig != nil {
 				vm.Config.VAppConfig.GetVmConfigInfo().OvfEnvironmentTransport = request.Spec.VAppConfig.GetVmConfigSpec().OvfEnvironmentTransport
 			}
 		case *types.PowerOnVM_Task:
+			s.dropFleetingKeys(vm)
 			s.boot(vm)
 		}
 	})
@@ -172,10 +244,14 @@ var staticAddress = regexp.MustCompile(`(\d+\.\d+\.\d+\.\d+)/\d+`)
 
 func (s *Server) boot(vm *simulator.VirtualMachine) {
 	guest := s.guestOf(vm)
-	if guest.NoTools || len(vm.Guest.Net) == 0 {
+	vm.Guest.ToolsRunningStatus = string(types.VirtualMachineToolsRunningStatusGuestToolsNotRunning)
+	for i := range vm.Guest.Net {
+		vm.Guest.Net[i].IpAddress = nil
+	}
+	if guest.NoTools || len(vm.Guest.Net) == 0 || !s.findsSystem(factsOf(vm)) {
 		return
 	}
-	seed := Properties(vcenter.VM{VirtualMachine: &vm.VirtualMachine})["network-config"] + vcenter.VM{VirtualMachine: &vm.VirtualMachine}.Extra("guestinfo.metadata")
+	seed := cmp.Or(factsOf(vm).Extra("guestinfo.metadata"), Properties(factsOf(vm))["network-config"])
 	text, _ := base64.StdEncoding.DecodeString(seed)
 	s.mu.Lock()
 	s.leases++
@@ -195,9 +271,7 @@ func Properties(vm vcenter.VM) map[string]string {
 	all := map[string]string{}
 	if vm.Config.VAppConfig != nil {
 		for _, p := range vm.Config.VAppConfig.GetVmConfigInfo().Property {
-			if all[p.Id] = p.Value; p.Value == "" {
-				all[p.Id] = p.DefaultValue
-			}
+			all[p.Id] = cmp.Or(p.Value, p.DefaultValue)
 		}
 	}
 	return all
@@ -207,28 +281,4 @@ type deaf struct{ vcenter.Ref }
 
 func (*deaf) ShutdownGuest(*types.ShutdownGuest) soap.HasFault {
 	return &methods.ShutdownGuestBody{Res: &types.ShutdownGuestResponse{}}
-}
-
-type authority struct {
-	vcenter.Ref
-	s *Server
-}
-
-// HasPrivilegeOnEntities knows only the privileges that a real vCenter lists.
-func (a *authority) HasPrivilegeOnEntities(request *types.HasPrivilegeOnEntities) soap.HasFault {
-	a.s.mu.Lock()
-	defer a.s.mu.Unlock()
-	var known []string
-	for _, role := range a.s.model.Map().Get(*a.s.Client.ServiceContent.AuthorizationManager).(*simulator.AuthorizationManager).RoleList {
-		known = append(known, role.Privilege...)
-	}
-	reply := &types.HasPrivilegeOnEntitiesResponse{}
-	for _, entity := range request.Entity {
-		own := types.EntityPrivilege{Entity: entity}
-		for _, id := range request.PrivId {
-			own.PrivAvailability = append(own.PrivAvailability, types.PrivilegeAvailability{PrivId: id, IsGranted: slices.Contains(known, id) && !slices.Contains(a.s.denied, id)})
-		}
-		reply.Returnval = append(reply.Returnval, own)
-	}
-	return &methods.HasPrivilegeOnEntitiesBody{Res: reply}
 }
