@@ -3,7 +3,6 @@ package harvester
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
@@ -11,47 +10,33 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// Check names the new VMs, plans the site's chores, and asks whether the login may do it all.
+// Check names the new VMs, plans the changes to the site, and asks whether the login may do it all.
 // Capacity is the scheduler's to judge, when a VM starts.
 func (b *Backend) Check(ctx context.Context, work []*backend.Work) (warnings []string, faults spec.Faults, err error) {
 	needed := privileges{}
 	var kept []string
 	for _, w := range work {
-		path := "harvester.namespace"
 		if w.Machine == nil {
 			w.Mark.ID = kube.ID(b.namespaceOf(w.Node), w.Node.VMName)
-			if w.Node.Harvester.Namespace != "" {
-				path = w.Node.Path(path)
-			}
 		}
-		namespace, _ := kube.Split(w.Mark.ID)
-		if w.Writes() {
-			needed.need(path, kube.VM, namespace, "update")
+		if !w.Leaving() {
+			b.faults.Join(b.checkOptions(&w.Target)...)
 		}
-		if w.Create {
-			needed.need(path, kube.VM, namespace, "create")
+		b.needForNode(w, needed)
+		if !w.Has(backend.Hold) {
+			continue
 		}
-		if w.Create || w.Replace {
-			needed.need(path, kube.Secret, namespace, "create", "get", "delete")
-			needed.need(path, kube.Volume, namespace, "delete")
-		}
-		if w.Remove {
-			needed.need(path, kube.VM, namespace, "delete")
-			needed.need(path, kube.Volume, namespace, "update", "delete")
-			vm := vmOf(w.Machine)
-			disks := recordOf(w.Mark, vm).Disks
-			for _, name := range slices.Sorted(maps.Keys(disks)) {
-				if disks[name] {
-					kept = append(kept, kube.ID(namespace, claimOf(vm, name)))
-				}
+		for _, disk := range w.Machine.Disks {
+			if outlivesNode(w, disk) {
+				kept = append(kept, kube.ID(vmOf(w.Machine).Namespace(), disk.Volume))
 			}
 		}
 	}
 	if len(kept) > 0 {
 		b.warn("kept disks stay as volumes, for later nodes of the same names (%s); delete those by hand to lose them", spec.Names(kept))
 	}
-	b.chores = nil
-	if b.d.State != spec.Absent {
+	b.changes = nil
+	if b.deployment.State != spec.Absent {
 		b.planSite(needed)
 	}
 	b.planRemovals(work, needed)
@@ -59,8 +44,48 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) (warnings []s
 	return b.warnings, slices.Concat(b.faults, denied), err
 }
 
-// Chores are the changes to the site.
-func (b *Backend) Chores([]*backend.Work) []backend.Chore { return b.chores }
+// outlivesNode foresees whether a volume stays when its node is removed.
+func outlivesNode(w *backend.Work, disk backend.Disk) bool {
+	declaredKept := slices.ContainsFunc(w.Node.Disks, func(want spec.Disk) bool { return want.Name == disk.Name && spec.On(want.Keep) })
+	isHeld := w.Has(backend.Hold) && disk.Role == backend.DataDisk && (disk.Keep || declaredKept || disk.Slot == "")
+	return isHeld || disk.Doubtful
+}
+
+func (b *Backend) needForNode(w *backend.Work, needed privileges) {
+	path := "harvester.namespace"
+	if w.Machine == nil && w.Node.Harvester.Namespace != "" {
+		path = w.Node.Path(path)
+	}
+	namespace, _ := kube.Split(w.Mark.ID)
+	if w.Writes() {
+		needed.need(path, kube.VM, namespace, "update")
+	}
+	if w.Has(backend.Create) {
+		needed.need(path, kube.VM, namespace, "create")
+	}
+	if w.Has(backend.Configure, backend.Prepare) {
+		needed.need(path, kube.Secret, namespace, "create")
+	}
+	if w.Has(backend.Configure, backend.Discard, backend.Hold, backend.Delete) {
+		needed.need(path, kube.Secret, namespace, "get", "delete")
+		needed.need(path, kube.Volume, namespace, "delete")
+	}
+	if w.Has(backend.Hold) || slices.ContainsFunc(w.Diffs, func(diff backend.Diff) bool { return diff.Field == "disks" }) {
+		needed.need(path, kube.Volume, namespace, "update")
+	}
+	if !w.Has(backend.Hold, backend.Delete) {
+		return
+	}
+	needed.need(path, kube.VM, namespace, "delete")
+	for _, snapshot := range readingOf(w.Machine).snapshots {
+		if slices.ContainsFunc(claimsOfSnapshot(snapshot), func(id string) bool { return b.inventory.get(kube.Volume, id) == nil }) {
+			needed.need(path, kube.Backup, namespace, "delete")
+		}
+	}
+}
+
+// PlanResources gives the changes to the site that Check has planned.
+func (b *Backend) PlanResources([]*backend.Work) []backend.ResourceChange { return b.changes }
 
 func (b *Backend) warn(format string, args ...any) {
 	b.warnings = append(b.warnings, fmt.Sprintf(format, args...))

@@ -15,27 +15,26 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// edit makes one change to an object. It is the Data of a backend.Diff.
+// edit makes one change to an object.
 type edit = func(kube.Object)
 
-// draft collects how an object differs from what is declared. A new object is a bare one with
+// difference is a field that is not as declared, with the edit that makes it so.
+type difference struct {
+	backend.Diff
+	edit edit
+}
+
+// draft collects how an object of the site differs from what is declared. A new object is a bare one with
 // all its differences applied, so creation and comparison cannot disagree.
 type draft struct {
 	kube.Object
-	diffs []backend.Diff
+	diffs []difference
 }
 
 // differs notes a difference, if there is one.
 func (d *draft) differs(field string, class backend.Class, have, want string, change edit) {
 	if have != want {
-		d.diffs = append(d.diffs, backend.Diff{Field: field, Old: have, New: want, Class: class, Data: change})
-	}
-}
-
-// refuse notes a difference that cannot be made.
-func (d *draft) refuse(field, have, want, remedy string) {
-	if have != want {
-		d.diffs = append(d.diffs, backend.Diff{Field: field, Old: have, New: want, Class: backend.Refused, Why: remedy, Data: func(kube.Object) {}})
+		d.diffs = append(d.diffs, difference{backend.Diff{Field: field, Old: have, New: want, Class: class}, change})
 	}
 }
 
@@ -63,9 +62,9 @@ func (d *draft) tags(field string, tags map[string]string) {
 	}
 }
 
-func applyDiffs(o kube.Object, diffs []backend.Diff) {
+func applyDiffs(o kube.Object, diffs []difference) {
 	for _, d := range diffs {
-		d.Data.(edit)(o)
+		d.edit(o)
 	}
 }
 

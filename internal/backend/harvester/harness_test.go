@@ -87,6 +87,7 @@ func seedOf(t *testing.T, c *harvestertest.Cluster, vm kube.Object) kube.Object 
 
 func TestContract(t *testing.T) {
 	c := harvestertest.Start(t)
+	t.Cleanup(func() { c.Delete(t, kube.Volume, "default/theirs") })
 	contract.Run(t, contract.Platform{
 		Open: harvester.Open, Base: base(c),
 		Inventory: func() []string { return c.Inventory(t) },
@@ -97,5 +98,37 @@ func TestContract(t *testing.T) {
 			c.Create(t, kube.VM, copied)
 			return func() { c.Delete(t, kube.VM, copied.ID()) }
 		},
+		AddDisk: func(n apply.Node) string {
+			attachByHand(t, c, string(n.ID), "theirs", "theirs")
+			return "theirs"
+		},
+		AddNIC: func(n apply.Node, mac string) {
+			c.Change(t, kube.VM, string(n.ID), func(vm kube.Object) {
+				extend(vm, template+"domain.devices.interfaces", kube.Object{"name": "theirs", "macAddress": mac, "bridge": kube.Object{}})
+				extend(vm, template+"networks", kube.Object{"name": "theirs", "multus": kube.Object{"networkName": "harvester-public/vlan1"}})
+			})
+		},
+		Snapshot: func(n apply.Node) func() {
+			id := c.Snapshot(t, string(n.ID))
+			return func() { c.Delete(t, kube.Backup, id) }
+		},
+		SharesForeignDisks: true,
+	})
+}
+
+func extend(o kube.Object, path string, entry kube.Object) { o.Set(path, append(o.List(path), entry)) }
+
+// attachByHand makes a volume and puts it behind a disk of a VM, in place of any that is there.
+func attachByHand(t *testing.T, c *harvestertest.Cluster, id, disk, claim string) {
+	c.Create(t, kube.Volume, kube.Volume.New("default/"+claim, kube.Object{
+		"spec.accessModes": []string{"ReadWriteMany"}, "spec.resources.requests.storage": "1Gi", "spec.storageClassName": harvestertest.DefaultClass,
+	}))
+	c.Change(t, kube.VM, id, func(vm kube.Object) {
+		if volume := vm.Find(template+"volumes", "name", disk); volume != nil {
+			volume.Set("persistentVolumeClaim.claimName", claim)
+			return
+		}
+		extend(vm, template+"domain.devices.disks", kube.Object{"name": disk, "disk": kube.Object{"bus": "virtio"}})
+		extend(vm, template+"volumes", kube.Object{"name": disk, "persistentVolumeClaim": kube.Object{"claimName": claim}})
 	})
 }

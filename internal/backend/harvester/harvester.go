@@ -26,6 +26,8 @@ const (
 	profileKey = "drover.infra/hardware"
 	// stagedKey says which build brought a source image.
 	stagedKey = "drover.infra/staged"
+	// spareSeedPrefix and a salt name the seedSettings that go with a spare boot disk.
+	spareSeedPrefix = "drover.infra/seed-"
 )
 
 // Harvester's own labels and annotations.
@@ -47,6 +49,7 @@ const (
 	clusterNetworkKey = "network.harvesterhci.io/clusternetwork"
 	routeKey          = "network.harvesterhci.io/route"
 	defaultClassKey   = "storageclass.kubernetes.io/is-default-class"
+	accessModesKey    = "cdi.harvesterhci.io/storageProfileVolumeModeAccessModes"
 	hostnameKey       = "kubernetes.io/hostname"
 )
 
@@ -67,18 +70,21 @@ type cluster struct {
 // Backend manages one deployment.
 type Backend struct {
 	cluster
-	d *spec.Deployment
+	deployment *spec.Deployment
 
 	// The rest is what the last Observe and Check found. Writes only read it.
 	inventory *inventory
 	wants     map[string]*want
 	site      []*member
-	chores    []backend.Chore
+	changes   []backend.ResourceChange
 	faults    spec.Faults
 	warnings  []string
+	// holders has the VM that each attached volume is in, and toStop the ids of the VMs that are to be stopped.
+	holders map[string]kube.Object
+	toStop  map[string]bool
 }
 
-var _ backend.Surrounder = (*Backend)(nil)
+var _ backend.ResourcePlanner = (*Backend)(nil)
 
 // Open connects to the deployment's cluster.
 func Open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
@@ -86,7 +92,7 @@ func Open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Backend{cluster: c, d: d}, nil
+	return &Backend{cluster: c, deployment: d}, nil
 }
 
 // connect proves the login by a question that anybody may ask.

@@ -23,7 +23,7 @@ type ref struct {
 
 func (r ref) String() string { return r.kind.Title(r.id) }
 
-// inventory is what the cluster holds, and what the site's chores are about to add.
+// inventory is what the cluster holds, and what the site's changes are about to add.
 type inventory struct {
 	// objects has no entry for a kind that the login may not list.
 	objects map[kube.Kind]map[string]kube.Object
@@ -57,7 +57,7 @@ func (c cluster) readKind(ctx context.Context, k kube.Kind, namespaces []string)
 	switch {
 	case apierrors.IsNotFound(err) && k == kube.VM:
 		return nil, spec.Fault{Path: "harvester.kubeconfig", Problem: c.Server + " is not a Harvester cluster: it has no KubeVirt", Remedy: "check the kubeconfig and its context"}
-	case apierrors.IsNotFound(err), apierrors.IsForbidden(err) && !k.Namespaced:
+	case apierrors.IsNotFound(err) || (apierrors.IsForbidden(err) && !k.Namespaced):
 		return nil, nil
 	case apierrors.IsForbidden(err):
 		for _, namespace := range slices.Compact(slices.Sorted(slices.Values(append([]string{public}, namespaces...)))) {
@@ -125,7 +125,8 @@ func (inv *inventory) one(k kube.Kind, found []kube.Object, name, near, path str
 	for _, o := range found {
 		ids = append(ids, o.ID())
 	}
-	if slices.Sort(ids); len(ids) > 0 {
+	slices.Sort(ids)
+	if len(ids) > 0 {
 		faults.Add(path, fmt.Sprintf("%q matches %d %ss", name, len(ids), k.Noun), "use one of "+strings.Join(ids, ", "))
 	}
 	return nil
@@ -161,7 +162,7 @@ func (inv *inventory) uses(k kube.Kind, o kube.Object) (refs []ref) {
 			refs = append(refs, ref{kube.Volume, kube.ID(o.Namespace(), volume.Text(claimName))})
 		}
 	case kube.Volume:
-		refs = []ref{{kube.Image, o.Annotation(imageKey)}, {kube.StorageClass, o.Text("spec.storageClassName")}}
+		refs = []ref{{kube.Image, o.Annotation(imageKey)}, {kube.StorageClass, o.Text(classPath)}}
 	case kube.Image:
 		refs = []ref{{kube.StorageClass, o.Annotation(imageClassKey)}}
 	case kube.Network:
@@ -208,7 +209,8 @@ func (c cluster) allowed(ctx context.Context, needed privileges) (faults spec.Fa
 			if err != nil && !apierrors.IsForbidden(err) {
 				return nil, err
 			}
-			if missing[p.namespace] = err == nil && namespace == nil; missing[p.namespace] {
+			missing[p.namespace] = err == nil && namespace == nil
+			if missing[p.namespace] {
 				faults.Add(needed[p], "there is no namespace "+p.namespace, "create it, or name another")
 			}
 		}

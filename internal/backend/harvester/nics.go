@@ -6,10 +6,10 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -58,15 +58,20 @@ func join(vm kube.Object, name, network string) {
 	put(vm, networksPath, source)
 }
 
-// macsOf lists a VM's MACs by position. Older Harvesters keep those that they picked in an annotation.
-func macsOf(vm, instance kube.Object) (macs []string) {
+// nicsOf describes a VM's NICs. Older Harvesters keep the MACs that they picked in an annotation.
+// Of a VM that was made by hand, the addresses that its guest reports are all that is known.
+func nicsOf(vm, instance kube.Object, madeByHand bool) (nics []backend.NIC) {
 	picked := kube.Parse[map[string]string](vm.Annotation(macsKey))
-	for _, nic := range vm.List(interfacesPath) {
-		name := nic.Text("name")
-		mac, _ := net.ParseMAC(cmp.Or(nic.Text("macAddress"), picked[name], instance.Find("status.interfaces", "name", name).Text("mac")))
-		macs = append(macs, mac.String())
+	for _, entry := range vm.List(interfacesPath) {
+		name := entry.Text("name")
+		mac, _ := net.ParseMAC(cmp.Or(entry.Text("macAddress"), picked[name], instance.Find("status.interfaces", "name", name).Text("mac")))
+		nic := backend.NIC{Name: name, MAC: mac.String()}
+		if madeByHand {
+			nic.Addresses = addressesOf(instance, name)
+		}
+		nics = append(nics, nic)
 	}
-	return macs
+	return nics
 }
 
 // addressesOf lists what an instance reports for one NIC.
@@ -89,39 +94,32 @@ func allAddresses(instance kube.Object) (addresses []netip.Addr) {
 	return addresses
 }
 
-func (d *draft) nics(t *backend.Target, w *want) {
-	n, have := t.Node, d.List(interfacesPath)
-	for i, network := range n.Networks {
-		field, mac := fmt.Sprintf("networks[%d]", i), ""
-		if i < len(t.Mark.NICs) {
-			mac = t.Mark.NICs[i].MAC
-		}
-		if i >= len(have) {
-			d.differs(field, backend.Restart, "", cmp.Or(w.networks[i], podNetwork), func(vm kube.Object) { addNIC(vm, w.networks[i], network.Model, mac) })
-			continue
-		}
-		name := have[i].Text("name")
-		set := func(key, value string) edit {
-			return func(vm kube.Object) {
-				if nic := vm.Find(interfacesPath, "name", name); nic != nil {
-					nic[key] = value
-				}
-			}
-		}
-		joined, model := cmp.Or(networkOf(d.Object, d.Find(networksPath, "name", name)), podNetwork), cmp.Or(have[i].Text("model"), "virtio")
-		d.differs(field+".bridge", backend.Restart, joined, cmp.Or(w.networks[i], joined), func(vm kube.Object) { join(vm, name, w.networks[i]) })
-		d.differs(field+".model", backend.Restart, model, cmp.Or(network.Model, model), set("model", network.Model))
-		d.differs(field+".mac", backend.Restart, t.Machine.MACs[i], cmp.Or(mac, t.Machine.MACs[i]), set("macAddress", mac))
+// network is the id of the one that a NIC names. A rollback names networks by their ids.
+func (c comparison) network(want spec.Network) string {
+	return cmp.Or(c.want.networks[want.Bridge], want.Bridge)
+}
+
+func (c comparison) AddNIC(_ int, want spec.Network, mac string) change {
+	return compare.Restart(func(d *nodeDraft) { addNIC(d.Object, c.network(want), want.Model, mac) })
+}
+
+func (c comparison) RemoveNIC(position int) func(*nodeDraft) {
+	return func(d *nodeDraft) { drop(d.Object, c.VM.NICs[position].Name, interfacesPath, networksPath) }
+}
+
+func (c comparison) SetMAC(position int, mac string) func(*nodeDraft) {
+	return setInEntry(interfacesPath, c.VM.NICs[position].Name, "macAddress", mac).Edit
+}
+
+func (c comparison) CompareNIC(field string, position int, want spec.Network) {
+	name, network := c.VM.NICs[position].Name, c.network(want)
+	// No bridge leaves a NIC where it is, except in a rollback, where it is the one that the NIC had.
+	if network != "" || c.Undo {
+		have := c.VM.Hardware.Links[position].Bridge
+		c.Value(field+".bridge", cmp.Or(have, podNetwork), cmp.Or(network, podNetwork), compare.Restart(func(d *nodeDraft) { join(d.Object, name, network) }))
 	}
-	for i := len(n.Networks); i < len(have) && len(n.Networks) > 0; i++ {
-		name := have[i].Text("name")
-		d.differs(fmt.Sprintf("networks[%d]", i), backend.Restart, name, "", func(vm kube.Object) { drop(vm, name, interfacesPath, networksPath) })
-	}
-	if n.Harvester.WaitForLease != nil || n.Agent != nil {
-		waits := func(names []string) string { return strconv.FormatBool(len(names) > 0) }
-		d.differs("harvester.wait_for_lease", backend.Live, waits(noted(d.Object, leasesKey)), waits(awaited(d.Object, n)),
-			func(vm kube.Object) { note(vm, leasesKey, awaited(vm, n)) })
-	}
+	model := cmp.Or(c.vm.Find(interfacesPath, "name", name).Text("model"), "virtio")
+	c.Text(field+".model", model, want.Model, setInEntry(interfacesPath, name, "model", want.Model))
 }
 
 // awaited names the NICs that must report an address before the node counts as ready.
@@ -130,7 +128,11 @@ func awaited(vm kube.Object, n *spec.Node) (names []string) {
 		return nil
 	}
 	for i, nic := range vm.List(interfacesPath) {
-		if i >= len(n.Networks) || n.Networks[i].UsesDHCP() || len(n.Networks[i].Pools()) > 0 || n.Networks[i].IPv6 != "" {
+		getsAddress := i == 0 // cloud-init's own default, and it leaves NICs that were added by hand alone
+		if i < len(n.Networks) {
+			getsAddress = n.Networks[i].UsesDHCP() || len(n.Networks[i].Pools()) > 0 || n.Networks[i].IPv6 != ""
+		}
+		if getsAddress {
 			names = append(names, nic.Text("name"))
 		}
 	}

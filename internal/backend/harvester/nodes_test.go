@@ -79,12 +79,13 @@ sets:
 	was := instance()
 	s.Expect("update web-0, pending restart web-0", full, edited)
 	equal(t, "the instance", instance(), was)
-	if s.Expect("restart web-0", full, edited, allow); instance() == was {
+	s.Expect("restart web-0", full, edited, allow)
+	if instance() == was {
 		t.Error("the VM was not restarted")
 	}
 	has(t, c.Get(t, kube.Instance, vm.ID()), map[string]string{"spec.domain.resources.limits.cpu": `"2"`, "spec.domain.devices.tpm": "null", "spec.domain.firmware.bootloader.efi.secureBoot": "false"})
 	has(t, c.Get(t, kube.Volume, claimOf(vm, "rootdisk")), map[string]string{"spec.resources.requests.storage": `"21Gi"`})
-	s.Fails([]string{"sets.web.disk", "never shrinks", "sets.web.vm_name", "cannot rename"}, full, `sets: {web: {vm_name: other}}`)
+	s.Fails([]string{"sets.web.disk", "cannot shrink", "sets.web.vm_name", "cannot rename"}, full, `sets: {web: {vm_name: other}}`)
 
 	// A guest that shut itself down is started again.
 	c.Change(t, kube.Instance, vm.ID(), func(o kube.Object) { o.Set("status.phase", "Succeeded") })
@@ -117,7 +118,7 @@ func TestDisksOutliveTheirNode(t *testing.T) {
 	contract.Warns(t, s.Expect("remove web-0", absent), kept)
 	equal(t, "the number of volumes", len(c.List(t, kube.Volume)), 1)
 	s.Fails([]string{"sets.web.disks[0].size", kept}, one, `sets: {web: {disks: [{name: kept, size: 1}]}}`)
-	s.Expect("create web-0", one, `sets: {web: {disks: [{name: kept, size: 3}]}}`)
+	s.Expect("create web-0", one, `sets: {web: {disks: [{name: kept, size: 3, keep: false}]}}`)
 	equal(t, "the kept disk", claimOf(c.Get(t, kube.VM, "default/web-0"), "kept"), kept)
 }
 
@@ -145,7 +146,7 @@ func TestAdoptionOfAVMMadeByHand(t *testing.T) {
 	const adopt = `sets: {web: {nodes: {old: {adopt: old}}}}`
 	s.Fails([]string{"the name old is taken"}, old)
 	s.Expect("adopt old", old, adopt)
-	s.Expect("replace old", old, adopt, allow, `sets: {web: {cloud_init: {user: ops}}}`)
+	s.Expect("replace old", old, adopt, `sets: {web: {update: {replace: [adopted]}, cloud_init: {user: ops}}}`)
 	s.Expect("remove old", absent)
 	if c.Get(t, kube.Volume, "default/theirs") == nil || c.Get(t, kube.Secret, "default/shared") == nil {
 		t.Error("a disk or a Secret that was not the node's went with it")
@@ -179,7 +180,7 @@ func TestBadInputWritesNothing(t *testing.T) {
 		`sets: {web: {template: clod, hosts: [host3], networks: [{bridge: twin}], disks: [{name: a, size: 1, storage: slow}], harvester: {ssh_keys: [nobody]}}}`: {
 			`did you mean "cloud"`, `no host "host3"`, "use one of harvester-public/twin, kube-public/twin", "disks[0].storage", harvestertest.DefaultClass, `no SSH key "nobody"`},
 		`sets: {web: {vm_name: Web, tags: [a+b], disk: 1, memory: 100, storage: other, disks: [{name: rootdisk, size: 1}], harvester: {run_strategy: Manual, boot_order: [cd], namespace: nowhere}}}`: {
-			"vm_name", "sets.web.tags", "give at least 2GiB", "leaves the guest nothing", "sets.web.storage", "disks[0].name", "run_strategy", "boot_order", "no namespace nowhere"},
+			"vm_name", "sets.web.tags", "less than the template's 2GiB", "leaves the guest nothing", "sets.web.storage", "disks[0].name", "run_strategy", "boot_order", "no namespace nowhere"},
 		`{defaults: {networks: [{subnet: 192.0.2.0/24}]}}`: {"networks[0].bridge", "only DHCP"},
 		`harvester: {cluster_networks: {much-too-long-a-name: {}, bare: {}}, vlan_configs: {up: {cluster_network: mgmt, nics: eno1}}, ssh_keys: {Ops: {public_key: "` + key + `"}},
 		  networks: {a: {vlan: 1, cluster_network: bare}, b: {vlan: 2, route_mode: manual}}, volumes: {v: {size: 1, image: cloud}},

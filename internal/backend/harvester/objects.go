@@ -29,7 +29,7 @@ const maxClusterNetwork = 12
 
 // declareSite lists the input's objects in the order of siteKinds.
 func (b *Backend) declareSite() {
-	h := b.d.Harvester
+	h := b.deployment.Harvester
 	declare(b, kube.ClusterNetwork, "cluster_networks", h.ClusterNetworks, func(m *member, o spec.HarvesterObject) {
 		m.place("", o)
 		m.define = func() (kube.Object, func(*draft)) {
@@ -75,7 +75,7 @@ func (b *Backend) vlanConfig(m *member, c spec.HarvesterVLANConfig) {
 			b.faults.Add(m.path+".nics", "it is empty", "name the hosts' NICs")
 		}
 		checkLabels(m.path+".node_selector", "", c.NodeSelector, &b.faults)
-		for name, other := range b.d.Harvester.VLANConfigs {
+		for name, other := range b.deployment.Harvester.VLANConfigs {
 			if other.ClusterNetwork == c.ClusterNetwork && cmp.Or(other.MTU, 1500) < cmp.Or(c.MTU, 1500) {
 				b.faults.Add(m.path+".mtu", "VLAN config "+name+" has another, on the same cluster network", "give both one MTU")
 			}
@@ -175,7 +175,7 @@ func (b *Backend) image(m *member, i spec.HarvesterImage) {
 	m.place(cmp.Or(i.Namespace, b.Namespace), i.HarvesterObject)
 	m.define = func() (kube.Object, func(*draft)) {
 		address, checksum := strings.TrimSpace(i.URL), strings.TrimPrefix(strings.ToLower(strings.TrimSpace(i.Checksum)), "sha512:")
-		if u, err := url.Parse(address); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		if u, err := url.Parse(address); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
 			b.faults.Add(m.path+".url", "it is not an http or https address", "give one, or upload the file with the drover-harvester builder")
 		}
 		if checksum != "" && !sha512Hex.MatchString(checksum) {
@@ -197,8 +197,8 @@ func (b *Backend) image(m *member, i spec.HarvesterImage) {
 		}
 		return bare, func(d *draft) {
 			if have := d.Text("spec.url"); have != address {
-				d.diffs = append(d.diffs, backend.Diff{Field: "url", Old: templates.Redacted(have), New: templates.Redacted(address), Class: fixed,
-					Data: func(o kube.Object) { o.Set("spec.url", address) }})
+				shown := backend.Diff{Field: "url", Old: templates.Redacted(have), New: templates.Redacted(address), Class: fixed}
+				d.diffs = append(d.diffs, difference{shown, func(o kube.Object) { o.Set("spec.url", address) }})
 			}
 			d.value("checksum", fixed, "spec.checksum", checksum)
 			d.value("display_name", fixed, "spec.displayName", i.DisplayName)
@@ -227,7 +227,7 @@ func (b *Backend) volume(m *member, v spec.HarvesterVolume) {
 		if image.Text("spec.backend") == "cdi" {
 			b.faults.Add(m.path+".image", "image "+image.ID()+" is not a Longhorn backing image", "use it as a node's template")
 		}
-		bare := newClaim(m.id, class, int64(v.Size))
+		bare := b.inventory.newClaim(m.id, class, int64(v.Size))
 		if image != nil {
 			fill(bare, image)
 		}
@@ -237,7 +237,7 @@ func (b *Backend) volume(m *member, v spec.HarvesterVolume) {
 				change = fixed
 			}
 			d.differs("size", change, size(have), size(v.Size), func(o kube.Object) { o.Set(requestPath, kube.Quantity(v.Size)) })
-			d.value("storage_class", fixed, "spec.storageClassName", v.StorageClass)
+			d.value("storage_class", fixed, classPath, v.StorageClass)
 		}
 	}
 }

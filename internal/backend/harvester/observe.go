@@ -11,66 +11,87 @@ import (
 )
 
 // Observe reads the cluster, and resolves the input's names as if the site's objects existed already.
-func (b *Backend) Observe(ctx context.Context) (_ *backend.World, err error) {
-	b.site, b.faults, b.warnings, b.wants = nil, nil, nil, map[string]*want{}
+func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
+	b.site, b.faults, b.warnings = nil, nil, nil
+	b.wants, b.holders, b.toStop = map[string]*want{}, map[string]kube.Object{}, map[string]bool{}
 	b.declareSite()
 	var nodes []*spec.Node
-	if b.d.State != spec.Absent {
-		nodes = b.d.Nodes()
+	if b.deployment.State != spec.Absent {
+		nodes = b.deployment.Nodes()
 	}
-	byName := map[string]*spec.Node{}
+	if err := b.readInventory(ctx, nodes); err != nil {
+		return nil, err
+	}
+	b.meetSite()
+	for _, vm := range b.inventory.objects[kube.VM] {
+		for _, claim := range attachedClaims(vm) {
+			b.holders[kube.ID(vm.Namespace(), claim)] = vm
+		}
+	}
+	world := &backend.World{UniqueNames: true, Sources: map[string]*backend.Source{}, Templates: map[string]mark.Hardware{}}
+	for _, image := range b.inventory.all(kube.Image) {
+		source := sourceOf(image)
+		world.Templates[source.Ref()] = source.Hardware
+	}
+	resolver := b.newResolver()
 	for _, n := range nodes {
-		byName[n.VMName] = n
+		world.Sources[n.Name] = resolver.node(n)
+		b.toStop[kube.ID(b.namespaceOf(n), n.VMName)] = n.State == spec.Stopped
 	}
-	// A VM that an earlier run began to delete holds its name until it is gone.
-	err = kube.Await(ctx, b.timeout, func(ctx context.Context) (waiting string, err error) {
-		b.inventory, err = b.read(ctx, b.namespaces(), slices.Concat([]kube.Kind{kube.VM, kube.Instance, kube.Backup, kube.Host}, siteKinds)...)
+	var err error
+	world.Machines, err = b.machines(ctx, nodes)
+	return world, err
+}
+
+// readInventory waits for a VM that an earlier run began to delete, as that holds its name until it is gone.
+func (b *Backend) readInventory(ctx context.Context, nodes []*spec.Node) error {
+	kinds := slices.Concat([]kube.Kind{kube.VM, kube.Instance, kube.Backup, kube.Host}, siteKinds)
+	return kube.Await(ctx, b.timeout, func(context.Context) (waiting string, err error) {
+		// A short timeout is meant for guests, and must not cut a large cluster's listing short.
+		b.inventory, err = b.read(ctx, b.namespaces(), kinds...)
 		if err != nil {
 			return "", err
 		}
-		for name, n := range byName {
-			if id := kube.ID(b.namespaceOf(n), name); b.inventory.get(kube.VM, id).Leaving() {
+		for _, n := range nodes {
+			if id := kube.ID(b.namespaceOf(n), n.VMName); b.inventory.get(kube.VM, id).Leaving() {
 				return kube.VM.Title(id) + " to go, as it is being deleted", nil
 			}
 		}
 		return "", nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	b.meetSite()
+}
 
-	world := &backend.World{UniqueNames: true, Sources: map[string]*backend.Source{}}
-	snapshots := map[string]bool{}
-	for _, backup := range b.inventory.objects[kube.Backup] {
-		if backup.Text("spec.type") == "snapshot" { // backups outlive their VM, and snapshots do not
-			snapshots[kube.ID(backup.Namespace(), backup.Text("spec.source.name"))] = true
-		}
-	}
-	for _, vm := range b.inventory.all(kube.VM) {
-		m, instance := &backend.Machine{Snapshots: snapshots[vm.ID()]}, b.inventory.get(kube.Instance, vm.ID())
-		describe(m, vm, instance)
-		m.Host = instance.Text("status.nodeName")
-		// One that cannot start is not running, so that every run reports why. It must still be stopped.
-		m.Running = !isHalted(vm) && instance.Text("status.phase") == running
-		switch n := byName[vm.Name()]; {
-		case n == nil:
-		case b.namespaceOf(n) != vm.Namespace():
-			m.Name = m.ID // names are unique only within a namespace
-		case n.State == spec.Stopped:
-			m.Running = !isHalted(vm) || instance != nil
-		}
-		if m.Mark == nil {
-			m.Addresses = allAddresses(instance) // all that is known of a VM made by hand
-		}
-		world.Machines = append(world.Machines, m)
-	}
-	resolver := b.newResolver()
+func (b *Backend) machines(ctx context.Context, nodes []*spec.Node) ([]*backend.Machine, error) {
+	namespaceByName := map[string]string{}
 	for _, n := range nodes {
-		world.Faults.Join(checkOptions(n)...)
-		world.Sources[n.Name] = resolver.node(n)
+		namespaceByName[n.VMName] = b.namespaceOf(n)
 	}
-	return world, nil
+	snapshots := snapshotsByVM(b.inventory.all(kube.Backup))
+	listed := func(id string) (kube.Object, error) { return b.inventory.get(kube.Volume, id), nil }
+	var machines []*backend.Machine
+	for _, vm := range b.inventory.all(kube.VM) {
+		m, err := b.examine(ctx, vm, surroundings{instance: b.inventory.get(kube.Instance, vm.ID()), snapshots: snapshots[vm.ID()]}, listed)
+		if err != nil {
+			return nil, err
+		}
+		if namespace, isWanted := namespaceByName[vm.Name()]; isWanted && namespace != vm.Namespace() {
+			m.Name = m.ID // names are unique only within a namespace
+		}
+		machines = append(machines, m)
+	}
+	return machines, nil
+}
+
+// Newcomers lists the VMs that the last Observe did not see.
+func (b *Backend) Newcomers(ctx context.Context) ([]*backend.Machine, error) {
+	vms, err := b.readKind(ctx, kube.VM, b.namespaces())
+	var machines []*backend.Machine
+	for id, vm := range vms {
+		if b.inventory.get(kube.VM, id).Text(uidPath) != vm.Text(uidPath) {
+			machines = append(machines, b.describe(vm, surroundings{}, nil))
+		}
+	}
+	return machines, err
 }
 
 // namespaces are those that the input names.
@@ -84,7 +105,7 @@ func (b *Backend) namespaces() []string {
 	for _, m := range b.site {
 		add(m.id)
 	}
-	for _, n := range b.d.Nodes() {
+	for _, n := range b.deployment.Nodes() {
 		names = append(names, b.namespaceOf(n))
 		add(n.Template)
 		for _, network := range n.Networks {
@@ -95,18 +116,4 @@ func (b *Backend) namespaces() []string {
 		}
 	}
 	return names
-}
-
-// describe brings a machine up to date with its VM.
-func describe(m *backend.Machine, vm, instance kube.Object) {
-	m.ID, m.Name, m.Memory, m.MACs, m.Data = vm.ID(), vm.Name(), memoryOf(vm), macsOf(vm, instance), vm
-	m.Mark, m.MarkErr = mark.ReadNode(vm.Annotation(markKey))
-}
-
-func vmOf(m *backend.Machine) kube.Object { return m.Data.(kube.Object) }
-
-// ours reports whether a VM is a node of this deployment, and no copy of one.
-func (b *Backend) ours(vm kube.Object) bool {
-	m, err := mark.ReadNode(vm.Annotation(markKey))
-	return m != nil && err == nil && m.Deployment == b.d.Name && m.ID == vm.ID()
 }

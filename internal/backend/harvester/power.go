@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 const (
@@ -57,45 +55,83 @@ func halt(vm kube.Object) {
 // start gives a VM its strategy back. Manual would wait for a request that only KubeVirt's own API can make.
 func start(vm kube.Object) { setStrategy(vm, cmp.Or(strategyNamed(strategyOf(vm)), defaultStrategy)) }
 
-// Power starts a VM or shuts it down. KubeVirt stops a guest that outstays its grace period.
-func (b *Backend) Power(ctx context.Context, t *backend.Target, on bool) error {
-	m := t.Machine
-	instance, err := b.Get(ctx, kube.Instance, m.ID)
-	if err != nil {
-		return err
-	}
-	wasHalted, starting := isHalted(vmOf(m)), false
-	err = b.change(ctx, t, func(vm kube.Object) {
-		// A start that is under way is left to run. A guest that has shut itself down starts again only by way of Halted.
-		if starting = on && !isHalted(vm) && (wasHalted || instance != nil && !ended(instance)); !starting {
-			halt(vm)
-		}
+// setInstance notes what is now known of a VM's instance.
+func (b *Backend) setInstance(t *backend.Target, instance kube.Object) {
+	read := readingOf(t.Machine)
+	read.instance = instance
+	t.Machine = b.describe(read.vm, read.surroundings, nil)
+}
+
+// Stop shuts a VM down. KubeVirt stops a guest that outstays its grace period.
+func (b *Backend) Stop(ctx context.Context, t *backend.Target) error {
+	err := b.change(ctx, t, func(d *nodeDraft) error {
+		halt(d.Object)
+		return nil
 	})
 	if err != nil {
 		return err
 	}
-	if !starting {
-		if err := b.awaitStop(ctx, m.ID); err != nil {
-			return err
-		}
-		if m.Running, m.Host = false, ""; !on {
-			return nil
-		}
-		if err := b.awaitClaims(ctx, vmOf(m)); err != nil {
-			return err
-		}
-		if err := b.change(ctx, t, start); err != nil {
-			return err
-		}
+	if err := b.awaitStop(ctx, t.Machine.ID); err != nil {
+		return err
 	}
-	if b.d.Wait != spec.WaitNone {
-		if instance, err = b.awaitStart(ctx, m.ID); err != nil {
-			return err
-		}
-		m.Host = instance.Text("status.nodeName")
-	}
-	m.Running = true
+	b.setInstance(t, nil)
 	return nil
+}
+
+// ensureStopped stops a VM that counts as stopped only because it is still trying to start.
+func (b *Backend) ensureStopped(ctx context.Context, t *backend.Target) error {
+	if read := readingOf(t.Machine); isHalted(read.vm) && read.instance == nil {
+		return nil
+	}
+	return b.Stop(ctx, t)
+}
+
+// Start has KubeVirt run the VM. A start that is under way is left to go on.
+func (b *Backend) Start(ctx context.Context, t *backend.Target) error {
+	id := t.Machine.ID
+	instance, err := b.Get(ctx, kube.Instance, id)
+	if err != nil {
+		return err
+	}
+	b.setInstance(t, instance)
+	if isHalted(vmOf(t.Machine)) || instance == nil || ended(instance) {
+		if err := b.startAnew(ctx, t); err != nil {
+			return err
+		}
+	}
+	err = kube.Await(ctx, b.timeout, func(ctx context.Context) (waiting string, err error) {
+		instance, waiting, err = b.look(ctx, id)
+		if instance != nil && !b.waitsFor(t.Mark.Set) {
+			return "", err
+		}
+		return waiting, err
+	})
+	b.setInstance(t, instance)
+	return err
+}
+
+// startAnew goes by way of Halted, as nothing else starts a guest that has shut itself down.
+func (b *Backend) startAnew(ctx context.Context, t *backend.Target) error {
+	if err := b.ensureStopped(ctx, t); err != nil {
+		return err
+	}
+	if err := b.awaitClaims(ctx, vmOf(t.Machine)); err != nil {
+		return err
+	}
+	return b.change(ctx, t, func(d *nodeDraft) error {
+		start(d.Object)
+		return nil
+	})
+}
+
+// unschedulable is the scheduler's message for an instance that has long found no host, or "".
+func unschedulable(instance kube.Object) string {
+	scheduled := instance.Condition("PodScheduled")
+	waitsForVolumes := strings.Contains(scheduled.Text("message"), "unbound immediate PersistentVolumeClaims")
+	if scheduled.Text("reason") != "Unschedulable" || waitsForVolumes || time.Since(scheduled.Time("lastTransitionTime")) <= schedulerGrace {
+		return ""
+	}
+	return scheduled.Text("message")
 }
 
 func ended(instance kube.Object) bool {
@@ -113,28 +149,6 @@ func (c cluster) awaitStop(ctx context.Context, id string) error {
 	})
 }
 
-// awaitClaims waits until Harvester has made a VM's volumes, and grown them.
-func (c cluster) awaitClaims(ctx context.Context, vm kube.Object) error {
-	return kube.Await(ctx, c.timeout, func(ctx context.Context) (string, error) {
-		for _, order := range orders(vm) {
-			id := kube.ID(vm.Namespace(), order.Name())
-			switch claim, err := c.Get(ctx, kube.Volume, id); {
-			case err != nil:
-				return "", err
-			case claim == nil:
-				now, err := c.Get(ctx, kube.VM, vm.ID())
-				if err == nil && !slices.ContainsFunc(orders(now), func(o kube.Object) bool { return o.Name() == order.Name() }) {
-					err = fmt.Errorf("VM %s no longer asks for volume %s: %w", vm.ID(), id, backend.ErrRaced)
-				}
-				return "Harvester to create volume " + id, err
-			case claim.Bytes(requestPath) < order.Bytes(requestPath) || claim.Is("Resizing"):
-				return "Harvester to grow volume " + id, nil
-			}
-		}
-		return "", nil
-	})
-}
-
 func (c cluster) awaitStart(ctx context.Context, id string) (instance kube.Object, err error) {
 	err = kube.Await(ctx, c.timeout, func(ctx context.Context) (waiting string, err error) {
 		instance, waiting, err = c.look(ctx, id)
@@ -146,13 +160,11 @@ func (c cluster) awaitStart(ctx context.Context, id string) (instance kube.Objec
 // look reads a VM's instance and, unless that runs, says why not in the cluster's own words.
 // What no wait would cure is an error.
 func (c cluster) look(ctx context.Context, id string) (instance kube.Object, waiting string, err error) {
-	if instance, err = c.Get(ctx, kube.Instance, id); err != nil || instance.Text("status.phase") == running {
+	instance, err = c.Get(ctx, kube.Instance, id)
+	if err != nil || instance.Text("status.phase") == running {
 		return instance, "", err
 	}
-	scheduled := instance.Condition("PodScheduled")
-	why := scheduled.Text("message")
-	if scheduled.Text("reason") == "Unschedulable" && !strings.Contains(why, "unbound immediate PersistentVolumeClaims") &&
-		time.Since(scheduled.Time("lastTransitionTime")) > schedulerGrace {
+	if why := unschedulable(instance); why != "" {
 		return nil, "", errors.New("the VM cannot be scheduled: " + why)
 	}
 	vm, err := c.Get(ctx, kube.VM, id)
@@ -164,7 +176,7 @@ func (c cluster) look(ctx context.Context, id string) (instance kube.Object, wai
 	case isHalted(vm):
 		return nil, "", errors.New("the VM has been stopped" + detail(vm.Annotation(quotaKey)))
 	}
-	why = cmp.Or(why, vm.Condition("Failure").Text("message"), instance.Condition("Synchronized").Text("message"))
+	why := cmp.Or(instance.Condition("PodScheduled").Text("message"), vm.Condition("Failure").Text("message"), instance.Condition("Synchronized").Text("message"))
 	return instance, "the VM to run" + detail(cmp.Or(vm.Text("status.printableStatus"), instance.Text("status.phase"))) + detail(why), nil
 }
 
@@ -181,12 +193,13 @@ func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 	if err != nil || waiting != "" {
 		return backend.Guest{Waiting: waiting}, err
 	}
-	guest, known := backend.Guest{Unsure: true, Addresses: allAddresses(instance)}, "runs"
+	guest, known := backend.Guest{Unsure: true, NoAddresses: true, Addresses: allAddresses(instance)}, "runs"
 	for _, nic := range noted(vmOf(m), leasesKey) {
 		if instance.Find("spec.domain.devices.interfaces", "name", nic) == nil {
 			continue
 		}
-		if known = "runs and has an address"; len(addressesOf(instance, nic)) == 0 {
+		guest.NoAddresses, known = false, "runs and has an address"
+		if len(addressesOf(instance, nic)) == 0 {
 			guest.Waiting = fmt.Sprintf("an address on %s (does the template run qemu-guest-agent? if not, set harvester.wait_for_lease to false)", nic)
 			return guest, nil
 		}

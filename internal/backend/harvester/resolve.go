@@ -14,100 +14,11 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-var honoured = []string{
-	"hosts", "sockets", "cores", "cpu_type", "memory", "disk", "storage", "boot_disk.bus", "firmware", "secure_boot", "tpm", "machine", "agent",
-	"disks[].name", "disks[].size", "disks[].storage", "disks[].keep", "disks[].bus", "networks[].bridge", "networks[].model", "networks[].mac",
-	"tags", "notes", "harvester",
-}
-
-var strategies = []string{defaultStrategy, "Always", "Once"}
-
-// checkOptions refuses what Harvester cannot do for a node, whatever the cluster holds.
-func checkOptions(n *spec.Node) spec.Faults {
-	faults := backend.Unhonoured(n, "harvester", honoured...)
-	for _, field := range n.Declared() {
-		if strings.HasPrefix(field, "cloud_init.vendor_data") || strings.HasPrefix(field, "cloud_init.meta_data") {
-			faults.Add(n.Path(field), "harvester cannot honour this option: KubeVirt passes on only user-data and network-config", "move it into user_data")
-		}
-	}
-	least := len(n.CloudInit.UserData) + len(n.CloudInit.NetworkConfig)
-	for _, file := range n.CloudInit.Files {
-		least += len(file.Content)
-	}
-	if least > maxSecret {
-		faults.Join(tooLarge(n, least))
-	}
-	checkName(n.Path("vm_name"), n.VMName, 63, &faults)
-	checkLabels(n.Path("tags"), tagPrefix, valueless(n.Tags), &faults)
-	checkLabels(n.Path("harvester.tags"), tagPrefix, n.Harvester.Tags, &faults)
-	if s := n.Harvester.RunStrategy; s != "" && strategyNamed(s) == "" {
-		faults.Add(n.Path("harvester.run_strategy"), fmt.Sprintf("harvester cannot honour %q", s), "use one of "+strings.Join(strategies, ", ")+"; `state` stops and starts a node")
-	}
-	checkDisks(n, &faults)
-	pod := false
-	for i, nic := range n.Networks {
-		path := n.Path(fmt.Sprintf("networks[%d].bridge", i))
-		if nic.Bridge == "" && (pod || len(nic.Pools()) > 0) {
-			faults.Add(path, "with no bridge a NIC is on the management network, which takes one NIC and only DHCP", "name a VM network")
-		}
-		if pod = pod || nic.Bridge == ""; nic.Model == "vmxnet3" {
-			faults.Add(n.Path(fmt.Sprintf("networks[%d].model", i)), "harvester cannot honour vmxnet3", "use virtio, e1000, e1000e or rtl8139")
-		}
-	}
-	return faults
-}
-
-// maxSecret is the most that Kubernetes stores in a Secret.
-const maxSecret = 1 << 20
-
-func tooLarge(n *spec.Node, bytes int) spec.Fault {
-	return spec.Fault{Path: n.Path("cloud_init"), Problem: "the seed takes " + spec.Size(int64(bytes)) + ", and a Secret holds 1MiB", Remedy: "bake large files into the template"}
-}
-
-func checkDisks(n *spec.Node, faults *spec.Faults) {
-	names := []string{rootDisk}
-	name := func(field, name string) {
-		if checkName(n.Path(field), name, 63, faults); slices.Contains(names, name) || name == seedDisk {
-			faults.Add(n.Path(field), "the VM has a disk named "+name+" already", "use another name")
-		}
-		names = append(names, name)
-	}
-	bus := func(field, bus string) {
-		if bus == "ide" {
-			faults.Add(n.Path(field), "harvester cannot honour ide", "use virtio, scsi or sata")
-		}
-	}
-	bus("boot_disk.bus", n.BootDisk.Bus)
-	for i, disk := range n.Disks {
-		name(fmt.Sprintf("disks[%d].name", i), disk.Name)
-		bus(fmt.Sprintf("disks[%d].bus", i), disk.Bus)
-	}
-	for _, volume := range n.Harvester.Volumes {
-		_, bare := kube.Split(volume)
-		name("harvester.volumes", bare)
-	}
-	for i, disk := range n.Harvester.BootOrder {
-		if !slices.Contains(names, disk) {
-			faults.Add(n.Path("harvester.boot_order"), fmt.Sprintf("the node has no disk %q", disk), spec.Suggest(disk, names))
-		} else if slices.Index(n.Harvester.BootOrder, disk) < i {
-			faults.Add(n.Path("harvester.boot_order"), "it names "+disk+" twice", "name each disk once")
-		}
-	}
-}
-
-func strategyNamed(name string) string {
-	name = strings.NewReplacer("-", "", "_", "").Replace(name)
-	if i := slices.IndexFunc(strategies, func(s string) bool { return strings.EqualFold(s, name) }); i >= 0 {
-		return strategies[i]
-	}
-	return ""
-}
-
 // want is what a node's names refer to.
 type want struct {
 	strategy string
-	// networks and classes go with the node's networks and disks.
-	networks, classes []string
+	// networks holds the networks' ids by the names that the input gives them, and classes each disk's storage class.
+	networks, classes map[string]string
 	keys, volumes     []string
 	// kept holds, by disk name, the volumes that an earlier VM of this node left.
 	kept map[string]kube.Object
@@ -116,23 +27,15 @@ type want struct {
 // resolver looks up nodes' names.
 type resolver struct {
 	*Backend
-	// holders has the VM that each attached volume is in, and takers the node that asks for each.
-	holders map[string]kube.Object
-	takers  map[string]string
+	// takers has the node that asks for each volume.
+	takers map[string]string
 	// kept has the detached volumes by their keptKey.
 	kept    map[string]kube.Object
 	sources map[[2]string]backend.Source
 }
 
 func (b *Backend) newResolver() *resolver {
-	r := &resolver{b, map[string]kube.Object{}, map[string]string{}, map[string]kube.Object{}, map[[2]string]backend.Source{}}
-	for _, vm := range b.inventory.objects[kube.VM] {
-		for _, used := range b.inventory.uses(kube.VM, vm) {
-			if used.kind == kube.Volume {
-				r.holders[used.id] = vm
-			}
-		}
-	}
+	r := &resolver{Backend: b, takers: map[string]string{}, kept: map[string]kube.Object{}, sources: map[[2]string]backend.Source{}}
 	for _, volume := range b.inventory.all(kube.Volume) {
 		if whose, own := strings.CutSuffix(volume.Annotation(keptKey), " "+volume.ID()); own && r.holders[volume.ID()] == nil && !volume.Leaving() {
 			r.kept[kube.ID(volume.Namespace(), whose)] = volume
@@ -147,14 +50,13 @@ func whose(deployment, node, disk string) string { return deployment + "/" + nod
 // node fills in the node's want, and returns its source.
 func (r *resolver) node(n *spec.Node) *backend.Source {
 	inv, namespace, faults := r.inventory, r.namespaceOf(n), &r.faults
-	w := &want{strategy: strategyNamed(n.Harvester.RunStrategy), kept: map[string]kube.Object{}}
+	w := &want{strategy: strategyNamed(n.Harvester.RunStrategy), networks: map[string]string{}, classes: map[string]string{}, kept: map[string]kube.Object{}}
 	r.wants[n.Name] = w
 	source := r.source(n)
 	image, _ := source.Data.(kube.Object)
 	for i, nic := range n.Networks {
-		w.networks = append(w.networks, "")
 		if nic.Bridge != "" {
-			w.networks[i] = inv.find(kube.Network, nic.Bridge, namespace, n.Path(fmt.Sprintf("networks[%d].bridge", i)), faults).ID()
+			w.networks[nic.Bridge] = inv.find(kube.Network, nic.Bridge, namespace, n.Path(fmt.Sprintf("networks[%d].bridge", i)), faults).ID()
 		}
 	}
 	for _, host := range n.Hosts {
@@ -162,12 +64,13 @@ func (r *resolver) node(n *spec.Node) *backend.Source {
 	}
 	for i, disk := range n.Disks {
 		field := fmt.Sprintf("disks[%d].", i)
-		w.classes = append(w.classes, inv.class(cmp.Or(disk.Storage, n.Storage, image.Annotation(imageClassKey)), n.Path(field+"storage"), faults))
-		kept := r.kept[kube.ID(namespace, whose(r.d.Name, n.Name, disk.Name))]
-		if w.kept[disk.Name] = kept; kept.Bytes(requestPath) > int64(disk.Size) {
+		w.classes[disk.Name] = inv.class(cmp.Or(disk.Storage, n.Storage, image.Annotation(imageClassKey)), n.Path(field+"storage"), faults)
+		kept := r.kept[kube.ID(namespace, whose(r.deployment.Name, n.Name, disk.Name))]
+		w.kept[disk.Name] = kept
+		if kept.Bytes(requestPath) > int64(disk.Size) {
 			faults.Add(n.Path(field+"size"), fmt.Sprintf("the kept volume %s has %s, and a disk never shrinks", kept.ID(), size(kept.Bytes(requestPath))), "raise the size, or delete that volume")
 		}
-		if class := kept.Text("spec.storageClassName"); kept != nil && disk.Storage != "" && class != disk.Storage {
+		if class := kept.Text(classPath); kept != nil && disk.Storage != "" && class != disk.Storage {
 			faults.Add(n.Path(field+"storage"), fmt.Sprintf("the kept volume %s is of storage class %s", kept.ID(), class), "name that class, or delete that volume")
 		}
 	}
@@ -202,16 +105,26 @@ func (r *resolver) volumes(n *spec.Node, w *want) {
 	}
 }
 
+// sourceOf describes an image as a node's template.
+func sourceOf(image kube.Object) *backend.Source {
+	source := &backend.Source{
+		Template: image.ID(), Hardware: hardwareOf(newVM(image.ID(), profileOf(image))), DiskSize: image.Int("status.virtualSize"), Data: image,
+	}
+	if built := buildOf(image); built != nil {
+		source.Template, source.Build, source.Distro, source.Quirks, source.Packages = built.Name, built.Build, built.Distro, built.Quirks, built.Packages
+	}
+	return source
+}
+
 // source resolves a node's template, and checks the node against it.
 func (r *resolver) source(n *spec.Node) *backend.Source {
 	key := [2]string{r.namespaceOf(n), n.Template}
 	source, known := r.sources[key]
 	if !known {
-		image, built := r.inventory.template(n.Template, key[0], n.Path("template"), &source.Faults)
-		source.Template, source.Memory, source.Data = image.ID(), profileOf(image).Memory, image
-		if built != nil {
-			source.Template, source.Build, source.Distro, source.Quirks, source.Packages = built.Name, built.Build, built.Distro, built.Quirks, built.Packages
-		}
+		var faults spec.Faults
+		image, _ := r.inventory.template(n.Template, key[0], n.Path("template"), &faults)
+		source = *sourceOf(image)
+		source.Faults = faults
 		if why := imageFailure(image); why != "" {
 			source.Faults.Add(n.Path("template"), fmt.Sprintf("image %s has failed: %s", image.ID(), why), "delete it, and import it again")
 		}
@@ -219,15 +132,13 @@ func (r *resolver) source(n *spec.Node) *backend.Source {
 	}
 	image := source.Data.(kube.Object)
 	source.Faults = slices.Clone(source.Faults)
-	if n.Disk != 0 && int64(n.Disk) < image.Int("status.virtualSize") {
-		source.Faults.Join(tooSmall(n.Path("disk"), image))
-	}
 	if class := image.Annotation(imageClassKey); n.Storage != "" && class != "" && class != n.Storage {
 		source.Faults.Add(n.Path("storage"), fmt.Sprintf("harvester cannot honour it: a boot disk has the storage class of its image, and that of %s is %s", image.ID(), class),
 			"import the image into "+n.Storage+", or give storage on each of disks")
 	}
 	// Harvester's webhook sets 100 MiB aside by default, and demands 10 MiB for the guest.
-	if memory, reserved := cmp.Or(int64(n.Memory), source.Memory), cmp.Or(int64(n.Harvester.ReservedMemory), 100*units.MiB); memory-reserved < 10*units.MiB {
+	memory, reserved := cmp.Or(int64(n.Memory), source.Hardware.Memory), cmp.Or(int64(n.Harvester.ReservedMemory), 100*units.MiB)
+	if memory-reserved < 10*units.MiB {
 		r.faults.Add(n.Path("memory"), fmt.Sprintf("%s leaves the guest nothing, as %s of it is reserved", size(memory), size(reserved)), "raise it, or lower harvester.reserved_memory")
 	}
 	return &source

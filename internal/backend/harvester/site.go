@@ -25,7 +25,7 @@ type member struct {
 
 	// have is nil for an object that does not exist, and fresh is what would be created.
 	have, fresh kube.Object
-	diffs       []backend.Diff
+	diffs       []difference
 }
 
 func (m *member) place(namespace string, common spec.HarvesterObject) {
@@ -33,13 +33,14 @@ func (m *member) place(namespace string, common spec.HarvesterObject) {
 }
 
 // owner is the ownerKey of an object of ours. It holds the object's id, so that a copy is not ours.
-func (b *Backend) owner(id string) string { return b.d.Name + " " + id }
+func (b *Backend) owner(id string) string { return b.deployment.Name + " " + id }
 
 func (b *Backend) owns(o kube.Object) bool { return o.Annotation(ownerKey) == b.owner(o.ID()) }
 
 // renews reports whether an object must give way to a new one: it is on its way out, or a failed download of ours.
 func (b *Backend) renews(m *member) bool {
-	return m.have.Leaving() || m.kind == kube.Image && b.owns(m.have) && imageFailure(m.have) != "" && !b.inUse(m.ref)
+	failedDownload := m.kind == kube.Image && b.owns(m.have) && imageFailure(m.have) != ""
+	return m.have.Leaving() || (failedDownload && !b.inUse(m.ref))
 }
 
 func (b *Backend) inUse(image ref) bool {
@@ -49,7 +50,8 @@ func (b *Backend) inUse(image ref) bool {
 // meetSite compares each declared object with the cluster, and enters it in the inventory as it will be.
 func (b *Backend) meetSite() {
 	for _, m := range b.site {
-		if m.have = b.inventory.get(m.kind, m.id); b.d.State == spec.Absent {
+		m.have = b.inventory.get(m.kind, m.id)
+		if b.deployment.State == spec.Absent {
 			continue
 		}
 		if b.inventory.objects[m.kind] == nil {
@@ -58,7 +60,7 @@ func (b *Backend) meetSite() {
 		}
 		checkLabels(m.path+".tags", tagPrefix, m.Tags, &b.faults)
 		bare, compare := m.define()
-		differences := func(o kube.Object) []backend.Diff {
+		differences := func(o kube.Object) []difference {
 			d := &draft{Object: o}
 			compare(d)
 			d.annotation("description", backend.Live, descriptionKey, m.Description)
@@ -70,7 +72,8 @@ func (b *Backend) meetSite() {
 		m.fresh.Annotate(ownerKey, b.owner(m.id))
 		future := m.fresh
 		if m.have != nil && !b.renews(m) {
-			if m.diffs, future = differences(m.have), m.have.Copy(); b.owns(m.have) {
+			m.diffs, future = differences(m.have), m.have.Copy()
+			if b.owns(m.have) {
 				applyDiffs(future, m.diffs)
 			}
 		}
@@ -78,13 +81,13 @@ func (b *Backend) meetSite() {
 	}
 }
 
-// planSite lists the chores that come before the nodes.
+// planSite lists the changes that come before the nodes.
 func (b *Backend) planSite(needed privileges) {
 	for _, m := range b.site {
 		namespace, _ := kube.Split(m.id)
-		chore := func(action, reason, verb string, do func(context.Context) error) {
+		plan := func(action, reason, verb string, do func(context.Context) error) {
 			needed.need(m.path, m.kind, namespace, verb)
-			b.chores = append(b.chores, backend.Chore{Name: m.String(), Action: action, Reason: reason, Early: true, Do: func(ctx context.Context) error {
+			b.changes = append(b.changes, backend.ResourceChange{Name: m.String(), Action: action, Reason: reason, Early: true, Apply: func(ctx context.Context) error {
 				if err := do(ctx); err != nil {
 					return err
 				}
@@ -95,19 +98,19 @@ func (b *Backend) planSite(needed privileges) {
 		switch {
 		case m.fresh == nil:
 		case m.have == nil:
-			chore("create", "it does not exist", "create", create)
+			plan("create", "it does not exist", "create", create)
 		case m.have.Leaving():
-			chore("create", "it is being deleted", "create", create)
+			plan("create", "it is being deleted", "create", create)
 		case b.renews(m):
 			needed.need(m.path, m.kind, namespace, "delete")
-			chore("replace", "its import failed: "+imageFailure(m.have), "create", create)
+			plan("replace", "its import failed: "+imageFailure(m.have), "create", create)
 		case !b.owns(m.have):
 			if len(m.diffs) > 0 {
 				b.warn("%s is not ours, and is used as it is; it differs from the input in %s", m, fields(m.diffs))
 			}
 		case len(m.diffs) > 0:
 			b.refuseFixed(m)
-			chore("update", reasons(m.diffs), "update", func(ctx context.Context) error {
+			plan("update", reasons(m.diffs), "update", func(ctx context.Context) error {
 				_, err := b.Change(ctx, m.kind, m.have, func(o kube.Object) error {
 					if !b.owns(o) {
 						return backend.ErrRaced
@@ -118,7 +121,7 @@ func (b *Backend) planSite(needed privileges) {
 				return err
 			})
 		case !b.ready(m):
-			chore("resume", "it is not ready yet", "get", func(context.Context) error { return nil })
+			plan("resume", "it is not ready yet", "get", func(context.Context) error { return nil })
 		}
 	}
 }
@@ -131,7 +134,7 @@ func (b *Backend) refuseFixed(m *member) {
 	}
 }
 
-func fields(diffs []backend.Diff) string {
+func fields(diffs []difference) string {
 	var names []string
 	for _, d := range diffs {
 		names = append(names, d.Field)
@@ -139,7 +142,7 @@ func fields(diffs []backend.Diff) string {
 	return strings.Join(slices.Compact(names), ", ")
 }
 
-func reasons(diffs []backend.Diff) string {
+func reasons(diffs []difference) string {
 	var parts []string
 	for _, d := range diffs {
 		parts = append(parts, fmt.Sprintf("%s: %s -> %s", d.Field, cmp.Or(d.Old, "none"), cmp.Or(d.New, "none")))
@@ -149,7 +152,7 @@ func reasons(diffs []backend.Diff) string {
 
 func (b *Backend) createMember(ctx context.Context, m *member) error {
 	if m.have != nil {
-		if err := b.Delete(ctx, m.kind, m.have, b.timeout); err != nil {
+		if err := b.cluster.Delete(ctx, m.kind, m.have, b.timeout); err != nil {
 			return err
 		}
 	}
@@ -166,7 +169,8 @@ func (b *Backend) createMember(ctx context.Context, m *member) error {
 		if err != nil {
 			return err
 		}
-		if fill(o, image); o.Bytes(requestPath) < image.Int("status.virtualSize") {
+		fill(o, image)
+		if o.Bytes(requestPath) < image.Int("status.virtualSize") {
 			return tooSmall(m.path+".size", image)
 		}
 	}
@@ -182,7 +186,7 @@ func (b *Backend) unready(k kube.Kind, o kube.Object) string {
 	case k == kube.Image && !o.Is(imported):
 		return "be imported"
 	case k == kube.Volume && o.Text("status.phase") != "Bound" &&
-		b.inventory.get(kube.StorageClass, o.Text("spec.storageClassName")).Text("volumeBindingMode") != "WaitForFirstConsumer":
+		b.inventory.get(kube.StorageClass, o.Text(classPath)).Text("volumeBindingMode") != "WaitForFirstConsumer":
 		return "be bound"
 	}
 	return ""

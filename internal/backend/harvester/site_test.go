@@ -149,8 +149,10 @@ func cut(c *harvestertest.Cluster, s contract.Site, n int, inputs ...string) (re
 		if ctx.Err() != nil {
 			return http.StatusBadGateway
 		}
-		if serve(); write != "" {
-			if n--; n == 0 {
+		serve()
+		if write != "" {
+			n--
+			if n == 0 {
 				kill()
 			}
 		}
@@ -180,7 +182,8 @@ func TestKillAfterEveryWriteToTheSite(t *testing.T) {
 		for kills < 100 && cut(c, s, 1, site, state) {
 			kills++
 		}
-		if s.Settled(site, state); kills < count {
+		s.Settled(site, state)
+		if kills < count {
 			t.Errorf("%d kills for %d objects", kills, count)
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 // Paths within a VM.
@@ -23,7 +22,9 @@ const (
 	volumesPath    = templatePath + "volumes"
 	networksPath   = templatePath + "networks"
 	hostTermsPath  = templatePath + "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"
-	// claimName is within a volume, and requestPath within a claim.
+	uidPath        = "metadata.uid"
+	// claimName is within a volume, and the others within a claim.
+	classPath   = "spec.storageClassName"
 	claimName   = "persistentVolumeClaim.claimName"
 	requestPath = "spec.resources.requests.storage"
 )
@@ -85,6 +86,9 @@ func limitCPU(vm kube.Object) {
 	vm.Set(domainPath+"resources.limits.cpu", show(max(1, cpu.Int("cores"))*max(1, cpu.Int("sockets"))*max(1, cpu.Int("threads"))))
 }
 
+// defaultCPU is the model of a VM that names none.
+const defaultCPU = "host-model"
+
 // cpuModel is libvirt's name for a CPU type. QEMU's x86-64-vN levels have none, and KubeVirt's
 // default, the host's model, has all that the host can give them.
 func cpuModel(cpuType string) string {
@@ -92,7 +96,7 @@ func cpuModel(cpuType string) string {
 	case strings.EqualFold(cpuType, "host"), strings.EqualFold(cpuType, "max"):
 		return "host-passthrough"
 	case strings.HasPrefix(strings.ToLower(cpuType), "x86-64-v"):
-		return "host-model"
+		return defaultCPU
 	}
 	return cpuType
 }
@@ -138,42 +142,4 @@ func drop(o kube.Object, name string, paths ...string) {
 	for _, path := range paths {
 		o.Set(path, slices.DeleteFunc(o.List(path), func(e kube.Object) bool { return e.Text("name") == name }))
 	}
-}
-
-// seedOf is the volume that carries a VM's cloud-init data, and the name of its Secret.
-func seedOf(vm kube.Object) (volume, secret string) {
-	for _, v := range vm.List(volumesPath) {
-		for _, source := range []string{"cloudInitNoCloud", "cloudInitConfigDrive"} {
-			if v.Get(source) != nil {
-				return v.Text("name"), v.Text(source + ".secretRef.name")
-			}
-		}
-	}
-	return "", ""
-}
-
-// setSeed has the VM read a Secret, in place of any seed that it had.
-func setSeed(vm kube.Object, secret string, seed spec.Seed) {
-	old, _ := seedOf(vm)
-	drop(vm, old, disksPath, volumesPath)
-	source := kube.Object{"secretRef": kube.Object{"name": secret}}
-	if len(seed.NetworkConfig) > 0 {
-		source.Set("networkDataSecretRef.name", secret)
-	}
-	put(vm, disksPath, kube.Object{"name": seedDisk, "disk": kube.Object{"bus": "virtio"}})
-	put(vm, volumesPath, kube.Object{"name": seedDisk, "cloudInitNoCloud": source})
-}
-
-// newSeed is the Secret that setSeed named. The VM owns it, so it goes when the VM does.
-func newSeed(vm kube.Object, seed spec.Seed) kube.Object {
-	_, name := seedOf(vm)
-	secret := kube.Secret.New(kube.ID(vm.Namespace(), name), kube.Object{
-		"metadata.labels":          kube.Object{creatorKey: "drover"},
-		"metadata.ownerReferences": []kube.Object{{"apiVersion": vm["apiVersion"], "kind": vm["kind"], "name": vm.Name(), "uid": vm.Get("metadata.uid")}},
-		"data.userdata":            seed.UserData,
-	})
-	if len(seed.NetworkConfig) > 0 {
-		secret.Set("data.networkdata", seed.NetworkConfig)
-	}
-	return secret
 }

@@ -5,13 +5,12 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -22,262 +21,187 @@ const setKey = "drover.infra/set"
 
 func nonce() string { return strings.ToLower(rand.Text()[:6]) }
 
-// change edits a node's VM, if it still carries the mark that the plan was made from.
-func (b *Backend) change(ctx context.Context, t *backend.Target, change edit) error {
-	seen := vmOf(t.Machine)
-	vm, err := b.Change(ctx, kube.VM, seen, func(vm kube.Object) error {
-		if vm.Annotation(markKey) != seen.Annotation(markKey) {
+// nodeDraft is a node's VM and its record during one write.
+type nodeDraft struct {
+	kube.Object
+	record record
+}
+
+// stamp adds a mark to the draft, with the record as it now stands.
+func (d *nodeDraft) stamp(m mark.Node) {
+	d.record.catchUp(d.Object)
+	m.ID, m.Platform = d.ID(), []byte(kube.JSON(d.record))
+	d.Annotate(markKey, m.Describe(""))
+	d.Annotate(removedClaimsKey, nil) // left by a removal that was cut off
+}
+
+// change edits a node's VM, if it still carries the mark of t.Machine, and brings that up to date.
+func (b *Backend) change(ctx context.Context, t *backend.Target, edit func(*nodeDraft) error) error {
+	seen := readingOf(t.Machine)
+	vm, err := b.Change(ctx, kube.VM, seen.vm, func(vm kube.Object) error {
+		if vm.Annotation(markKey) != seen.vm.Annotation(markKey) {
 			return backend.ErrRaced
 		}
-		change(vm)
-		return nil
+		return edit(&nodeDraft{Object: vm, record: readingOf(b.describe(vm, seen.surroundings, t.Node)).record})
 	})
 	if err != nil {
 		return err
 	}
-	macs := t.Machine.MACs
-	describe(t.Machine, vm, nil)
-	for i := range min(len(macs), len(t.Machine.MACs)) { // some are known only from the instance
-		t.Machine.MACs[i] = cmp.Or(t.Machine.MACs[i], macs[i])
-	}
+	t.Machine = b.describe(vm, seen.surroundings, nil)
 	return nil
 }
 
-// stamp writes the node's mark at a stage, with a record of the disks that the VM now has.
-func (b *Backend) stamp(vm kube.Object, t *backend.Target, r record, stage mark.Stage) {
-	r.follow(vm, t.Node, b.wants[t.Node.Name].volumes)
-	t.Mark.Platform = []byte(kube.JSON(r))
-	m := t.Mark
-	m.Stage = stage
-	vm.Annotate(markKey, m.Describe(""))
-	vm.Annotate(removedClaimsKey, nil) // left by a removal that was cut off
-}
-
-// Create makes the VM, marked and stopped, and then its seed. Harvester makes the volumes.
-func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
-	if t.Machine != nil {
-		return b.renew(ctx, t, mark.Cloned)
-	}
-	image, seed, err := b.inputs(ctx, t)
-	if err != nil {
-		return err
-	}
-	vm := newVM(t.Mark.ID, profileOf(image))
-	set := fmt.Sprintf("%.8x", sha256.Sum256([]byte(b.d.Name+"/"+t.Node.Set)))
-	vm.SetKey("spec.template.metadata.labels", setKey, set)
-	avoid(vm, 100, kube.Object{"key": setKey, "operator": "In", "values": []string{set}})
-	applyDiffs(vm, b.compare(t, vm))
-	if len(vm.List(interfacesPath)) == 0 {
-		addNIC(vm, "", "", "")
-	}
-	furnish(vm, t.Node, rootDisk, image, int64(t.Node.Disk), seed)
-	b.stamp(vm, t, record{Root: rootDisk}, mark.Cloned)
-	if vm, err = b.cluster.Create(ctx, kube.VM, vm); err != nil {
-		return err
-	}
-	t.Machine = &backend.Machine{}
-	describe(t.Machine, vm, nil)
-	return b.finish(ctx, t, seed)
-}
-
-// Replace swaps the boot volume and the seed. The VM, its MACs and its other disks stay.
-func (b *Backend) Replace(ctx context.Context, t *backend.Target) error {
-	return b.renew(ctx, t, mark.Swapping)
-}
-
-// renew points the VM at a new boot volume and seed. The same write notes the old ones in the mark.
-func (b *Backend) renew(ctx context.Context, t *backend.Target, meanwhile mark.Stage) error {
-	image, seed, err := b.inputs(ctx, t)
-	if err != nil {
-		return err
-	}
-	if err := b.Power(ctx, t, false); err != nil {
-		return err
-	}
-	seen := vmOf(t.Machine)
-	diffs := slices.DeleteFunc(b.compare(t, seen), func(d backend.Diff) bool { return meanwhile != mark.Cloned && t.Node.Ignores(d.Field) })
-	before := recordOf(t.Mark, seen)
-	bytes := cmp.Or(int64(t.Node.Disk), max(diskSize(image), b.inventory.claimBehind(seen, before.Root).Bytes(requestPath)))
-	if err := b.keepDetached(ctx, t, diffs); err != nil {
-		return err
-	}
-	err = b.change(ctx, t, func(vm kube.Object) {
-		r := before
-		_, secret := seedOf(vm)
-		r.OldRoots, r.OldSeeds = with(r.OldRoots, claimOf(vm, r.Root)), with(r.OldSeeds, secret)
-		applyDiffs(vm, diffs)
-		furnish(vm, t.Node, r.Root, image, bytes, seed)
-		b.stamp(vm, t, r, meanwhile)
+// write is a change that records a mark.
+func (b *Backend) write(ctx context.Context, t *backend.Target, m mark.Node, edit func(*nodeDraft) error) error {
+	return b.change(ctx, t, func(d *nodeDraft) error {
+		if err := edit(d); err != nil {
+			return err
+		}
+		d.stamp(m)
+		return nil
 	})
+}
+
+// Create makes a marked, stopped VM with its boot volume. It names its seed already, so that no Secret is
+// ever made that the VM does not know of.
+func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
+	image, err := b.imageOf(ctx, t)
 	if err != nil {
 		return err
 	}
-	return b.finish(ctx, t, seed)
+	d := &nodeDraft{Object: newVM(t.Mark.ID, profileOf(image)), record: newRecord()}
+	set := fmt.Sprintf("%.8x", sha256.Sum256([]byte(b.deployment.Name+"/"+t.Node.Set)))
+	d.SetKey("spec.template.metadata.labels", setKey, set)
+	avoid(d.Object, 100, kube.Object{"key": setKey, "operator": "In", "values": []string{set}})
+	setRoot(d.Object, rootDisk, image, int64(t.Node.Disk), t.Mark.Salt)
+	setSeed(d.Object, seedName(d.Object, t.Mark.Salt), spec.Seed{})
+	d.record.Root = rootDisk
+	d.stamp(t.Mark)
+	vm, err := b.cluster.Create(ctx, kube.VM, d.Object)
+	if err != nil {
+		return err
+	}
+	t.Machine = b.describe(vm, surroundings{}, nil)
+	return b.awaitClaims(ctx, vm)
 }
 
-func with(names []string, name string) []string {
-	if name == "" {
-		return names
-	}
-	return append(slices.Clip(names), name)
-}
+func seedName(vm kube.Object, salt string) string { return vm.Name() + "-seed-" + salt }
 
-// inputs gets all that could fail before a VM is touched. The image may be one that this run has made.
-func (b *Backend) inputs(ctx context.Context, t *backend.Target) (image kube.Object, seed spec.Seed, err error) {
-	if seed, err = t.Seed(); err != nil {
-		return nil, seed, err
-	}
-	if n := len(seed.UserData) + len(seed.NetworkConfig); n > maxSecret {
-		return nil, seed, tooLarge(t.Node, n)
-	}
-	if image = t.Source.Data.(kube.Object); !image.Is(imported) {
+// imageOf gives the node's image once it is imported, as it may be one that this run has made.
+func (b *Backend) imageOf(ctx context.Context, t *backend.Target) (image kube.Object, err error) {
+	image = t.Source.Data.(kube.Object)
+	if !image.Is(imported) {
 		image, err = b.awaitImage(ctx, image.ID())
 	}
 	if err == nil && t.Node.Disk != 0 && int64(t.Node.Disk) < image.Int("status.virtualSize") {
 		err = tooSmall(t.Node.Path("disk"), image)
 	}
-	return image, seed, err
+	return image, err
 }
 
 func tooSmall(path string, image kube.Object) spec.Fault {
 	return spec.Fault{Path: path, Problem: "it is smaller than the disk of image " + image.ID(), Remedy: "give at least " + size(diskSize(image))}
 }
 
-// furnish gives a VM all that goes with a first boot. KubeVirt writes the meta-data, from the hostname.
-func furnish(vm kube.Object, n *spec.Node, root string, image kube.Object, bytes int64, seed spec.Seed) {
-	id := nonce()
-	setRoot(vm, root, image, bytes, id)
-	setSeed(vm, vm.Name()+"-seed-"+id, seed)
-	vm.Set(templatePath+"hostname", strings.ToLower(n.Name))
-	note(vm, leasesKey, awaited(vm, n))
-}
-
-// finish writes the seed, deletes what the VM no longer uses, and only then moves the mark on.
-func (b *Backend) finish(ctx context.Context, t *backend.Target, seed spec.Seed) error {
+// Configure gives a new VM its seed, and then its hardware. Harvester makes the volumes.
+func (b *Backend) Configure(ctx context.Context, t *backend.Target) error {
+	seed, err := t.Seed()
+	if err != nil {
+		return err
+	}
+	if err := b.ensureStopped(ctx, t); err != nil {
+		return err
+	}
 	vm := vmOf(t.Machine)
-	if _, err := b.cluster.Create(ctx, kube.Secret, newSeed(vm, seed)); err != nil {
+	_, secret := seedOf(vm)
+	secret = cmp.Or(secret, seedName(vm, t.Mark.Salt))
+	if err := b.deleteSeeds(ctx, vm, secret); err != nil { // an earlier run's, with another salt
 		return err
 	}
-	if err := b.awaitClaims(ctx, vm); err != nil {
+	if _, err := b.cluster.Create(ctx, kube.Secret, seedSecret(vm, secret, seed)); err != nil {
 		return err
 	}
-	r := recordOf(t.Mark, vm)
-	if err := errors.Join(b.deleteSeeds(ctx, vm, r.OldSeeds...), b.deleteClaims(ctx, vm, r.OldRoots)); err != nil {
+	err = b.write(ctx, t, t.Mark, func(d *nodeDraft) error {
+		if err := b.compare(t, d.Copy()).ApplyAll(d); err != nil {
+			return err
+		}
+		if len(d.List(interfacesPath)) == 0 {
+			addNIC(d.Object, "", "", "")
+		}
+		d.useSeed(newSeedSettings(t.Node, secret, seed))
+		note(d.Object, leasesKey, awaited(d.Object, t.Node))
+		return nil
+	})
+	if err != nil {
 		return err
 	}
-	r.OldRoots, r.OldSeeds = nil, nil
-	return b.change(ctx, t, func(vm kube.Object) { b.stamp(vm, t, r, t.Mark.Stage) })
+	return b.awaitClaims(ctx, vmOf(t.Machine))
 }
 
 // Update applies differences and records the mark, in one write.
 func (b *Backend) Update(ctx context.Context, t *backend.Target, diffs []backend.Diff) error {
-	// A VM that is still trying to start counts as stopped, and would not see the change.
-	if slices.ContainsFunc(diffs, func(d backend.Diff) bool { return d.Class == backend.Restart }) {
-		if err := b.Power(ctx, t, false); err != nil {
+	if len(diffs) == 0 {
+		return b.write(ctx, t, t.Mark, func(d *nodeDraft) error {
+			b.noteVolumes(t, d)
+			return nil
+		})
+	}
+	if slices.ContainsFunc(diffs, func(diff backend.Diff) bool { return diff.Class == backend.Restart }) {
+		if err := b.ensureStopped(ctx, t); err != nil {
 			return err
 		}
 	}
-	if err := b.keepDetached(ctx, t, diffs); err != nil {
+	if err := b.labelDropped(ctx, t, diffs); err != nil {
 		return err
 	}
-	r := recordOf(t.Mark, vmOf(t.Machine))
-	return b.change(ctx, t, func(vm kube.Object) {
-		applyDiffs(vm, diffs)
-		b.stamp(vm, t, r, t.Mark.Stage)
+	return b.write(ctx, t, t.Mark, func(d *nodeDraft) error {
+		b.noteVolumes(t, d)
+		return b.compare(t, d.Copy()).Apply(d, diffs)
 	})
 }
 
-// keepDetached marks the volumes of the disks that these differences detach.
-func (b *Backend) keepDetached(ctx context.Context, t *backend.Target, diffs []backend.Diff) error {
-	for _, d := range diffs {
-		if d.Field == "disks" {
-			t.Warnings = append(t.Warnings, "disk "+d.Old+" was detached, and stays as a volume")
-			if err := b.keep(ctx, t, d.Old); err != nil {
-				return err
-			}
+// noteVolumes records the declared volumes that the VM has already, as an adopted one may.
+func (b *Backend) noteVolumes(t *backend.Target, d *nodeDraft) {
+	if want := b.wants[t.Node.Name]; want != nil {
+		d.record.Volumes = compare.Sorted(d.record.Volumes, want.volumes)
+	}
+}
+
+// labelDropped labels the volumes of the disks that these differences detach.
+func (b *Backend) labelDropped(ctx context.Context, t *backend.Target, diffs []backend.Diff) error {
+	if !slices.ContainsFunc(diffs, func(diff backend.Diff) bool { return diff.Field == "disks" }) {
+		return nil
+	}
+	for _, disk := range t.Machine.Disks {
+		isListed := slices.ContainsFunc(t.Node.Disks, func(want spec.Disk) bool { return want.Name == disk.Name })
+		if disk.Role != backend.DataDisk || disk.Slot == "" || isListed {
+			continue
+		}
+		t.Warnings = append(t.Warnings, "disk "+disk.Name+" was detached, and stays as a volume")
+		if err := b.label(ctx, t, disk); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// keep writes on a volume whose disk it was, so that a later node of that name finds it.
-func (b *Backend) keep(ctx context.Context, t *backend.Target, disk string) error {
-	vm := vmOf(t.Machine)
-	volume := b.inventory.get(kube.Volume, kube.ID(vm.Namespace(), claimOf(vm, disk)))
+// label writes on a volume whose disk it was, so that a later node of that name finds it.
+func (b *Backend) label(ctx context.Context, t *backend.Target, disk backend.Disk) error {
+	volume, err := b.Get(ctx, kube.Volume, kube.ID(vmOf(t.Machine).Namespace(), disk.Volume))
 	if volume == nil {
-		return nil
+		return err
 	}
-	_, err := b.Change(ctx, kube.Volume, volume, func(volume kube.Object) error {
-		volume.Annotate(keptKey, whose(b.d.Name, t.Mark.Name, disk)+" "+volume.ID())
+	_, err = b.Change(ctx, kube.Volume, volume, func(volume kube.Object) error {
+		volume.Annotate(keptKey, whose(b.deployment.Name, t.Mark.Name, disk.Name)+" "+volume.ID())
 		return nil
 	})
 	return err
 }
 
-// doomed lists the claims that go with a node. One that never booted has no say over a disk that it took over.
-func (b *Backend) doomed(t *backend.Target) []string {
-	vm := vmOf(t.Machine)
-	return slices.DeleteFunc(recordOf(t.Mark, vm).doomed(vm), func(claim string) bool {
-		return t.Mark.Stage == mark.Cloned && b.inventory.get(kube.Volume, kube.ID(vm.Namespace(), claim)).Annotation(keptKey) != ""
-	})
-}
-
-// Remove deletes the VM with its seed and its own disks. Kept disks need no VM to hold them.
-func (b *Backend) Remove(ctx context.Context, t *backend.Target) error {
-	if err := b.Power(ctx, t, false); err != nil {
-		return err
-	}
-	disks := recordOf(t.Mark, vmOf(t.Machine)).Disks
-	for _, name := range slices.Sorted(maps.Keys(disks)) {
-		if !disks[name] {
-			continue
-		}
-		if err := b.keep(ctx, t, name); err != nil {
-			return err
-		}
-	}
-	claims := b.doomed(t)
-	if err := b.change(ctx, t, func(vm kube.Object) { vm.Annotate(removedClaimsKey, strings.Join(claims, ",")) }); err != nil {
-		return err
-	}
-	return b.deleteVM(ctx, vmOf(t.Machine), claims)
-}
-
 // Release takes the mark off. The VM keeps its seed and its disks.
 func (b *Backend) Release(ctx context.Context, t *backend.Target) error {
-	return b.change(ctx, t, func(vm kube.Object) { vm.Annotate(markKey, nil) })
-}
-
-// deleteVM deletes a VM whose removedClaimsKey lists claims. From there on the cluster would finish
-// the job alone; the rest is to be sure that it has.
-func (c cluster) deleteVM(ctx context.Context, vm kube.Object, claims []string) error {
-	if err := c.Delete(ctx, kube.VM, vm, c.timeout); err != nil {
-		return err
-	}
-	_, secret := seedOf(vm)
-	return errors.Join(c.deleteSeeds(ctx, vm, with(nil, secret)...), c.deleteClaims(ctx, vm, claims))
-}
-
-func (c cluster) deleteClaims(ctx context.Context, vm kube.Object, names []string) error {
-	return c.deleteEach(ctx, kube.Volume, vm.Namespace(), names, func(kube.Object) bool { return true })
-}
-
-// deleteSeeds spares Secrets that the VM does not own, as others may share them.
-func (c cluster) deleteSeeds(ctx context.Context, vm kube.Object, names ...string) error {
-	return c.deleteEach(ctx, kube.Secret, vm.Namespace(), names, func(secret kube.Object) bool {
-		return secret.Find("metadata.ownerReferences", "uid", vm.Text("metadata.uid")) != nil
+	return b.change(ctx, t, func(d *nodeDraft) error {
+		d.Annotate(markKey, nil)
+		return nil
 	})
-}
-
-func (c cluster) deleteEach(ctx context.Context, k kube.Kind, namespace string, names []string, doomed func(kube.Object) bool) error {
-	for _, name := range names {
-		o, err := c.Get(ctx, k, kube.ID(namespace, name))
-		if o != nil && doomed(o) {
-			err = c.Delete(ctx, k, o, c.timeout)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

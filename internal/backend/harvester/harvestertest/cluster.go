@@ -1,7 +1,7 @@
 //go:build e2e
 
 // Package harvestertest is a stand-in for Harvester: a real kube-apiserver, etcd and garbage
-// collector on loopback with the upstream CRDs, and small copies of what Harvester's controllers
+// collector on loopback with the upstream CRDs or minimal ones of our own, and small copies of what Harvester's controllers
 // and webhooks do. No guest boots.
 package harvestertest
 
@@ -67,11 +67,7 @@ var shared struct {
 // run in parallel. Call Stop from TestMain.
 func Start(t testing.TB) *Cluster {
 	t.Helper()
-	files, _ := filepath.Glob(filepath.Join(dataFolder(), "*.yaml"))
 	var lacking error
-	if len(files) == 0 {
-		lacking = errors.New("the upstream CRDs are not in ../shared/data/harvester")
-	}
 	for _, program := range programs {
 		_, err := exec.LookPath(program)
 		lacking = errors.Join(lacking, err)
@@ -83,7 +79,7 @@ func Start(t testing.TB) *Cluster {
 	}
 	shared.Do(func() {
 		shared.Cluster = &Cluster{dir: must(os.MkdirTemp("", "harvester")), kicks: make(chan struct{}, 1), uploads: map[string][]byte{}}
-		shared.start(t, files)
+		shared.start(t)
 		shared.ready = true
 	})
 	if !shared.ready {
@@ -109,7 +105,7 @@ func KindOf(apiVersion, name string) kube.Kind {
 	return kube.Kind{GroupVersionResource: resource, Name: name, Noun: name}
 }
 
-func (c *Cluster) start(t testing.TB, files []string) {
+func (c *Cluster) start(t testing.TB) {
 	ctx, cancel := context.WithCancel(context.Background())
 	c.stops = append(c.stops, cancel)
 	url, caFile := c.launchAPI()
@@ -120,7 +116,8 @@ func (c *Cluster) start(t testing.TB, files []string) {
 			return err
 		}
 		direct = c.kubeconfig("direct", url, ca, adminToken)
-		if c.client, err = kube.Open(spec.Harvester{Kubeconfig: direct}); err != nil {
+		c.client, err = kube.Open(spec.Harvester{Kubeconfig: direct})
+		if err != nil {
 			return err
 		}
 		// This role is among the last things that the server sets up.
@@ -129,8 +126,8 @@ func (c *Cluster) start(t testing.TB, files []string) {
 	config := must(clientcmd.BuildConfigFromFlags("", direct))
 	config.QPS = -1
 	c.dynamic = must(dynamic.NewForConfig(config))
-	for _, crd := range definitions(files) {
-		c.Create(t, KindOf(crd.Text("apiVersion"), crd.Text("kind")), crd)
+	for _, crd := range definitions() {
+		c.Create(t, CRD, crd)
 	}
 	for _, k := range append(kinds, kube.Backup) {
 		c.Eventually(t, k.Resource, func() error { _, err := c.client.List(ctx, k, ""); return err })
@@ -153,7 +150,7 @@ func (c *Cluster) install(t testing.TB) {
 		c.Create(t, kube.Host, kube.Host.New(name, nil))
 	}
 	c.Create(t, kube.StorageClass, kube.StorageClass.New(DefaultClass, kube.Object{
-		"provisioner": "driver.longhorn.io", "allowVolumeExpansion": true, "parameters.numberOfReplicas": "3",
+		"provisioner": "driver.longhorn.io", "allowVolumeExpansion": true, "parameters": kube.Object{"numberOfReplicas": "3", "migratable": "true"},
 		"metadata.annotations": kube.Object{"storageclass.kubernetes.io/is-default-class": "true"},
 	}))
 	c.Create(t, kube.ClusterNetwork, kube.ClusterNetwork.New("mgmt", nil))
@@ -187,6 +184,21 @@ func (c *Cluster) AddNetwork(t testing.TB, id string) {
 		"metadata.labels": kube.Object{clusterNetworkKey: "mgmt"},
 		"spec.config":     `{"cniVersion":"0.3.1","type":"bridge","bridge":"mgmt-br","promiscMode":true,"vlan":1,"ipam":{}}`,
 	}))
+}
+
+// Snapshot takes a snapshot of a VM with all its volumes, and returns its id.
+func (c *Cluster) Snapshot(t testing.TB, vmID string) string {
+	t.Helper()
+	vm := c.Get(t, kube.VM, vmID)
+	var parts []kube.Object
+	for _, volume := range vm.List("spec.template.spec.volumes") {
+		if claim := volume.Text("persistentVolumeClaim.claimName"); claim != "" {
+			parts = append(parts, kube.Object{"persistentVolumeClaim": kube.Object{"metadata": kube.Object{"name": claim}}})
+		}
+	}
+	id := vmID + "-snapshot"
+	c.Create(t, kube.Backup, kube.Backup.New(id, kube.Object{"spec.type": "snapshot", "spec.source.name": vm.Name(), "status.volumeBackups": parts}))
+	return id
 }
 
 func (c *Cluster) exists(ctx context.Context, k kube.Kind, id string) error {
@@ -277,7 +289,8 @@ func (c *Cluster) Unchanged(t testing.TB, before []string) {
 	var now []string
 	// After a kill, the garbage collector may still be at work.
 	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		if now = c.Inventory(t); slices.Equal(before, now) {
+		now = c.Inventory(t)
+		if slices.Equal(before, now) {
 			return
 		}
 	}

@@ -82,7 +82,7 @@ type pass struct {
 
 func (p *pass) read() bool {
 	// VMs come first, so that nothing is made for one from an older look at its parts.
-	for _, k := range []kube.Kind{kube.VM, kube.Instance, kube.Volume, kube.Image, kube.Key, kube.ClusterNetwork, kube.VLANConfig} {
+	for _, k := range []kube.Kind{kube.VM, kube.Instance, kube.Volume, kube.Image, kube.Key, kube.ClusterNetwork, kube.VLANConfig, kube.Backup} {
 		list, err := p.client.List(p.ctx, k, "")
 		if err != nil {
 			return false
@@ -161,6 +161,7 @@ func (p *pass) image(o kube.Object) {
 	case !o.Is("Initialized"):
 		p.create(kube.StorageClass, kube.StorageClass.New("lh-"+o.Text("metadata.uid"), kube.Object{
 			"provisioner": "driver.longhorn.io", "allowVolumeExpansion": true, "parameters.backingImage": o.ID(),
+			"parameters.migratable": o.Get("spec.storageClassParameters.migratable"),
 		}))
 		status("Unknown", "", 0)
 	case source == "export-from-volume":
@@ -174,8 +175,14 @@ func (p *pass) image(o kube.Object) {
 	}
 }
 
+// volume binds a claim. Only a migratable Longhorn class gives a block volume to several hosts at once.
 func (p *pass) volume(o kube.Object) {
-	if class, _ := p.client.Get(p.ctx, kube.StorageClass, o.Text("spec.storageClassName")); class != nil && !o.Leaving() {
+	if o.Leaving() || o.Bytes("status.capacity.storage") == o.Bytes(requestPath) {
+		return
+	}
+	class, _ := p.client.Get(p.ctx, kube.StorageClass, o.Text("spec.storageClassName"))
+	isShared := slices.Contains(o.Texts("spec.accessModes"), "ReadWriteMany")
+	if class != nil && (!isShared || class.Text("parameters.migratable") == "true") {
 		p.patch(kube.Volume, o, kube.Object{"status.phase": "Bound", "status.capacity.storage": o.Get(requestPath)}, "status")
 	}
 }
@@ -187,6 +194,9 @@ func orders(vm kube.Object) []kube.Object {
 func (p *pass) vm(vm kube.Object) {
 	instance, finalizers := p.all[kube.Instance][vm.ID()], vm.Texts("metadata.finalizers")
 	if vm.Leaving() {
+		if !p.removeSnapshots(vm) {
+			return
+		}
 		for claim := range strings.SplitSeq(vm.Annotation("harvesterhci.io/removedPersistentVolumeClaims"), ",") {
 			p.delete(kube.Volume, kube.ID(vm.Namespace(), claim))
 		}
@@ -214,6 +224,22 @@ func (p *pass) vm(vm kube.Object) {
 	}
 }
 
+// removeSnapshots reports whether they have gone. Harvester fails, and tries again for ever, on one that misses a volume.
+func (p *pass) removeSnapshots(vm kube.Object) bool {
+	for id, snapshot := range p.all[kube.Backup] {
+		if kube.ID(snapshot.Namespace(), snapshot.Text("spec.source.name")) != vm.ID() {
+			continue
+		}
+		for _, part := range snapshot.List("status.volumeBackups") {
+			if p.all[kube.Volume][kube.ID(vm.Namespace(), part.Part("persistentVolumeClaim").Name())] == nil {
+				return false
+			}
+		}
+		p.delete(kube.Backup, id)
+	}
+	return true
+}
+
 // instance runs a VM whose volumes and seed exist. Its addresses follow in the next pass.
 func (p *pass) instance(o kube.Object) {
 	phase := o.Text("status.phase")
@@ -228,7 +254,8 @@ func (p *pass) instance(o kube.Object) {
 	var seed kube.Object
 	for _, volume := range o.List("spec.volumes") {
 		if name := volume.Text("cloudInitNoCloud.secretRef.name"); name != "" {
-			if seed, _ = p.client.Get(p.ctx, kube.Secret, kube.ID(o.Namespace(), name)); seed == nil {
+			seed, _ = p.client.Get(p.ctx, kube.Secret, kube.ID(o.Namespace(), name))
+			if seed == nil {
 				return
 			}
 		} else if p.all[kube.Volume][kube.ID(o.Namespace(), volume.Text("persistentVolumeClaim.claimName"))].Text("status.phase") != "Bound" {

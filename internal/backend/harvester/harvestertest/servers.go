@@ -88,54 +88,10 @@ func (c *Cluster) kubeconfig(name, url string, ca []byte, token string) string {
 	})))))
 }
 
-// definitions reads the upstream CRDs, and adds the two of which upstream ships none.
-func definitions(files []string) (all []kube.Object) {
-	define := func(k kube.Kind, schema any, subresources kube.Object) {
-		all = append(all, KindOf("apiextensions.k8s.io/v1", "CustomResourceDefinition").New(k.Resource+"."+k.Group, kube.Object{"spec": kube.Object{
-			"group": k.Group, "scope": "Namespaced", "names": kube.Object{"plural": k.Resource, "kind": k.Name},
-			"versions": []kube.Object{{"name": k.Version, "served": true, "storage": true, "subresources": subresources, "schema": kube.Object{"openAPIV3Schema": schema}}},
-		}}))
-	}
-	object := func(properties kube.Object) kube.Object {
-		return kube.Object{"type": "object", "properties": properties}
-	}
-	anything := kube.Object{"type": "object", "x-kubernetes-preserve-unknown-fields": true}
-	for _, file := range files {
-		crd := fromYAML(must(os.ReadFile(file)))
-		delete(crd, "status")
-		if all = append(all, crd); crd.Text("spec.names.kind") != kube.Instance.Name {
-			continue
-		}
-		// A VM's template is an instance's spec.
-		texts := kube.Object{"type": "object", "additionalProperties": kube.Object{"type": "string"}}
-		define(kube.VM, object(kube.Object{"status": anything, "spec": object(kube.Object{
-			"running":     kube.Object{"type": "boolean"},
-			"runStrategy": kube.Object{"type": "string", "enum": []string{"Always", "Halted", "Manual", "RerunOnFailure", "Once"}},
-			"template": object(kube.Object{
-				"metadata": object(kube.Object{"labels": texts, "annotations": texts}),
-				"spec":     crd.Find("spec.versions", "name", "v1").Get("schema.openAPIV3Schema.properties.spec"),
-			}),
-		})}), kube.Object{"status": kube.Object{}})
-	}
-	define(kube.Backup, anything, kube.Object{})
-	return all
-}
-
 func fromYAML(text []byte) kube.Object {
 	var tree any
 	check(yaml.Unmarshal(text, &tree))
 	return kube.Parse[map[string]any](kube.JSON(tree))
-}
-
-// dataFolder is beside the checkout.
-func dataFolder() string {
-	dir := must(os.Getwd())
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
-			break
-		}
-	}
-	return filepath.Join(dir, "..", "shared", "data", "harvester")
 }
 
 func check(err error) {

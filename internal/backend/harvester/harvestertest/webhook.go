@@ -86,7 +86,7 @@ func (a *admission) unused(k kube.Kind, path, text string) {
 	all, err := a.client.List(a.ctx, k, "")
 	a.demand(err == nil, "%v", err)
 	for _, o := range all {
-		a.demand(k == kube.VM && o.Leaving() || !strings.Contains(kube.JSON(o.Get(path)), text), "it is still used by %s", k.Title(o.ID()))
+		a.demand((k == kube.VM && o.Leaving()) || !strings.Contains(kube.JSON(o.Get(path)), text), "it is still used by %s", k.Title(o.ID()))
 	}
 }
 
@@ -146,7 +146,8 @@ func (a *admission) storageClass() {
 func (a *admission) image() {
 	if a.new == nil {
 		class := "lh-" + a.old.Text("metadata.uid")
-		if a.unused(kube.Volume, "spec.storageClassName", class); len(a.errs) == 0 {
+		a.unused(kube.Volume, "spec.storageClassName", class)
+		if len(a.errs) == 0 {
 			(&pass{Cluster: a.Cluster, ctx: a.ctx}).delete(kube.StorageClass, class)
 		}
 		return
@@ -233,7 +234,8 @@ func (a *admission) devices(template kube.Object) {
 	}
 	for _, nic := range template.List("domain.devices.interfaces") {
 		network := template.Find("networks", "name", nic.Text("name")).Text("multus.networkName")
-		if a.demand((network == "") == (nic.Get("masquerade") != nil), "only the pod network masquerades"); network != "" {
+		a.demand((network == "") == (nic.Get("masquerade") != nil), "only the pod network masquerades")
+		if network != "" {
 			a.get(kube.Network, network)
 		}
 		if nic.Text("macAddress") == "" {

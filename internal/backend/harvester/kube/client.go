@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,12 +19,18 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/transport"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
 const (
 	manager = "drover"
 	// tries is how often a call is made before its failure counts.
 	tries = 8
+	// pageSize keeps each reply of a listing within its limit.
+	pageSize = 500
+	// uploadTime is how long Harvester may keep an upload waiting, while Longhorn gets ready for it.
+	uploadTime = 5 * time.Minute
 )
 
 func (c *Client) resource(k Kind, namespace string) dynamic.ResourceInterface {
@@ -67,13 +72,24 @@ func retry(ctx context.Context, what string, call func(context.Context) error) e
 // List reads the objects of a kind in one namespace or, with "", in all.
 func (c *Client) List(ctx context.Context, k Kind, namespace string) (all []Object, err error) {
 	err = retry(ctx, "listing "+k.Resource, func(ctx context.Context) error {
-		list, err := c.resource(k, namespace).List(ctx, metav1.ListOptions{})
-		if err == nil {
+		all = nil
+		page := metav1.ListOptions{Limit: pageSize}
+		for {
+			list, err := c.resource(k, namespace).List(ctx, page)
+			if err != nil {
+				return err
+			}
+			if list.GetKind() != k.Name+"List" {
+				return errors.New("the reply is not a list of them")
+			}
 			for _, item := range list.Items {
 				all = append(all, item.Object)
 			}
+			page.Continue = list.GetContinue()
+			if page.Continue == "" {
+				return nil
+			}
 		}
-		return err
 	})
 	return all, err
 }
@@ -85,7 +101,7 @@ func (c *Client) Get(ctx context.Context, k Kind, id string) (o Object, err erro
 		found, err := c.resource(k, namespace).Get(ctx, name, metav1.GetOptions{})
 		if err == nil {
 			o = found.Object
-		} else if apierrors.IsNotFound(err) {
+		} else if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) { // a proxy's 404 proves nothing
 			return nil
 		}
 		return err
@@ -115,13 +131,14 @@ func (c *Client) Change(ctx context.Context, k Kind, seen Object, edit func(Obje
 	err = retry(ctx, "changing "+k.Title(seen.ID()), func(ctx context.Context) error {
 		objects := c.resource(k, seen.Namespace())
 		now, err := objects.Get(ctx, seen.Name(), metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || err == nil && string(now.GetUID()) != seen.Text("metadata.uid") {
+		if apierrors.IsNotFound(err) || (err == nil && string(now.GetUID()) != seen.Text("metadata.uid")) {
 			return backend.ErrRaced
 		} else if err != nil {
 			return err
 		}
 		before := JSON(now.Object)
-		if err = edit(now.Object); err == nil && JSON(now.Object) != before {
+		err = edit(now.Object)
+		if err == nil && JSON(now.Object) != before {
 			now, err = objects.Update(ctx, now, metav1.UpdateOptions{FieldManager: manager, FieldValidation: metav1.FieldValidationStrict})
 		}
 		if err == nil {
@@ -175,6 +192,7 @@ func (c *Client) Upload(ctx context.Context, id string, data io.Reader, size int
 		pipe.CloseWithError(errors.Join(err, form.Close()))
 	}()
 	url := fmt.Sprintf("%s/v1/harvester/%s.%s/%s?action=upload&size=%d", c.Server, Image.Group, Image.Resource, id, size)
+	ctx = transport.WithLimits(ctx, transport.Limits{Time: uploadTime})
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, body)
 	if err != nil {
 		return err
@@ -192,18 +210,7 @@ func (c *Client) Upload(ctx context.Context, id string, data io.Reader, size int
 	return nil
 }
 
-// Await repeats look until it names nothing that it is waiting for. Looks grow apart.
+// Await repeats look until it names nothing that it is waiting for.
 func Await(ctx context.Context, timeout time.Duration, look func(context.Context) (waiting string, err error)) error {
-	for began := time.Now(); ; {
-		waiting, err := look(ctx)
-		if err != nil || waiting == "" {
-			return cmp.Or(ctx.Err(), err)
-		}
-		if time.Since(began) > timeout {
-			return fmt.Errorf("timed out after %s waiting for %s", timeout, waiting)
-		}
-		if err := backend.Sleep(ctx, min(20*time.Millisecond+time.Since(began)/10, 2*time.Second)); err != nil {
-			return err
-		}
-	}
+	return wait.While(ctx, timeout, "the cluster to answer", look)
 }

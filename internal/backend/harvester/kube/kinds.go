@@ -37,7 +37,8 @@ var (
 func (k Kind) New(id string, fields Object) Object {
 	o := Object{"apiVersion": k.GroupVersion().String(), "kind": k.Name}
 	namespace, name := Split(id)
-	if o.Set("metadata.name", name); namespace != "" {
+	o.Set("metadata.name", name)
+	if namespace != "" {
 		o.Set("metadata.namespace", namespace)
 	}
 	for path, value := range fields {

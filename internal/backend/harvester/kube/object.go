@@ -76,7 +76,8 @@ func (o Object) SetKey(path, key string, value any) {
 }
 
 func (o Object) set(value any, fields ...string) {
-	if value = Parse[any](JSON(value)); value == nil {
+	value = Parse[any](JSON(value))
+	if value == nil {
 		unstructured.RemoveNestedField(o, fields...)
 	} else if err := unstructured.SetNestedField(o, value, fields...); err != nil {
 		panic(err) // the path leads through a value that the schema does not make a map

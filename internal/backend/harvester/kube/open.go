@@ -19,11 +19,16 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/transport"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
 )
 
-// callTimeout bounds one call, other than an upload.
-const callTimeout = time.Minute
+const (
+	// callTimeout bounds one call, with all its pages. An upload has no such bound.
+	callTimeout = time.Minute
+	// replyTime bounds one reply. The API server gives a webhook up to 30 seconds.
+	replyTime = 35 * time.Second
+)
 
 // client-go logs to standard error, which carries progress. What matters comes back as an error too.
 func init() { klog.SetLogger(klog.Logger{}) }
@@ -67,7 +72,11 @@ func Open(c spec.Harvester) (*Client, error) {
 	config.QPS = -1 // the server's own fairness rules pace us
 	config.UserAgent, config.WarningHandler = "drover/"+version.Version, rest.NoWarnings{}
 	client := &Client{Namespace: cmp.Or(c.Namespace, file.Contexts[context].Namespace, "default"), Server: strings.TrimSuffix(config.Host, "/")}
-	if client.http, err = rest.HTTPClientFor(config); err == nil {
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return transport.Wrap(next, transport.Limits{Time: replyTime})
+	})
+	client.http, err = rest.HTTPClientFor(config)
+	if err == nil {
 		client.dynamic, err = dynamic.NewForConfigAndClient(config, client.http)
 	}
 	if err != nil {

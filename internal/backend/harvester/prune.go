@@ -9,10 +9,10 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// planRemovals lists the chores that follow the nodes: the site's objects go in reverse, and none
+// planRemovals lists the changes that follow the nodes: the site's objects go in reverse, and none
 // while anything that stays needs it.
 func (b *Backend) planRemovals(work []*backend.Work, needed privileges) {
-	absent := b.d.State == spec.Absent
+	absent := b.deployment.State == spec.Absent
 	users, gone, nodesLeft := b.survivors(work)
 	if absent && nodesLeft {
 		return
@@ -21,15 +21,17 @@ func (b *Backend) planRemovals(work []*backend.Work, needed privileges) {
 	for _, m := range b.site {
 		declared[m.ref] = m
 	}
+	removesUndeclared := b.deployment.Prune || (absent && len(b.deployment.Groups) == 0)
 	var unnamed []string
 	for _, k := range slices.Backward(siteKinds) {
 		for _, o := range slices.Backward(b.inventory.all(k)) {
 			r := ref{k, o.ID()}
-			switch m := declared[r]; {
-			case gone[r], k == kube.Volume && o.Leaving() && !b.owns(o):
+			if gone[r] || (k == kube.Volume && o.Leaving() && !b.owns(o)) {
 				continue
-			case !b.owns(o), m != nil && !absent:
-			case m == nil && !b.d.Prune && (!absent || len(b.d.Groups) > 0):
+			}
+			switch m := declared[r]; {
+			case !b.owns(o) || (m != nil && !absent):
+			case m == nil && !removesUndeclared:
 				unnamed = append(unnamed, r.String())
 			case k == kube.Volume && (m == nil || !m.deletable):
 				b.warn("%s stays, with its data; to delete it, declare it with `delete_data: true` and run `state: absent`", r)
@@ -39,7 +41,7 @@ func (b *Backend) planRemovals(work []*backend.Work, needed privileges) {
 				b.warn("%s stays, as the input refers to it", r)
 			default:
 				needed.need("harvester", k, o.Namespace(), "delete")
-				b.chores = append(b.chores, b.removal(r, o))
+				b.changes = append(b.changes, b.removal(r, o))
 				continue
 			}
 			for _, used := range b.inventory.uses(k, o) {
@@ -47,7 +49,8 @@ func (b *Backend) planRemovals(work []*backend.Work, needed privileges) {
 			}
 		}
 	}
-	if slices.Reverse(unnamed); len(unnamed) > 0 {
+	slices.Reverse(unnamed)
+	if len(unnamed) > 0 {
 		b.warn("%s: not in the input and left alone; `prune: true` removes what is ours", spec.Names(unnamed))
 	}
 }
@@ -62,27 +65,20 @@ func (b *Backend) survivors(work []*backend.Work) (users map[ref][]string, gone 
 		}
 	}
 	for _, vm := range b.inventory.all(kube.VM) {
-		lose := func(claims ...string) {
-			for _, claim := range claims {
+		w := byID[vm.ID()]
+		if w != nil {
+			for _, claim := range lostClaims(w) {
 				gone[ref{kube.Volume, kube.ID(vm.Namespace(), claim)}] = true
 			}
+			if w.Has(backend.Delete, backend.Hold) {
+				continue
+			}
+			vm = b.withDiffs(w)
 		}
-		w := byID[vm.ID()]
-		switch {
-		case w == nil:
-		case w.Remove:
-			lose(b.doomed(&w.Target)...)
-			continue
-		case w.Replace || w.Create:
-			r := recordOf(w.Mark, vm)
-			lose(with(r.OldRoots, claimOf(vm, r.Root))...)
-			vm = vm.Copy()
-			applyDiffs(vm, slices.DeleteFunc(b.compare(&w.Target, vm), func(d backend.Diff) bool { return w.Node.Ignores(d.Field) }))
-		case w.Update:
-			vm = vm.Copy()
-			applyDiffs(vm, w.Diffs)
+		isReleased := w != nil && w.Has(backend.Release)
+		if b.describe(vm, surroundings{}, nil).BelongsTo(b.deployment.Name) && !isReleased {
+			nodesLeft = true
 		}
-		nodesLeft = nodesLeft || b.ours(vm) && (w == nil || !w.Release)
 		for _, used := range b.inventory.uses(kube.VM, vm) {
 			users[used] = append(users[used], kube.VM.Title(vm.ID()))
 		}
@@ -90,16 +86,42 @@ func (b *Backend) survivors(work []*backend.Work) (users map[ref][]string, gone 
 	return users, gone, nodesLeft
 }
 
-func (b *Backend) removal(r ref, o kube.Object) backend.Chore {
+// lostClaims foresees the volumes that a node's work deletes, if it succeeds.
+func lostClaims(w *backend.Work) (claims []string) {
+	removes := w.Has(backend.Delete, backend.Hold)
+	discards := w.Has(backend.Discard) && !w.Machine.Snapshots
+	for _, disk := range w.Machine.Disks {
+		lost := false
+		switch {
+		case removes:
+			lost = !outlivesNode(w, disk)
+		case disk.Role == backend.BootDisk:
+			lost = discards && w.Has(backend.Swap) && w.Has(backend.Finish) && !w.Outgoing.Kept
+		case disk.Role == backend.SpareDisk && disk.Name != w.Mark.Salt:
+			previous := w.Machine.Mark.Previous()
+			isWayBack := previous != nil && previous.Salt == disk.Name
+			lost = discards && (!isWayBack || w.Has(backend.Swap, backend.Forget) || !previous.Outlasts(w.Group.Update.KeepPrevious))
+		}
+		if lost {
+			claims = append(claims, disk.Volume)
+		}
+	}
+	if removes || discards {
+		claims = append(claims, readingOf(w.Machine).record.OldRoots...)
+	}
+	return claims
+}
+
+func (b *Backend) removal(r ref, o kube.Object) backend.ResourceChange {
 	reason := "the state is absent"
-	if b.d.State != spec.Absent {
+	if b.deployment.State != spec.Absent {
 		reason = "it is pruned"
 	}
-	return backend.Chore{Name: r.String(), Action: "remove", Reason: reason, Do: func(ctx context.Context) error {
+	return backend.ResourceChange{Name: r.String(), Action: "remove", Reason: reason, Destructive: true, Apply: func(ctx context.Context) error {
 		// Volumes that an earlier run began to delete still count for Harvester's webhooks.
 		for _, volume := range b.inventory.objects[kube.Volume] {
 			if volume.Leaving() && slices.Contains(b.inventory.uses(kube.Volume, volume), r) {
-				if err := b.Delete(ctx, kube.Volume, volume, b.timeout); err != nil {
+				if err := b.cluster.Delete(ctx, kube.Volume, volume, b.timeout); err != nil {
 					return err
 				}
 			}
@@ -110,6 +132,6 @@ func (b *Backend) removal(r ref, o kube.Object) backend.Chore {
 		case !b.owns(now):
 			return backend.ErrRaced
 		}
-		return b.Delete(ctx, r.kind, o, b.timeout)
+		return b.cluster.Delete(ctx, r.kind, o, b.timeout)
 	}}
 }

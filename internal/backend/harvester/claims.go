@@ -1,0 +1,144 @@
+package harvester
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/docker/go-units"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
+)
+
+// A VM asks for its volumes by a list of claims in an annotation, which Harvester makes and grows.
+// An entry of that list is called an order here.
+
+const (
+	accessModesPath = "spec.accessModes"
+	readWriteMany   = "ReadWriteMany"
+	readWriteOnce   = "ReadWriteOnce"
+)
+
+// accessMode is ReadWriteMany, which a live migration needs, only where a class gives it. Longhorn does for a
+// migratable one, and others say so in an annotation. A class that cannot be read is taken to be Harvester's own.
+func accessMode(class kube.Object) string {
+	offered := kube.Parse[map[string][]string](class.Annotation(accessModesKey))["Block"]
+	migratable := class.Text("provisioner") == longhorn && class.Text("parameters.migratable") == "true"
+	if class == nil || migratable || slices.Contains(offered, readWriteMany) {
+		return readWriteMany
+	}
+	return readWriteOnce
+}
+
+func blockClaim(id, class, mode string, bytes int64) kube.Object {
+	claim := kube.Volume.New(id, kube.Object{accessModesPath: []string{mode}, "spec.volumeMode": "Block", requestPath: kube.Quantity(bytes)})
+	if class != "" {
+		claim.Set(classPath, class)
+	}
+	return claim
+}
+
+// newClaim is a blank volume, as Harvester's own tools ask for one.
+func (inv *inventory) newClaim(id, class string, bytes int64) kube.Object {
+	return blockClaim(id, class, accessMode(inv.get(kube.StorageClass, class)), bytes)
+}
+
+// fill has a claim start as a copy of an image that has been imported. The image holds its class's parameters.
+func fill(claim, image kube.Object) {
+	claim.Annotate(imageKey, image.ID())
+	claim.Set(classPath, image.Text("status.storageClassName"))
+	class := kube.Object{"provisioner": longhorn, "parameters": image.Get("spec.storageClassParameters")}
+	claim.Set(accessModesPath, []string{accessMode(class)})
+}
+
+// rootClaim is a boot volume. With no size, it has the image's.
+func rootClaim(name string, image kube.Object, bytes int64) kube.Object {
+	claim := blockClaim(name, "", readWriteOnce, cmp.Or(bytes, diskSize(image), 10*units.GiB))
+	fill(claim, image)
+	return claim
+}
+
+// diskSize is the least that a disk made from an image can be, in whole GiB. It is 0 if not known yet.
+func diskSize(image kube.Object) int64 {
+	return (max(image.Int("status.virtualSize"), image.Int("status.size")) + units.GiB - 1) / units.GiB * units.GiB
+}
+
+func orders(vm kube.Object) []kube.Object {
+	return kube.Object{"list": kube.Parse[any](vm.Annotation(claimsKey))}.List("list")
+}
+
+// orderFor is the VM's order for a claim, or nil.
+func orderFor(vm kube.Object, claim string) kube.Object {
+	for _, order := range orders(vm) {
+		if order.Name() == claim {
+			return order
+		}
+	}
+	return nil
+}
+
+// orderLike is an order for a volume that exists already.
+func orderLike(claim string, volume kube.Object) kube.Object {
+	order := blockClaim(claim, volume.Text(classPath), readWriteMany, volume.Bytes(requestPath))
+	for _, path := range []string{accessModesPath, "spec.volumeMode"} {
+		if value := volume.Get(path); value != nil {
+			order.Set(path, value)
+		}
+	}
+	return order
+}
+
+// cancelOrder leaves the volume as it is, if it has been made.
+func cancelOrder(vm kube.Object, claim string) {
+	vm.Annotate(claimsKey, kube.JSON(slices.DeleteFunc(orders(vm), func(order kube.Object) bool { return order.Name() == claim })))
+}
+
+// placeOrder takes the place of an earlier order for the same claim.
+func placeOrder(vm, claim kube.Object) {
+	order := kube.Object{"metadata": map[string]any{"name": claim.Name()}, "spec": claim["spec"]}
+	if image := claim.Annotation(imageKey); image != "" {
+		order.Annotate(imageKey, image)
+	}
+	cancelOrder(vm, claim.Name())
+	vm.Annotate(claimsKey, kube.JSON(append(orders(vm), order)))
+}
+
+// attachClaim puts a claim behind a disk, in place of the one that was there.
+func attachClaim(vm kube.Object, disk string, claim kube.Object) {
+	if vm.Find(disksPath, "name", disk) == nil {
+		put(vm, disksPath, kube.Object{"name": disk, "disk": kube.Object{"bus": "virtio"}})
+	}
+	cancelOrder(vm, claimOf(vm, disk))
+	placeOrder(vm, claim)
+	put(vm, volumesPath, kube.Object{"name": disk, "persistentVolumeClaim": kube.Object{"claimName": claim.Name()}})
+}
+
+// setRoot gives a VM a fresh boot disk from an image. nonce keeps its name apart from any other.
+func setRoot(vm kube.Object, disk string, image kube.Object, bytes int64, nonce string) {
+	attachClaim(vm, disk, rootClaim(vm.Name()+"-"+disk+"-"+nonce, image, bytes))
+}
+
+// awaitClaims waits until Harvester has made a VM's volumes, and grown them.
+func (c cluster) awaitClaims(ctx context.Context, vm kube.Object) error {
+	return kube.Await(ctx, c.timeout, func(ctx context.Context) (string, error) {
+		for _, order := range orders(vm) {
+			id := kube.ID(vm.Namespace(), order.Name())
+			claim, err := c.Get(ctx, kube.Volume, id)
+			switch {
+			case err != nil:
+				return "", err
+			case claim == nil:
+				now, err := c.Get(ctx, kube.VM, vm.ID())
+				if err == nil && orderFor(now, order.Name()) == nil {
+					err = fmt.Errorf("VM %s no longer asks for volume %s: %w", vm.ID(), id, backend.ErrRaced)
+				}
+				return "Harvester to create volume " + id, err
+			case claim.Bytes(requestPath) < order.Bytes(requestPath) || claim.Is("Resizing"):
+				return "Harvester to grow volume " + id, nil
+			}
+		}
+		return "", nil
+	})
+}
