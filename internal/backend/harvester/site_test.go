@@ -112,7 +112,7 @@ harvester:
 	defer c.Delete(t, kube.Key, "default/copy")
 	equal(t, "the plan", chores(s.Apply(keys, absent, "name: other")), "")
 	contract.Warns(t, s.Expect(""), "SSH key default/ops: not in the input")
-	equal(t, "the plan", chores(s.Apply("prune: true")), "remove SSH key default/ops")
+	equal(t, "the plan", chores(s.Apply("{prune: true, sets: {web: {count: 0}}}")), "remove SSH key default/ops")
 }
 
 func TestPruneFollowsTheNodes(t *testing.T) {

@@ -52,7 +52,7 @@ func TestHardwareConverges(t *testing.T) {
 	s.refuses([]string{"sets.web.disk", "cannot shrink"}, first, live, cold, `sets: {web: {disk: 3}}`)
 	s.Wait(s.Handle("www").CreateSnapshot(ctx, "mine", "", false, false))
 	s.refuses([]string{"sets.web.disk", "snapshots"}, first, live, cold, `sets: {web: {disk: 5}}`)
-	s.refuses([]string{"update.force"}, first, live, cold, edited, allow)
+	contract.Warns(t, s.Expect("pending blocked web-0", first, live, cold, edited, allow), "update.force")
 	s.Expect("replace web-0", first, live, cold, edited, allow, `defaults: {update: {force: true}}`)
 	same(t, "the hardware", hardwareOf(s.VM("www")), "8 CPUs, 1024 MiB, efi, scsi0:0 4 GiB, scsi0:2 2 GiB, Vmxnet3")
 }

@@ -59,7 +59,8 @@ type spare struct {
 type identity struct {
 	UUID string `json:"uuid,omitempty"`
 	File string `json:"file,omitempty"`
-	Size int64  `json:"size,omitempty"`
+	// Size is recorded while the VM does not show it. It also tells a disk that was just ordered from an old mark's.
+	Size int64 `json:"size,omitempty"`
 }
 
 func identityOf(disk *types.VirtualDisk) identity {
@@ -132,7 +133,7 @@ func (r record) located(vm vcenter.VM, m *mark.Node) record {
 			return ""
 		}
 		slot = vm.SlotOf(disk)
-		now.Known[slot] = identityOf(disk)
+		now.Known[slot] = identity{UUID: vcenter.UUID(disk), File: vcenter.FileOf(disk).FileName}
 		if id == (identity{}) {
 			bySlotAlone = append(bySlotAlone, slot)
 		}

@@ -245,25 +245,31 @@ var staticAddress = regexp.MustCompile(`(\d+\.\d+\.\d+\.\d+)/\d+`)
 func (s *Server) boot(vm *simulator.VirtualMachine) {
 	guest := s.guestOf(vm)
 	vm.Guest.ToolsRunningStatus = string(types.VirtualMachineToolsRunningStatusGuestToolsNotRunning)
-	for i := range vm.Guest.Net {
-		vm.Guest.Net[i].IpAddress = nil
+	vm.Guest.Net = nil
+	for _, nic := range factsOf(vm).NICs() {
+		vm.Guest.Net = append(vm.Guest.Net, types.GuestNicInfo{DeviceConfigId: nic.GetVirtualDevice().Key})
 	}
 	if guest.NoTools || len(vm.Guest.Net) == 0 || !s.findsSystem(factsOf(vm)) {
 		return
 	}
 	seed := cmp.Or(factsOf(vm).Extra("guestinfo.metadata"), Properties(factsOf(vm))["network-config"])
 	text, _ := base64.StdEncoding.DecodeString(seed)
-	s.mu.Lock()
-	s.leases++
-	address := fmt.Sprintf("203.0.113.%d", s.leases%250+1)
-	s.mu.Unlock()
+	lease := func() string {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.leases++
+		return fmt.Sprintf("203.0.113.%d", s.leases%250+1)
+	}
+	if last := len(vm.Guest.Net) - 1; last > 0 && strings.Contains(string(text), "dhcp") {
+		vm.Guest.Net[last].IpAddress = []string{lease()}
+	}
+	address := lease()
 	if static := staticAddress.FindSubmatch(text); static != nil && !guest.IgnoresSeed {
 		address = string(static[1])
 	}
 	vm.Guest.ToolsRunningStatus = string(types.VirtualMachineToolsRunningStatusGuestToolsRunning)
 	vm.Guest.Net[0].IpAddress = []string{"fe80::1", address}
-	vm.Guest.Net = append(slices.DeleteFunc(vm.Guest.Net, func(nic types.GuestNicInfo) bool { return nic.DeviceConfigId < 0 }),
-		types.GuestNicInfo{DeviceConfigId: -1, IpAddress: []string{"172.17.0.1"}}) // as Docker's bridge shows
+	vm.Guest.Net = append(vm.Guest.Net, types.GuestNicInfo{DeviceConfigId: -1, IpAddress: []string{"172.17.0.1"}}) // as Docker's bridge shows
 }
 
 // Properties are a VM's vApp properties, as the OVF environment would have them.
