@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
@@ -46,7 +47,8 @@ func TestKillAtEachWrite(t *testing.T) {
 							s.lab.AddTemplate(map[bool]labtest.Template{false: {Name: "base", Host: "pve2"}, true: {Name: "base", Storage: "shared"}}[j.shared])
 							seed, empty, data := s.useSeed(mode), s.inventory(), ""
 							for _, input := range j.first {
-								if s.succeeds(seed, input); input == kept {
+								s.succeeds(seed, input)
+								if input == kept {
 									data = s.disk("db-0", "scsi1")
 								}
 							}
@@ -55,7 +57,8 @@ func TestKillAtEachWrite(t *testing.T) {
 							defer kill()
 							restore := s.lab.Cut(n, after, kill)
 							s.Try(ctx, applyNow, inputs...)
-							if reached = restore(); !reached && n == 1 {
+							reached = restore()
+							if !reached && n == 1 {
 								t.Fatal("the run wrote nothing")
 							}
 
@@ -84,4 +87,61 @@ func TestKillAtEachWrite(t *testing.T) {
 		}
 	}
 	atOnce(cases)
+}
+
+// TestKillARollOnEachLayout does the same to each part of a roll: prepare, swap, rollback and clean-up.
+// The node has a disk to boot from at every cut, and no volume is left over afterwards.
+func TestKillARollOnEachLayout(t *testing.T) {
+	const keepPrevious = `defaults: {update: {keep_previous: true}}`
+	var cases []func()
+	for i, layout := range labtest.Layouts {
+		for name, job := range map[string]struct{ first, cut, then []string }{
+			"replace":  {cut: []string{newSeed, allowAll}, then: []string{newSeed, allowAll}},
+			"rollback": {cut: []string{rollOntoBad}, then: []string{allowAll}},
+			"go back":  {first: []string{newSeed, allowAll, keepPrevious}, cut: []string{allowAll}, then: []string{allowAll}},
+		} {
+			cases = append(cases, func() {
+				for n, reached := 1, true; reached; n++ {
+					reached = false
+					// A cut after one write is nearly one before the next, so the layouts take turns.
+					after := (i+n)%2 == 0
+					t.Run(fmt.Sprintf("%s/%s/write %d after=%t", layout, name, n, after), func(t *testing.T) {
+						s := layoutSite(t, layout, 1)
+						s.addBadTemplate()
+						s.succeeds(withData)
+						boot, data, volumes := s.disk("db-0", "scsi0"), s.disk("db-0", "scsi1"), len(s.inventory())
+						s.succeeds(append([]string{withData}, job.first...)...)
+
+						ctx, kill := context.WithCancel(t.Context())
+						defer kill()
+						restore := s.lab.Cut(n, after, kill)
+						s.Try(ctx, applyNow, append([]string{withData}, job.cut...)...)
+						reached = restore()
+						s.hasABootDisk("db-0")
+
+						inputs := append([]string{withData}, job.then...)
+						s.succeeds(inputs...)
+						s.Settled(inputs...)
+						s.noOrphans()
+						isOnOldDisk := s.disk("db-0", "scsi0") == boot
+						if isOnOldDisk == (name == "replace") || s.disk("db-0", "scsi1") != data || len(s.inventory()) != volumes || !s.lab.VM("db-0").Running {
+							t.Errorf("the VM is %v, beside %q", s.lab.VM("db-0"), s.inventory())
+						}
+					})
+				}
+			})
+		}
+	}
+	atOnce(cases)
+}
+
+// hasABootDisk asserts that the first entry of a VM's boot order is a volume that exists, and that it has one seed.
+func (s *site) hasABootDisk(name string) {
+	s.t.Helper()
+	config := s.lab.VM(name).Config
+	first, _, _ := strings.Cut(strings.TrimPrefix(config["boot"], "order="), ";")
+	s.disk(name, first)
+	if seed := s.lab.Seed(s.lab.VM(name)); !strings.Contains(seed["meta-data"], name) {
+		s.t.Errorf("its seed is %q: %v", seed, config)
+	}
 }
