@@ -3,33 +3,22 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
 	"strings"
 	"syscall"
-	"time"
 
-	"github.com/hashicorp/packer-plugin-sdk/plugin"
-	sdkversion "github.com/hashicorp/packer-plugin-sdk/version"
-
-	"github.com/drover-infra/packer-plugin-drover/builder"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd"
-	lxdfactory "github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/survey"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere"
-	vspherefactory "github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/cli"
 	"github.com/drover-infra/packer-plugin-drover/internal/discovery"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
-	"github.com/drover-infra/packer-plugin-drover/internal/version"
 	"github.com/drover-infra/packer-plugin-drover/module"
 )
 
@@ -90,21 +79,6 @@ func open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 		"vsphere":   vsphere.Open,
 		"lxd":       lxd.Open,
 	}[d.Platform()](ctx, d)
-}
-
-func servePacker() int {
-	set := plugin.NewSet()
-	set.RegisterBuilder("proxmox", &builder.Proxmox{Open: factory.Open})
-	set.RegisterBuilder("vsphere", &builder.VSphere{Open: vspherefactory.Open})
-	set.RegisterBuilder("lxd", &builder.LXD{Open: lxdfactory.Open})
-	set.RegisterBuilder("harvester", &builder.Harvester{Open: harvester.OpenFactory})
-	set.RegisterDatasource("template", &builder.Template{Open: factory.Open})
-	set.SetVersion(sdkversion.NewRawVersion(version.Version))
-	if err := set.Run(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	return 0
 }
 
 type mode int

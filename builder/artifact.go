@@ -3,21 +3,29 @@ package builder
 import (
 	"context"
 	"fmt"
+	"maps"
 	"strings"
 
+	registry "github.com/hashicorp/packer-plugin-sdk/packer/registry/image"
+
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/versions"
 )
 
 // BuilderID names Drover's artifacts to post-processors.
 const BuilderID = "drover.template"
 
-// artifact is a promoted build.
+// artifact is a finished build.
 type artifact struct {
-	build backend.Build
-	data  map[string]any
-	open  func(context.Context) (backend.Factory, error)
+	build    backend.Build
+	data     map[string]any
+	platform platform
 	// reused is set if skip_unchanged found the build, which is then not this run's to destroy.
 	reused bool
+}
+
+func (r *run) artifactOf(build *backend.Build) *artifact {
+	return &artifact{build: *build, data: generatedData(*build, r.sudo()), platform: r.platform}
 }
 
 func (a *artifact) BuilderId() string { return BuilderID }
@@ -37,10 +45,29 @@ func (a *artifact) String() string {
 }
 
 func (a *artifact) State(name string) any {
-	if name == "generated_data" {
+	switch name {
+	case "generated_data":
 		return a.data
+	case registry.ArtifactStateURI:
+		return a.registryImages()
 	}
 	return nil
+}
+
+// registryImages is what HCP Packer records: an image for each copy, whose region is its host.
+// Its id is the pin, which is what a deployment or a layer takes.
+func (a *artifact) registryImages() (images []*registry.Image) {
+	for _, instance := range a.build.Copies {
+		labels := map[string]string{
+			"id": instance.ID, "name": a.build.Name, "build": a.build.Build,
+			"distro": a.build.Distro, "release": a.build.Release, "source_digest": a.build.SourceDigest,
+		}
+		maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+		images = append(images, &registry.Image{
+			ImageID: a.Id(), ProviderName: a.platform.name, ProviderRegion: instance.Host, SourceImageID: a.build.Source, Labels: labels,
+		})
+	}
+	return images
 }
 
 // Destroy deletes the build, unless it has come into use.
@@ -50,23 +77,23 @@ func (a *artifact) Destroy() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
 	defer cancel()
-	factory, err := a.open(ctx)
+	factory, err := a.platform.open(ctx)
 	if err != nil {
 		return err
 	}
 	defer factory.Close()
-	stock, err := factory.Stock(ctx)
+	stock, err := backend.ReadStock(ctx, factory)
 	if err != nil {
 		return err
 	}
-	b := stock.Find(a.build.Name, a.build.Build)
+	b := stock.Find(a.build.Ref())
 	if b == nil {
 		return nil
 	}
-	if why := whyKept(b, stock); why != "" {
+	if why := versions.WhyKept(stock, b); why != "" {
 		return fmt.Errorf("%s is kept: %s", b.Ref(), why)
 	}
-	return remove(ctx, factory, b.Copies)
+	return versions.Remove(ctx, factory, b.Copies)
 }
 
 // generatedData is what provisioners and post-processors see as build.NAME.

@@ -3,8 +3,6 @@ package builder
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"path"
 	"path/filepath"
@@ -19,63 +17,88 @@ import (
 )
 
 // check settles every input, and has the platform accept the order. It writes nothing there.
-// If the newest build has these very inputs and skip_unchanged is on, that build is the result.
+// If skip_unchanged finds a build with these very inputs, that build is the result.
 func (r *run) check(ctx context.Context) (err error) {
 	r.ui.Say("Checking the platform and the source")
-	if r.stock, err = r.factory.Stock(ctx); err != nil {
+	r.stock, err = backend.ReadStock(ctx, r.factory)
+	if err != nil {
 		return err
 	}
-	newest := r.stock.Find(r.Name, "")
-	now := time.Now().UTC().Truncate(time.Millisecond)
-	r.mark = mark.Template{Name: r.Name, Build: newBuildID(now), Time: now, Release: r.Release}
-	if newest != nil && !now.After(newest.Time) { // another machine's clock is ahead of ours
-		r.mark.Time = newest.Time.Add(time.Second)
-	}
+	r.startMark()
 	if err := r.chooseRecipe(); err != nil {
 		return err
 	}
-	if r.hosts, err = r.factory.Accept(ctx, r.order); err != nil {
+	accepted, err := r.factory.Accept(ctx, r.order)
+	if err != nil {
 		return err
 	}
-	if err := r.findImage(ctx); err != nil {
+	r.hosts = accepted.Hosts
+	r.mark.SourceDigest = cmp.Or(r.mark.SourceDigest, accepted.SourceDigest)
+	if err := r.findSource(ctx); err != nil {
 		return err
 	}
 	if err := r.readJob(ctx); err != nil {
 		return err
 	}
-	if r.mark.Inputs, err = r.inputs(); err != nil {
-		return err
+	r.mark.Inputs, err = r.inputsDigest()
+	if err == nil && r.SkipUnchanged && !r.PackerForce {
+		r.skipIfUnchanged()
 	}
-	switch {
-	case !r.SkipUnchanged || r.PackerForce || newest == nil:
-	case r.mark.SourceDigest == "":
+	return err
+}
+
+// startMark names the build, and dates it after every finished build of its name.
+func (r *run) startMark() {
+	now := time.Now().UTC().Truncate(time.Millisecond)
+	r.mark = mark.Template{Name: r.Name, Build: newBuildID(now), Time: now, Release: r.Release}
+	for _, build := range r.stock.Builds {
+		if build.Name == r.Name && build.Finished() && !r.mark.Time.After(build.Time) {
+			r.mark.Time = build.Time.Add(time.Second) // another machine's clock is ahead of ours
+		}
+	}
+}
+
+// standing is what the build is to become.
+func (r *run) standing() mark.Standing {
+	if spec.Off(r.Promote) {
+		return mark.Unpromoted
+	}
+	return mark.Promoted
+}
+
+// skipIfUnchanged looks at the newest promoted build or, when this is a canary, at a newer canary.
+func (r *run) skipIfUnchanged() {
+	i := slices.IndexFunc(r.stock.Builds, func(build *backend.Build) bool {
+		return build.Name == r.Name && (build.Standing() == mark.Promoted || build.Standing() == r.standing())
+	})
+	if i < 0 {
+		return
+	}
+	newest := r.stock.Builds[i]
+	if r.mark.SourceDigest == "" {
 		r.ui.Say("Building despite skip_unchanged, as the source has no digest to compare")
-	case newest.Inputs == r.mark.Inputs && len(newest.Copies) >= len(r.hosts):
+	} else if newest.Inputs == r.mark.Inputs && len(newest.Copies) >= len(r.hosts) {
 		r.ui.Sayf("%s has the same inputs, so there is nothing to build", newest.Ref())
-		r.result = &artifact{build: *newest, data: generatedData(*newest, r.sudo()), reused: true}
+		r.result = r.artifactOf(newest)
+		r.result.reused = true
 	}
-	return nil
 }
 
 // chooseRecipe fills the mark from the recipe and, for a layer, from the build below it.
 func (r *run) chooseRecipe() (err error) {
 	var base mark.Template
-	name, version, _ := strings.Cut(r.SourceTemplate, "@")
 	r.mark.Source = r.SourceTemplate
-	if b := r.stock.Find(name, version); b != nil {
-		base = b.Template
-		r.order.Template, r.mark.Source, r.mark.SourceDigest = b.Ref(), b.Ref(), "build:"+b.Build
+	if build := r.stock.Find(r.SourceTemplate); build != nil {
+		base = build.Template
+		r.order.Template, r.mark.Source, r.mark.SourceDigest = base.Ref(), base.Ref(), "build:"+base.Build
 	}
 	if r.recipe != nil {
 		r.mark.Distro, r.mark.Quirks = r.recipe.Name, r.recipe.Quirks
 	} else {
 		r.mark.Distro, r.mark.Quirks = base.Distro, base.Quirks
-		if r.recipe, err = templates.Lookup(base.Distro); err != nil && r.boots() {
-			return spec.Fault{Path: "distro", Problem: r.SourceTemplate + " is not a build of a built-in recipe", Remedy: "check source_template, or set distro or recipe"}
-		} else if err != nil {
-			if r.recipe, err = templates.Generic(); err != nil {
-				return err
-			}
+		r.recipe, err = r.inheritedRecipe(base)
+		if err != nil {
+			return err
 		}
 	}
 	if r.SourceTemplate == "" {
@@ -86,6 +109,18 @@ func (r *run) chooseRecipe() (err error) {
 	return nil
 }
 
+// inheritedRecipe is that of the build below. A plain import does without one.
+func (r *run) inheritedRecipe(base mark.Template) (*templates.Recipe, error) {
+	recipe, err := templates.Lookup(base.Distro)
+	switch {
+	case err == nil:
+		return recipe, nil
+	case r.boots():
+		return nil, spec.Fault{Path: "distro", Problem: r.SourceTemplate + " is not a build of a built-in recipe", Remedy: "check source_template, or set distro or recipe"}
+	}
+	return templates.Generic()
+}
+
 // readJob gathers what the recipe's steps need, which includes the repositories' keys.
 func (r *run) readJob(ctx context.Context) (err error) {
 	r.job = templates.Job{User: r.Comm.SSHUsername, Hostname: buildHostname, Agent: r.agent, Datasources: r.datasources,
@@ -94,7 +129,8 @@ func (r *run) readJob(ctx context.Context) (err error) {
 		added := templates.Repository{Name: repo.Name, URL: repo.URL, Suite: repo.Suite, Components: repo.Components,
 			Key: []byte(strings.TrimPrefix(repo.Key, "\ufeff")), KeyName: repo.KeyName, Trusted: repo.Trusted}
 		if repo.Key != "" && !strings.Contains(repo.Key, "-----BEGIN") {
-			if added.Key, err = templates.Fetch(ctx, repo.Key); err != nil {
+			added.Key, err = templates.Fetch(ctx, repo.Key)
+			if err != nil {
 				return spec.Fault{Path: fmt.Sprintf("repository[%d].key", i), Problem: err.Error(), Remedy: "give the key's text, URL or path"}
 			}
 			added.KeyName = cmp.Or(added.KeyName, path.Base(filepath.ToSlash(templates.Redacted(repo.Key))))
@@ -102,19 +138,4 @@ func (r *run) readJob(ctx context.Context) (err error) {
 		r.job.Repositories = append(r.job.Repositories, added)
 	}
 	return nil
-}
-
-// inputs is a digest of all that is known to shape the template.
-func (r *run) inputs() (string, error) {
-	job, order := r.job, r.order
-	// The digest is public, so logins stay out of it. The rest only say how the build is done.
-	job.Mirror, job.Proxy, job.Repositories = templates.Redacted(job.Mirror), templates.Redacted(job.Proxy), slices.Clone(job.Repositories)
-	for i := range job.Repositories {
-		job.Repositories[i].URL = templates.Redacted(job.Repositories[i].URL)
-	}
-	job.Packages = r.mark.Packages
-	order.Hosts, order.Downloads, order.VLAN = slices.Sorted(slices.Values(r.hosts)), false, 0
-	order.Proxmox = backend.ProxmoxOrder{Pool: order.Proxmox.Pool, DiskBus: order.Proxmox.DiskBus, Options: order.Proxmox.Options}
-	text, err := json.Marshal([]any{r.mark.SourceDigest, r.mark.Recipe, job, order, r.verifies(), r.Triggers})
-	return fmt.Sprintf("%.16x", sha256.Sum256(text)), err
 }

@@ -1,4 +1,4 @@
-//go:generate go tool packer-sdc mapstructure-to-hcl2 -type ProxmoxConfig,Connection,Repository,TemplateQuery,TemplateFacts
+//go:generate go tool packer-sdc mapstructure-to-hcl2 -type ProxmoxConfig,VSphereConfig,LXDConfig,HarvesterConfig,Repository,TemplateQuery,TemplateFacts
 
 package builder
 
@@ -16,7 +16,7 @@ type Config struct {
 
 	// What deployments refer to. Each build is a new version of it.
 	Name string `mapstructure:"name" required:"true"`
-	// The built-in recipe: `alpine`, `leap`, `tumbleweed`, `microos`, `leap-micro`, `debian` or `ubuntu`.
+	// The built-in recipe, such as `alpine` or `debian`. See [Recipes](../recipes.md) for all of them.
 	Distro string `mapstructure:"distro"`
 	// The path of a recipe file of your own, in place of `distro`.
 	Recipe string `mapstructure:"recipe"`
@@ -54,9 +54,10 @@ type Config struct {
 
 	// The hosts that get a copy. By default, every online host that has the storage.
 	Hosts []string `mapstructure:"hosts"`
-	// The storage for the template's disks. By default `local-lvm`, or the only one there is.
+	// The storage for the template's disks. By default the only one there is, or `local-lvm`, `local-zfs` or `local-btrfs`.
 	Storage string `mapstructure:"storage"`
-	// The size of the disk, such as `10GiB`; a bare number is GiB. By default, the source's.
+	// The size of the disk, such as `10GiB`; a bare number is GiB. By default the source's, or the least that
+	// the recipe needs if that is more and the image is booted. For an `iso` it is 10 GiB.
 	Disk string `mapstructure:"disk"`
 	// The memory, such as `2GiB`; a bare number is MiB. By default 1 GiB, or the source template's.
 	Memory string `mapstructure:"memory"`
@@ -81,12 +82,14 @@ type Config struct {
 	BuildVLAN int `mapstructure:"build_vlan"`
 	// How long a guest may take to report an address, and then to finish cloud-init. By default `10m`.
 	BootTimeout time.Duration `mapstructure:"boot_timeout"`
-	// How long installing, or sealing, may take. By default `1h`.
+	// How long an ISO's installer, installing the packages, or sealing may take. By default `1h`.
 	StepTimeout time.Duration `mapstructure:"step_timeout"`
 
 	// Boot a clone and check it before the build is promoted. It is on by default.
 	Verify *bool `mapstructure:"verify"`
-	// Delete all but this many of the newest builds, except those in use or protected. By default all are kept.
+	// Make the build the newest of its name. It is on by default; when off, only a pin reaches the build.
+	Promote *bool `mapstructure:"promote"`
+	// Delete the builds that have this many promoted ones after them, except those in use or protected. By default all are kept.
 	Keep int `mapstructure:"keep"`
 	// Do nothing if the newest build has the same inputs. `packer build -force` builds anyway.
 	SkipUnchanged bool `mapstructure:"skip_unchanged"`
@@ -110,74 +113,4 @@ type Repository struct {
 	Components []string `mapstructure:"components"`
 	// Accept the repository without a signature.
 	Trusted bool `mapstructure:"trusted"`
-}
-
-// ProxmoxConfig holds the options of `drover-proxmox`.
-type ProxmoxConfig struct {
-	Config `mapstructure:",squash"`
-
-	// How to reach Proxmox.
-	Proxmox Connection `mapstructure:"proxmox"`
-	// The storage that images and seeds are sent to. By default, one that accepts imports.
-	ImportStorage string `mapstructure:"import_storage"`
-	// The resource pool of the build's VMs.
-	Pool string `mapstructure:"pool"`
-	// The build's VMs take the lowest free ids from here. By default 9000.
-	VMIDStart int `mapstructure:"vmid_start"`
-	// The bus of an imported disk: `scsi` (the default) or `virtio`.
-	DiskBus string `mapstructure:"disk_bus"`
-	// Any other VM option, by Proxmox's own name.
-	Options map[string]string `mapstructure:"options"`
-}
-
-// Connection is the `proxmox` block. What is left out comes from the PROXMOX_* variables.
-type Connection struct {
-	// The API's address, with or without `/api2/json`. Several, with commas between them, are tried in turn.
-	URL string `mapstructure:"url"`
-	// An API token, as `USER@REALM!ID=SECRET`.
-	Token string `mapstructure:"token"`
-	// A user, as `USER@REALM`, to log in by password.
-	User string `mapstructure:"user"`
-	// That user's password.
-	Password string `mapstructure:"password"`
-	// A PEM file with the authority that signed the cluster's certificates.
-	CAFile string `mapstructure:"ca_file"`
-	// The same, as text.
-	CACert string `mapstructure:"ca_cert"`
-	// The SHA-256 fingerprint of the server's certificate.
-	Fingerprint string `mapstructure:"fingerprint"`
-	// Do not verify the server's certificate.
-	Insecure bool `mapstructure:"insecure"`
-}
-
-// TemplateQuery holds the options of the `drover-template` data source.
-type TemplateQuery struct {
-	// How to reach Proxmox.
-	Proxmox Connection `mapstructure:"proxmox"`
-	// The template's name, for its newest build, or `name@build`.
-	Name string `mapstructure:"name" required:"true"`
-}
-
-// TemplateFacts is what the data source gives.
-type TemplateFacts struct {
-	// `name@build`, which pins this build in `source_template` or in a set's `template`.
-	Ref string `mapstructure:"ref"`
-	// The build's id.
-	Build string `mapstructure:"build"`
-	// The VM id of its first copy.
-	ID string `mapstructure:"id"`
-	// The VM id of each copy, by host.
-	IDs map[string]string `mapstructure:"ids"`
-	// When the build began, in RFC 3339.
-	Time string `mapstructure:"time"`
-	// The name of its recipe.
-	Distro string `mapstructure:"distro"`
-	// The release, if known.
-	Release string `mapstructure:"release"`
-	// The packages that it installed.
-	Packages []string `mapstructure:"packages"`
-	// The image or template that it started from.
-	Source string `mapstructure:"source"`
-	// That image's checksum.
-	SourceDigest string `mapstructure:"source_digest"`
 }

@@ -7,39 +7,428 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-// FlatConnection is an auto-generated flat version of Connection.
+// FlatHarvesterConfig is an auto-generated flat version of HarvesterConfig.
 // Where the contents of a field with a `mapstructure:,squash` tag are bubbled up.
-type FlatConnection struct {
-	URL         *string `mapstructure:"url" cty:"url" hcl:"url"`
-	Token       *string `mapstructure:"token" cty:"token" hcl:"token"`
-	User        *string `mapstructure:"user" cty:"user" hcl:"user"`
-	Password    *string `mapstructure:"password" cty:"password" hcl:"password"`
-	CAFile      *string `mapstructure:"ca_file" cty:"ca_file" hcl:"ca_file"`
-	CACert      *string `mapstructure:"ca_cert" cty:"ca_cert" hcl:"ca_cert"`
-	Fingerprint *string `mapstructure:"fingerprint" cty:"fingerprint" hcl:"fingerprint"`
-	Insecure    *bool   `mapstructure:"insecure" cty:"insecure" hcl:"insecure"`
+type FlatHarvesterConfig struct {
+	PackerBuildName           *string           `mapstructure:"packer_build_name" cty:"packer_build_name" hcl:"packer_build_name"`
+	PackerBuilderType         *string           `mapstructure:"packer_builder_type" cty:"packer_builder_type" hcl:"packer_builder_type"`
+	PackerCoreVersion         *string           `mapstructure:"packer_core_version" cty:"packer_core_version" hcl:"packer_core_version"`
+	PackerDebug               *bool             `mapstructure:"packer_debug" cty:"packer_debug" hcl:"packer_debug"`
+	PackerForce               *bool             `mapstructure:"packer_force" cty:"packer_force" hcl:"packer_force"`
+	PackerOnError             *string           `mapstructure:"packer_on_error" cty:"packer_on_error" hcl:"packer_on_error"`
+	PackerUserVars            map[string]string `mapstructure:"packer_user_variables" cty:"packer_user_variables" hcl:"packer_user_variables"`
+	PackerSensitiveVars       []string          `mapstructure:"packer_sensitive_variables" cty:"packer_sensitive_variables" hcl:"packer_sensitive_variables"`
+	Type                      *string           `mapstructure:"communicator" cty:"communicator" hcl:"communicator"`
+	PauseBeforeConnect        *string           `mapstructure:"pause_before_connecting" cty:"pause_before_connecting" hcl:"pause_before_connecting"`
+	SSHHost                   *string           `mapstructure:"ssh_host" cty:"ssh_host" hcl:"ssh_host"`
+	SSHPort                   *int              `mapstructure:"ssh_port" cty:"ssh_port" hcl:"ssh_port"`
+	SSHUsername               *string           `mapstructure:"ssh_username" cty:"ssh_username" hcl:"ssh_username"`
+	SSHPassword               *string           `mapstructure:"ssh_password" cty:"ssh_password" hcl:"ssh_password"`
+	SSHKeyPairName            *string           `mapstructure:"ssh_keypair_name" undocumented:"true" cty:"ssh_keypair_name" hcl:"ssh_keypair_name"`
+	SSHTemporaryKeyPairName   *string           `mapstructure:"temporary_key_pair_name" undocumented:"true" cty:"temporary_key_pair_name" hcl:"temporary_key_pair_name"`
+	SSHTemporaryKeyPairType   *string           `mapstructure:"temporary_key_pair_type" cty:"temporary_key_pair_type" hcl:"temporary_key_pair_type"`
+	SSHTemporaryKeyPairBits   *int              `mapstructure:"temporary_key_pair_bits" cty:"temporary_key_pair_bits" hcl:"temporary_key_pair_bits"`
+	SSHCiphers                []string          `mapstructure:"ssh_ciphers" cty:"ssh_ciphers" hcl:"ssh_ciphers"`
+	SSHClearAuthorizedKeys    *bool             `mapstructure:"ssh_clear_authorized_keys" cty:"ssh_clear_authorized_keys" hcl:"ssh_clear_authorized_keys"`
+	SSHKEXAlgos               []string          `mapstructure:"ssh_key_exchange_algorithms" cty:"ssh_key_exchange_algorithms" hcl:"ssh_key_exchange_algorithms"`
+	SSHPrivateKeyFile         *string           `mapstructure:"ssh_private_key_file" undocumented:"true" cty:"ssh_private_key_file" hcl:"ssh_private_key_file"`
+	SSHCertificateFile        *string           `mapstructure:"ssh_certificate_file" cty:"ssh_certificate_file" hcl:"ssh_certificate_file"`
+	SSHPty                    *bool             `mapstructure:"ssh_pty" cty:"ssh_pty" hcl:"ssh_pty"`
+	SSHTimeout                *string           `mapstructure:"ssh_timeout" cty:"ssh_timeout" hcl:"ssh_timeout"`
+	SSHWaitTimeout            *string           `mapstructure:"ssh_wait_timeout" undocumented:"true" cty:"ssh_wait_timeout" hcl:"ssh_wait_timeout"`
+	SSHAgentAuth              *bool             `mapstructure:"ssh_agent_auth" undocumented:"true" cty:"ssh_agent_auth" hcl:"ssh_agent_auth"`
+	SSHDisableAgentForwarding *bool             `mapstructure:"ssh_disable_agent_forwarding" cty:"ssh_disable_agent_forwarding" hcl:"ssh_disable_agent_forwarding"`
+	SSHHandshakeAttempts      *int              `mapstructure:"ssh_handshake_attempts" cty:"ssh_handshake_attempts" hcl:"ssh_handshake_attempts"`
+	SSHBastionHost            *string           `mapstructure:"ssh_bastion_host" cty:"ssh_bastion_host" hcl:"ssh_bastion_host"`
+	SSHBastionPort            *int              `mapstructure:"ssh_bastion_port" cty:"ssh_bastion_port" hcl:"ssh_bastion_port"`
+	SSHBastionAgentAuth       *bool             `mapstructure:"ssh_bastion_agent_auth" cty:"ssh_bastion_agent_auth" hcl:"ssh_bastion_agent_auth"`
+	SSHBastionUsername        *string           `mapstructure:"ssh_bastion_username" cty:"ssh_bastion_username" hcl:"ssh_bastion_username"`
+	SSHBastionPassword        *string           `mapstructure:"ssh_bastion_password" cty:"ssh_bastion_password" hcl:"ssh_bastion_password"`
+	SSHBastionInteractive     *bool             `mapstructure:"ssh_bastion_interactive" cty:"ssh_bastion_interactive" hcl:"ssh_bastion_interactive"`
+	SSHBastionPrivateKeyFile  *string           `mapstructure:"ssh_bastion_private_key_file" cty:"ssh_bastion_private_key_file" hcl:"ssh_bastion_private_key_file"`
+	SSHBastionCertificateFile *string           `mapstructure:"ssh_bastion_certificate_file" cty:"ssh_bastion_certificate_file" hcl:"ssh_bastion_certificate_file"`
+	SSHFileTransferMethod     *string           `mapstructure:"ssh_file_transfer_method" cty:"ssh_file_transfer_method" hcl:"ssh_file_transfer_method"`
+	SSHProxyHost              *string           `mapstructure:"ssh_proxy_host" cty:"ssh_proxy_host" hcl:"ssh_proxy_host"`
+	SSHProxyPort              *int              `mapstructure:"ssh_proxy_port" cty:"ssh_proxy_port" hcl:"ssh_proxy_port"`
+	SSHProxyUsername          *string           `mapstructure:"ssh_proxy_username" cty:"ssh_proxy_username" hcl:"ssh_proxy_username"`
+	SSHProxyPassword          *string           `mapstructure:"ssh_proxy_password" cty:"ssh_proxy_password" hcl:"ssh_proxy_password"`
+	SSHKeepAliveInterval      *string           `mapstructure:"ssh_keep_alive_interval" cty:"ssh_keep_alive_interval" hcl:"ssh_keep_alive_interval"`
+	SSHReadWriteTimeout       *string           `mapstructure:"ssh_read_write_timeout" cty:"ssh_read_write_timeout" hcl:"ssh_read_write_timeout"`
+	SSHRemoteTunnels          []string          `mapstructure:"ssh_remote_tunnels" cty:"ssh_remote_tunnels" hcl:"ssh_remote_tunnels"`
+	SSHLocalTunnels           []string          `mapstructure:"ssh_local_tunnels" cty:"ssh_local_tunnels" hcl:"ssh_local_tunnels"`
+	SSHPublicKey              []byte            `mapstructure:"ssh_public_key" undocumented:"true" cty:"ssh_public_key" hcl:"ssh_public_key"`
+	SSHPrivateKey             []byte            `mapstructure:"ssh_private_key" undocumented:"true" cty:"ssh_private_key" hcl:"ssh_private_key"`
+	WinRMUser                 *string           `mapstructure:"winrm_username" cty:"winrm_username" hcl:"winrm_username"`
+	WinRMPassword             *string           `mapstructure:"winrm_password" cty:"winrm_password" hcl:"winrm_password"`
+	WinRMHost                 *string           `mapstructure:"winrm_host" cty:"winrm_host" hcl:"winrm_host"`
+	WinRMNoProxy              *bool             `mapstructure:"winrm_no_proxy" cty:"winrm_no_proxy" hcl:"winrm_no_proxy"`
+	WinRMPort                 *int              `mapstructure:"winrm_port" cty:"winrm_port" hcl:"winrm_port"`
+	WinRMTimeout              *string           `mapstructure:"winrm_timeout" cty:"winrm_timeout" hcl:"winrm_timeout"`
+	WinRMUseSSL               *bool             `mapstructure:"winrm_use_ssl" cty:"winrm_use_ssl" hcl:"winrm_use_ssl"`
+	WinRMInsecure             *bool             `mapstructure:"winrm_insecure" cty:"winrm_insecure" hcl:"winrm_insecure"`
+	WinRMUseNTLM              *bool             `mapstructure:"winrm_use_ntlm" cty:"winrm_use_ntlm" hcl:"winrm_use_ntlm"`
+	Name                      *string           `mapstructure:"name" required:"true" cty:"name" hcl:"name"`
+	Distro                    *string           `mapstructure:"distro" cty:"distro" hcl:"distro"`
+	Recipe                    *string           `mapstructure:"recipe" cty:"recipe" hcl:"recipe"`
+	Release                   *string           `mapstructure:"release" cty:"release" hcl:"release"`
+	Arch                      *string           `mapstructure:"arch" cty:"arch" hcl:"arch"`
+	Firmware                  *string           `mapstructure:"firmware" cty:"firmware" hcl:"firmware"`
+	Mirror                    *string           `mapstructure:"mirror" cty:"mirror" hcl:"mirror"`
+	Image                     *string           `mapstructure:"image" cty:"image" hcl:"image"`
+	ImageChecksum             *string           `mapstructure:"image_checksum" cty:"image_checksum" hcl:"image_checksum"`
+	Download                  *string           `mapstructure:"download" cty:"download" hcl:"download"`
+	SourceTemplate            *string           `mapstructure:"source_template" cty:"source_template" hcl:"source_template"`
+	Packages                  []string          `mapstructure:"packages" cty:"packages" hcl:"packages"`
+	Upgrade                   *bool             `mapstructure:"upgrade" cty:"upgrade" hcl:"upgrade"`
+	Repositories              []FlatRepository  `mapstructure:"repository" cty:"repository" hcl:"repository"`
+	PackageMirror             *string           `mapstructure:"package_mirror" cty:"package_mirror" hcl:"package_mirror"`
+	PackageProxy              *string           `mapstructure:"package_proxy" cty:"package_proxy" hcl:"package_proxy"`
+	NoProxy                   []string          `mapstructure:"no_proxy" cty:"no_proxy" hcl:"no_proxy"`
+	Hosts                     []string          `mapstructure:"hosts" cty:"hosts" hcl:"hosts"`
+	Storage                   *string           `mapstructure:"storage" cty:"storage" hcl:"storage"`
+	Disk                      *string           `mapstructure:"disk" cty:"disk" hcl:"disk"`
+	Memory                    *string           `mapstructure:"memory" cty:"memory" hcl:"memory"`
+	Cores                     *int              `mapstructure:"cores" cty:"cores" hcl:"cores"`
+	CPUType                   *string           `mapstructure:"cpu_type" cty:"cpu_type" hcl:"cpu_type"`
+	Bridge                    *string           `mapstructure:"bridge" cty:"bridge" hcl:"bridge"`
+	Notes                     *string           `mapstructure:"notes" cty:"notes" hcl:"notes"`
+	Tags                      []string          `mapstructure:"tags" cty:"tags" hcl:"tags"`
+	BuildAddress              *string           `mapstructure:"build_address" cty:"build_address" hcl:"build_address"`
+	BuildGateway              *string           `mapstructure:"build_gateway" cty:"build_gateway" hcl:"build_gateway"`
+	BuildDNS                  []string          `mapstructure:"build_dns" cty:"build_dns" hcl:"build_dns"`
+	BuildVLAN                 *int              `mapstructure:"build_vlan" cty:"build_vlan" hcl:"build_vlan"`
+	BootTimeout               *string           `mapstructure:"boot_timeout" cty:"boot_timeout" hcl:"boot_timeout"`
+	StepTimeout               *string           `mapstructure:"step_timeout" cty:"step_timeout" hcl:"step_timeout"`
+	Verify                    *bool             `mapstructure:"verify" cty:"verify" hcl:"verify"`
+	Promote                   *bool             `mapstructure:"promote" cty:"promote" hcl:"promote"`
+	Keep                      *int              `mapstructure:"keep" cty:"keep" hcl:"keep"`
+	SkipUnchanged             *bool             `mapstructure:"skip_unchanged" cty:"skip_unchanged" hcl:"skip_unchanged"`
+	Triggers                  map[string]string `mapstructure:"triggers" cty:"triggers" hcl:"triggers"`
 }
 
-// FlatMapstructure returns a new FlatConnection.
-// FlatConnection is an auto-generated flat version of Connection.
+// FlatMapstructure returns a new FlatHarvesterConfig.
+// FlatHarvesterConfig is an auto-generated flat version of HarvesterConfig.
 // Where the contents a fields with a `mapstructure:,squash` tag are bubbled up.
-func (*Connection) FlatMapstructure() interface{ HCL2Spec() map[string]hcldec.Spec } {
-	return new(FlatConnection)
+func (*HarvesterConfig) FlatMapstructure() interface{ HCL2Spec() map[string]hcldec.Spec } {
+	return new(FlatHarvesterConfig)
 }
 
-// HCL2Spec returns the hcl spec of a Connection.
-// This spec is used by HCL to read the fields of Connection.
-// The decoded values from this spec will then be applied to a FlatConnection.
-func (*FlatConnection) HCL2Spec() map[string]hcldec.Spec {
+// HCL2Spec returns the hcl spec of a HarvesterConfig.
+// This spec is used by HCL to read the fields of HarvesterConfig.
+// The decoded values from this spec will then be applied to a FlatHarvesterConfig.
+func (*FlatHarvesterConfig) HCL2Spec() map[string]hcldec.Spec {
 	s := map[string]hcldec.Spec{
-		"url":         &hcldec.AttrSpec{Name: "url", Type: cty.String, Required: false},
-		"token":       &hcldec.AttrSpec{Name: "token", Type: cty.String, Required: false},
-		"user":        &hcldec.AttrSpec{Name: "user", Type: cty.String, Required: false},
-		"password":    &hcldec.AttrSpec{Name: "password", Type: cty.String, Required: false},
-		"ca_file":     &hcldec.AttrSpec{Name: "ca_file", Type: cty.String, Required: false},
-		"ca_cert":     &hcldec.AttrSpec{Name: "ca_cert", Type: cty.String, Required: false},
-		"fingerprint": &hcldec.AttrSpec{Name: "fingerprint", Type: cty.String, Required: false},
-		"insecure":    &hcldec.AttrSpec{Name: "insecure", Type: cty.Bool, Required: false},
+		"packer_build_name":            &hcldec.AttrSpec{Name: "packer_build_name", Type: cty.String, Required: false},
+		"packer_builder_type":          &hcldec.AttrSpec{Name: "packer_builder_type", Type: cty.String, Required: false},
+		"packer_core_version":          &hcldec.AttrSpec{Name: "packer_core_version", Type: cty.String, Required: false},
+		"packer_debug":                 &hcldec.AttrSpec{Name: "packer_debug", Type: cty.Bool, Required: false},
+		"packer_force":                 &hcldec.AttrSpec{Name: "packer_force", Type: cty.Bool, Required: false},
+		"packer_on_error":              &hcldec.AttrSpec{Name: "packer_on_error", Type: cty.String, Required: false},
+		"packer_user_variables":        &hcldec.AttrSpec{Name: "packer_user_variables", Type: cty.Map(cty.String), Required: false},
+		"packer_sensitive_variables":   &hcldec.AttrSpec{Name: "packer_sensitive_variables", Type: cty.List(cty.String), Required: false},
+		"communicator":                 &hcldec.AttrSpec{Name: "communicator", Type: cty.String, Required: false},
+		"pause_before_connecting":      &hcldec.AttrSpec{Name: "pause_before_connecting", Type: cty.String, Required: false},
+		"ssh_host":                     &hcldec.AttrSpec{Name: "ssh_host", Type: cty.String, Required: false},
+		"ssh_port":                     &hcldec.AttrSpec{Name: "ssh_port", Type: cty.Number, Required: false},
+		"ssh_username":                 &hcldec.AttrSpec{Name: "ssh_username", Type: cty.String, Required: false},
+		"ssh_password":                 &hcldec.AttrSpec{Name: "ssh_password", Type: cty.String, Required: false},
+		"ssh_keypair_name":             &hcldec.AttrSpec{Name: "ssh_keypair_name", Type: cty.String, Required: false},
+		"temporary_key_pair_name":      &hcldec.AttrSpec{Name: "temporary_key_pair_name", Type: cty.String, Required: false},
+		"temporary_key_pair_type":      &hcldec.AttrSpec{Name: "temporary_key_pair_type", Type: cty.String, Required: false},
+		"temporary_key_pair_bits":      &hcldec.AttrSpec{Name: "temporary_key_pair_bits", Type: cty.Number, Required: false},
+		"ssh_ciphers":                  &hcldec.AttrSpec{Name: "ssh_ciphers", Type: cty.List(cty.String), Required: false},
+		"ssh_clear_authorized_keys":    &hcldec.AttrSpec{Name: "ssh_clear_authorized_keys", Type: cty.Bool, Required: false},
+		"ssh_key_exchange_algorithms":  &hcldec.AttrSpec{Name: "ssh_key_exchange_algorithms", Type: cty.List(cty.String), Required: false},
+		"ssh_private_key_file":         &hcldec.AttrSpec{Name: "ssh_private_key_file", Type: cty.String, Required: false},
+		"ssh_certificate_file":         &hcldec.AttrSpec{Name: "ssh_certificate_file", Type: cty.String, Required: false},
+		"ssh_pty":                      &hcldec.AttrSpec{Name: "ssh_pty", Type: cty.Bool, Required: false},
+		"ssh_timeout":                  &hcldec.AttrSpec{Name: "ssh_timeout", Type: cty.String, Required: false},
+		"ssh_wait_timeout":             &hcldec.AttrSpec{Name: "ssh_wait_timeout", Type: cty.String, Required: false},
+		"ssh_agent_auth":               &hcldec.AttrSpec{Name: "ssh_agent_auth", Type: cty.Bool, Required: false},
+		"ssh_disable_agent_forwarding": &hcldec.AttrSpec{Name: "ssh_disable_agent_forwarding", Type: cty.Bool, Required: false},
+		"ssh_handshake_attempts":       &hcldec.AttrSpec{Name: "ssh_handshake_attempts", Type: cty.Number, Required: false},
+		"ssh_bastion_host":             &hcldec.AttrSpec{Name: "ssh_bastion_host", Type: cty.String, Required: false},
+		"ssh_bastion_port":             &hcldec.AttrSpec{Name: "ssh_bastion_port", Type: cty.Number, Required: false},
+		"ssh_bastion_agent_auth":       &hcldec.AttrSpec{Name: "ssh_bastion_agent_auth", Type: cty.Bool, Required: false},
+		"ssh_bastion_username":         &hcldec.AttrSpec{Name: "ssh_bastion_username", Type: cty.String, Required: false},
+		"ssh_bastion_password":         &hcldec.AttrSpec{Name: "ssh_bastion_password", Type: cty.String, Required: false},
+		"ssh_bastion_interactive":      &hcldec.AttrSpec{Name: "ssh_bastion_interactive", Type: cty.Bool, Required: false},
+		"ssh_bastion_private_key_file": &hcldec.AttrSpec{Name: "ssh_bastion_private_key_file", Type: cty.String, Required: false},
+		"ssh_bastion_certificate_file": &hcldec.AttrSpec{Name: "ssh_bastion_certificate_file", Type: cty.String, Required: false},
+		"ssh_file_transfer_method":     &hcldec.AttrSpec{Name: "ssh_file_transfer_method", Type: cty.String, Required: false},
+		"ssh_proxy_host":               &hcldec.AttrSpec{Name: "ssh_proxy_host", Type: cty.String, Required: false},
+		"ssh_proxy_port":               &hcldec.AttrSpec{Name: "ssh_proxy_port", Type: cty.Number, Required: false},
+		"ssh_proxy_username":           &hcldec.AttrSpec{Name: "ssh_proxy_username", Type: cty.String, Required: false},
+		"ssh_proxy_password":           &hcldec.AttrSpec{Name: "ssh_proxy_password", Type: cty.String, Required: false},
+		"ssh_keep_alive_interval":      &hcldec.AttrSpec{Name: "ssh_keep_alive_interval", Type: cty.String, Required: false},
+		"ssh_read_write_timeout":       &hcldec.AttrSpec{Name: "ssh_read_write_timeout", Type: cty.String, Required: false},
+		"ssh_remote_tunnels":           &hcldec.AttrSpec{Name: "ssh_remote_tunnels", Type: cty.List(cty.String), Required: false},
+		"ssh_local_tunnels":            &hcldec.AttrSpec{Name: "ssh_local_tunnels", Type: cty.List(cty.String), Required: false},
+		"ssh_public_key":               &hcldec.AttrSpec{Name: "ssh_public_key", Type: cty.List(cty.Number), Required: false},
+		"ssh_private_key":              &hcldec.AttrSpec{Name: "ssh_private_key", Type: cty.List(cty.Number), Required: false},
+		"winrm_username":               &hcldec.AttrSpec{Name: "winrm_username", Type: cty.String, Required: false},
+		"winrm_password":               &hcldec.AttrSpec{Name: "winrm_password", Type: cty.String, Required: false},
+		"winrm_host":                   &hcldec.AttrSpec{Name: "winrm_host", Type: cty.String, Required: false},
+		"winrm_no_proxy":               &hcldec.AttrSpec{Name: "winrm_no_proxy", Type: cty.Bool, Required: false},
+		"winrm_port":                   &hcldec.AttrSpec{Name: "winrm_port", Type: cty.Number, Required: false},
+		"winrm_timeout":                &hcldec.AttrSpec{Name: "winrm_timeout", Type: cty.String, Required: false},
+		"winrm_use_ssl":                &hcldec.AttrSpec{Name: "winrm_use_ssl", Type: cty.Bool, Required: false},
+		"winrm_insecure":               &hcldec.AttrSpec{Name: "winrm_insecure", Type: cty.Bool, Required: false},
+		"winrm_use_ntlm":               &hcldec.AttrSpec{Name: "winrm_use_ntlm", Type: cty.Bool, Required: false},
+		"name":                         &hcldec.AttrSpec{Name: "name", Type: cty.String, Required: false},
+		"distro":                       &hcldec.AttrSpec{Name: "distro", Type: cty.String, Required: false},
+		"recipe":                       &hcldec.AttrSpec{Name: "recipe", Type: cty.String, Required: false},
+		"release":                      &hcldec.AttrSpec{Name: "release", Type: cty.String, Required: false},
+		"arch":                         &hcldec.AttrSpec{Name: "arch", Type: cty.String, Required: false},
+		"firmware":                     &hcldec.AttrSpec{Name: "firmware", Type: cty.String, Required: false},
+		"mirror":                       &hcldec.AttrSpec{Name: "mirror", Type: cty.String, Required: false},
+		"image":                        &hcldec.AttrSpec{Name: "image", Type: cty.String, Required: false},
+		"image_checksum":               &hcldec.AttrSpec{Name: "image_checksum", Type: cty.String, Required: false},
+		"download":                     &hcldec.AttrSpec{Name: "download", Type: cty.String, Required: false},
+		"source_template":              &hcldec.AttrSpec{Name: "source_template", Type: cty.String, Required: false},
+		"packages":                     &hcldec.AttrSpec{Name: "packages", Type: cty.List(cty.String), Required: false},
+		"upgrade":                      &hcldec.AttrSpec{Name: "upgrade", Type: cty.Bool, Required: false},
+		"repository":                   &hcldec.BlockListSpec{TypeName: "repository", Nested: hcldec.ObjectSpec((*FlatRepository)(nil).HCL2Spec())},
+		"package_mirror":               &hcldec.AttrSpec{Name: "package_mirror", Type: cty.String, Required: false},
+		"package_proxy":                &hcldec.AttrSpec{Name: "package_proxy", Type: cty.String, Required: false},
+		"no_proxy":                     &hcldec.AttrSpec{Name: "no_proxy", Type: cty.List(cty.String), Required: false},
+		"hosts":                        &hcldec.AttrSpec{Name: "hosts", Type: cty.List(cty.String), Required: false},
+		"storage":                      &hcldec.AttrSpec{Name: "storage", Type: cty.String, Required: false},
+		"disk":                         &hcldec.AttrSpec{Name: "disk", Type: cty.String, Required: false},
+		"memory":                       &hcldec.AttrSpec{Name: "memory", Type: cty.String, Required: false},
+		"cores":                        &hcldec.AttrSpec{Name: "cores", Type: cty.Number, Required: false},
+		"cpu_type":                     &hcldec.AttrSpec{Name: "cpu_type", Type: cty.String, Required: false},
+		"bridge":                       &hcldec.AttrSpec{Name: "bridge", Type: cty.String, Required: false},
+		"notes":                        &hcldec.AttrSpec{Name: "notes", Type: cty.String, Required: false},
+		"tags":                         &hcldec.AttrSpec{Name: "tags", Type: cty.List(cty.String), Required: false},
+		"build_address":                &hcldec.AttrSpec{Name: "build_address", Type: cty.String, Required: false},
+		"build_gateway":                &hcldec.AttrSpec{Name: "build_gateway", Type: cty.String, Required: false},
+		"build_dns":                    &hcldec.AttrSpec{Name: "build_dns", Type: cty.List(cty.String), Required: false},
+		"build_vlan":                   &hcldec.AttrSpec{Name: "build_vlan", Type: cty.Number, Required: false},
+		"boot_timeout":                 &hcldec.AttrSpec{Name: "boot_timeout", Type: cty.String, Required: false},
+		"step_timeout":                 &hcldec.AttrSpec{Name: "step_timeout", Type: cty.String, Required: false},
+		"verify":                       &hcldec.AttrSpec{Name: "verify", Type: cty.Bool, Required: false},
+		"promote":                      &hcldec.AttrSpec{Name: "promote", Type: cty.Bool, Required: false},
+		"keep":                         &hcldec.AttrSpec{Name: "keep", Type: cty.Number, Required: false},
+		"skip_unchanged":               &hcldec.AttrSpec{Name: "skip_unchanged", Type: cty.Bool, Required: false},
+		"triggers":                     &hcldec.AttrSpec{Name: "triggers", Type: cty.Map(cty.String), Required: false},
+	}
+	return s
+}
+
+// FlatLXDConfig is an auto-generated flat version of LXDConfig.
+// Where the contents of a field with a `mapstructure:,squash` tag are bubbled up.
+type FlatLXDConfig struct {
+	PackerBuildName           *string           `mapstructure:"packer_build_name" cty:"packer_build_name" hcl:"packer_build_name"`
+	PackerBuilderType         *string           `mapstructure:"packer_builder_type" cty:"packer_builder_type" hcl:"packer_builder_type"`
+	PackerCoreVersion         *string           `mapstructure:"packer_core_version" cty:"packer_core_version" hcl:"packer_core_version"`
+	PackerDebug               *bool             `mapstructure:"packer_debug" cty:"packer_debug" hcl:"packer_debug"`
+	PackerForce               *bool             `mapstructure:"packer_force" cty:"packer_force" hcl:"packer_force"`
+	PackerOnError             *string           `mapstructure:"packer_on_error" cty:"packer_on_error" hcl:"packer_on_error"`
+	PackerUserVars            map[string]string `mapstructure:"packer_user_variables" cty:"packer_user_variables" hcl:"packer_user_variables"`
+	PackerSensitiveVars       []string          `mapstructure:"packer_sensitive_variables" cty:"packer_sensitive_variables" hcl:"packer_sensitive_variables"`
+	Type                      *string           `mapstructure:"communicator" cty:"communicator" hcl:"communicator"`
+	PauseBeforeConnect        *string           `mapstructure:"pause_before_connecting" cty:"pause_before_connecting" hcl:"pause_before_connecting"`
+	SSHHost                   *string           `mapstructure:"ssh_host" cty:"ssh_host" hcl:"ssh_host"`
+	SSHPort                   *int              `mapstructure:"ssh_port" cty:"ssh_port" hcl:"ssh_port"`
+	SSHUsername               *string           `mapstructure:"ssh_username" cty:"ssh_username" hcl:"ssh_username"`
+	SSHPassword               *string           `mapstructure:"ssh_password" cty:"ssh_password" hcl:"ssh_password"`
+	SSHKeyPairName            *string           `mapstructure:"ssh_keypair_name" undocumented:"true" cty:"ssh_keypair_name" hcl:"ssh_keypair_name"`
+	SSHTemporaryKeyPairName   *string           `mapstructure:"temporary_key_pair_name" undocumented:"true" cty:"temporary_key_pair_name" hcl:"temporary_key_pair_name"`
+	SSHTemporaryKeyPairType   *string           `mapstructure:"temporary_key_pair_type" cty:"temporary_key_pair_type" hcl:"temporary_key_pair_type"`
+	SSHTemporaryKeyPairBits   *int              `mapstructure:"temporary_key_pair_bits" cty:"temporary_key_pair_bits" hcl:"temporary_key_pair_bits"`
+	SSHCiphers                []string          `mapstructure:"ssh_ciphers" cty:"ssh_ciphers" hcl:"ssh_ciphers"`
+	SSHClearAuthorizedKeys    *bool             `mapstructure:"ssh_clear_authorized_keys" cty:"ssh_clear_authorized_keys" hcl:"ssh_clear_authorized_keys"`
+	SSHKEXAlgos               []string          `mapstructure:"ssh_key_exchange_algorithms" cty:"ssh_key_exchange_algorithms" hcl:"ssh_key_exchange_algorithms"`
+	SSHPrivateKeyFile         *string           `mapstructure:"ssh_private_key_file" undocumented:"true" cty:"ssh_private_key_file" hcl:"ssh_private_key_file"`
+	SSHCertificateFile        *string           `mapstructure:"ssh_certificate_file" cty:"ssh_certificate_file" hcl:"ssh_certificate_file"`
+	SSHPty                    *bool             `mapstructure:"ssh_pty" cty:"ssh_pty" hcl:"ssh_pty"`
+	SSHTimeout                *string           `mapstructure:"ssh_timeout" cty:"ssh_timeout" hcl:"ssh_timeout"`
+	SSHWaitTimeout            *string           `mapstructure:"ssh_wait_timeout" undocumented:"true" cty:"ssh_wait_timeout" hcl:"ssh_wait_timeout"`
+	SSHAgentAuth              *bool             `mapstructure:"ssh_agent_auth" undocumented:"true" cty:"ssh_agent_auth" hcl:"ssh_agent_auth"`
+	SSHDisableAgentForwarding *bool             `mapstructure:"ssh_disable_agent_forwarding" cty:"ssh_disable_agent_forwarding" hcl:"ssh_disable_agent_forwarding"`
+	SSHHandshakeAttempts      *int              `mapstructure:"ssh_handshake_attempts" cty:"ssh_handshake_attempts" hcl:"ssh_handshake_attempts"`
+	SSHBastionHost            *string           `mapstructure:"ssh_bastion_host" cty:"ssh_bastion_host" hcl:"ssh_bastion_host"`
+	SSHBastionPort            *int              `mapstructure:"ssh_bastion_port" cty:"ssh_bastion_port" hcl:"ssh_bastion_port"`
+	SSHBastionAgentAuth       *bool             `mapstructure:"ssh_bastion_agent_auth" cty:"ssh_bastion_agent_auth" hcl:"ssh_bastion_agent_auth"`
+	SSHBastionUsername        *string           `mapstructure:"ssh_bastion_username" cty:"ssh_bastion_username" hcl:"ssh_bastion_username"`
+	SSHBastionPassword        *string           `mapstructure:"ssh_bastion_password" cty:"ssh_bastion_password" hcl:"ssh_bastion_password"`
+	SSHBastionInteractive     *bool             `mapstructure:"ssh_bastion_interactive" cty:"ssh_bastion_interactive" hcl:"ssh_bastion_interactive"`
+	SSHBastionPrivateKeyFile  *string           `mapstructure:"ssh_bastion_private_key_file" cty:"ssh_bastion_private_key_file" hcl:"ssh_bastion_private_key_file"`
+	SSHBastionCertificateFile *string           `mapstructure:"ssh_bastion_certificate_file" cty:"ssh_bastion_certificate_file" hcl:"ssh_bastion_certificate_file"`
+	SSHFileTransferMethod     *string           `mapstructure:"ssh_file_transfer_method" cty:"ssh_file_transfer_method" hcl:"ssh_file_transfer_method"`
+	SSHProxyHost              *string           `mapstructure:"ssh_proxy_host" cty:"ssh_proxy_host" hcl:"ssh_proxy_host"`
+	SSHProxyPort              *int              `mapstructure:"ssh_proxy_port" cty:"ssh_proxy_port" hcl:"ssh_proxy_port"`
+	SSHProxyUsername          *string           `mapstructure:"ssh_proxy_username" cty:"ssh_proxy_username" hcl:"ssh_proxy_username"`
+	SSHProxyPassword          *string           `mapstructure:"ssh_proxy_password" cty:"ssh_proxy_password" hcl:"ssh_proxy_password"`
+	SSHKeepAliveInterval      *string           `mapstructure:"ssh_keep_alive_interval" cty:"ssh_keep_alive_interval" hcl:"ssh_keep_alive_interval"`
+	SSHReadWriteTimeout       *string           `mapstructure:"ssh_read_write_timeout" cty:"ssh_read_write_timeout" hcl:"ssh_read_write_timeout"`
+	SSHRemoteTunnels          []string          `mapstructure:"ssh_remote_tunnels" cty:"ssh_remote_tunnels" hcl:"ssh_remote_tunnels"`
+	SSHLocalTunnels           []string          `mapstructure:"ssh_local_tunnels" cty:"ssh_local_tunnels" hcl:"ssh_local_tunnels"`
+	SSHPublicKey              []byte            `mapstructure:"ssh_public_key" undocumented:"true" cty:"ssh_public_key" hcl:"ssh_public_key"`
+	SSHPrivateKey             []byte            `mapstructure:"ssh_private_key" undocumented:"true" cty:"ssh_private_key" hcl:"ssh_private_key"`
+	WinRMUser                 *string           `mapstructure:"winrm_username" cty:"winrm_username" hcl:"winrm_username"`
+	WinRMPassword             *string           `mapstructure:"winrm_password" cty:"winrm_password" hcl:"winrm_password"`
+	WinRMHost                 *string           `mapstructure:"winrm_host" cty:"winrm_host" hcl:"winrm_host"`
+	WinRMNoProxy              *bool             `mapstructure:"winrm_no_proxy" cty:"winrm_no_proxy" hcl:"winrm_no_proxy"`
+	WinRMPort                 *int              `mapstructure:"winrm_port" cty:"winrm_port" hcl:"winrm_port"`
+	WinRMTimeout              *string           `mapstructure:"winrm_timeout" cty:"winrm_timeout" hcl:"winrm_timeout"`
+	WinRMUseSSL               *bool             `mapstructure:"winrm_use_ssl" cty:"winrm_use_ssl" hcl:"winrm_use_ssl"`
+	WinRMInsecure             *bool             `mapstructure:"winrm_insecure" cty:"winrm_insecure" hcl:"winrm_insecure"`
+	WinRMUseNTLM              *bool             `mapstructure:"winrm_use_ntlm" cty:"winrm_use_ntlm" hcl:"winrm_use_ntlm"`
+	Name                      *string           `mapstructure:"name" required:"true" cty:"name" hcl:"name"`
+	Distro                    *string           `mapstructure:"distro" cty:"distro" hcl:"distro"`
+	Recipe                    *string           `mapstructure:"recipe" cty:"recipe" hcl:"recipe"`
+	Release                   *string           `mapstructure:"release" cty:"release" hcl:"release"`
+	Arch                      *string           `mapstructure:"arch" cty:"arch" hcl:"arch"`
+	Firmware                  *string           `mapstructure:"firmware" cty:"firmware" hcl:"firmware"`
+	Mirror                    *string           `mapstructure:"mirror" cty:"mirror" hcl:"mirror"`
+	Image                     *string           `mapstructure:"image" cty:"image" hcl:"image"`
+	ImageChecksum             *string           `mapstructure:"image_checksum" cty:"image_checksum" hcl:"image_checksum"`
+	Download                  *string           `mapstructure:"download" cty:"download" hcl:"download"`
+	SourceTemplate            *string           `mapstructure:"source_template" cty:"source_template" hcl:"source_template"`
+	Packages                  []string          `mapstructure:"packages" cty:"packages" hcl:"packages"`
+	Upgrade                   *bool             `mapstructure:"upgrade" cty:"upgrade" hcl:"upgrade"`
+	Repositories              []FlatRepository  `mapstructure:"repository" cty:"repository" hcl:"repository"`
+	PackageMirror             *string           `mapstructure:"package_mirror" cty:"package_mirror" hcl:"package_mirror"`
+	PackageProxy              *string           `mapstructure:"package_proxy" cty:"package_proxy" hcl:"package_proxy"`
+	NoProxy                   []string          `mapstructure:"no_proxy" cty:"no_proxy" hcl:"no_proxy"`
+	Hosts                     []string          `mapstructure:"hosts" cty:"hosts" hcl:"hosts"`
+	Storage                   *string           `mapstructure:"storage" cty:"storage" hcl:"storage"`
+	Disk                      *string           `mapstructure:"disk" cty:"disk" hcl:"disk"`
+	Memory                    *string           `mapstructure:"memory" cty:"memory" hcl:"memory"`
+	Cores                     *int              `mapstructure:"cores" cty:"cores" hcl:"cores"`
+	CPUType                   *string           `mapstructure:"cpu_type" cty:"cpu_type" hcl:"cpu_type"`
+	Bridge                    *string           `mapstructure:"bridge" cty:"bridge" hcl:"bridge"`
+	Notes                     *string           `mapstructure:"notes" cty:"notes" hcl:"notes"`
+	Tags                      []string          `mapstructure:"tags" cty:"tags" hcl:"tags"`
+	BuildAddress              *string           `mapstructure:"build_address" cty:"build_address" hcl:"build_address"`
+	BuildGateway              *string           `mapstructure:"build_gateway" cty:"build_gateway" hcl:"build_gateway"`
+	BuildDNS                  []string          `mapstructure:"build_dns" cty:"build_dns" hcl:"build_dns"`
+	BuildVLAN                 *int              `mapstructure:"build_vlan" cty:"build_vlan" hcl:"build_vlan"`
+	BootTimeout               *string           `mapstructure:"boot_timeout" cty:"boot_timeout" hcl:"boot_timeout"`
+	StepTimeout               *string           `mapstructure:"step_timeout" cty:"step_timeout" hcl:"step_timeout"`
+	Verify                    *bool             `mapstructure:"verify" cty:"verify" hcl:"verify"`
+	Promote                   *bool             `mapstructure:"promote" cty:"promote" hcl:"promote"`
+	Keep                      *int              `mapstructure:"keep" cty:"keep" hcl:"keep"`
+	SkipUnchanged             *bool             `mapstructure:"skip_unchanged" cty:"skip_unchanged" hcl:"skip_unchanged"`
+	Triggers                  map[string]string `mapstructure:"triggers" cty:"triggers" hcl:"triggers"`
+	InstanceType              *string           `mapstructure:"instance_type" cty:"instance_type" hcl:"instance_type"`
+	Profiles                  []string          `mapstructure:"profiles" cty:"profiles" hcl:"profiles"`
+	Options                   map[string]string `mapstructure:"options" cty:"options" hcl:"options"`
+	Compression               *string           `mapstructure:"compression" cty:"compression" hcl:"compression"`
+}
+
+// FlatMapstructure returns a new FlatLXDConfig.
+// FlatLXDConfig is an auto-generated flat version of LXDConfig.
+// Where the contents a fields with a `mapstructure:,squash` tag are bubbled up.
+func (*LXDConfig) FlatMapstructure() interface{ HCL2Spec() map[string]hcldec.Spec } {
+	return new(FlatLXDConfig)
+}
+
+// HCL2Spec returns the hcl spec of a LXDConfig.
+// This spec is used by HCL to read the fields of LXDConfig.
+// The decoded values from this spec will then be applied to a FlatLXDConfig.
+func (*FlatLXDConfig) HCL2Spec() map[string]hcldec.Spec {
+	s := map[string]hcldec.Spec{
+		"packer_build_name":            &hcldec.AttrSpec{Name: "packer_build_name", Type: cty.String, Required: false},
+		"packer_builder_type":          &hcldec.AttrSpec{Name: "packer_builder_type", Type: cty.String, Required: false},
+		"packer_core_version":          &hcldec.AttrSpec{Name: "packer_core_version", Type: cty.String, Required: false},
+		"packer_debug":                 &hcldec.AttrSpec{Name: "packer_debug", Type: cty.Bool, Required: false},
+		"packer_force":                 &hcldec.AttrSpec{Name: "packer_force", Type: cty.Bool, Required: false},
+		"packer_on_error":              &hcldec.AttrSpec{Name: "packer_on_error", Type: cty.String, Required: false},
+		"packer_user_variables":        &hcldec.AttrSpec{Name: "packer_user_variables", Type: cty.Map(cty.String), Required: false},
+		"packer_sensitive_variables":   &hcldec.AttrSpec{Name: "packer_sensitive_variables", Type: cty.List(cty.String), Required: false},
+		"communicator":                 &hcldec.AttrSpec{Name: "communicator", Type: cty.String, Required: false},
+		"pause_before_connecting":      &hcldec.AttrSpec{Name: "pause_before_connecting", Type: cty.String, Required: false},
+		"ssh_host":                     &hcldec.AttrSpec{Name: "ssh_host", Type: cty.String, Required: false},
+		"ssh_port":                     &hcldec.AttrSpec{Name: "ssh_port", Type: cty.Number, Required: false},
+		"ssh_username":                 &hcldec.AttrSpec{Name: "ssh_username", Type: cty.String, Required: false},
+		"ssh_password":                 &hcldec.AttrSpec{Name: "ssh_password", Type: cty.String, Required: false},
+		"ssh_keypair_name":             &hcldec.AttrSpec{Name: "ssh_keypair_name", Type: cty.String, Required: false},
+		"temporary_key_pair_name":      &hcldec.AttrSpec{Name: "temporary_key_pair_name", Type: cty.String, Required: false},
+		"temporary_key_pair_type":      &hcldec.AttrSpec{Name: "temporary_key_pair_type", Type: cty.String, Required: false},
+		"temporary_key_pair_bits":      &hcldec.AttrSpec{Name: "temporary_key_pair_bits", Type: cty.Number, Required: false},
+		"ssh_ciphers":                  &hcldec.AttrSpec{Name: "ssh_ciphers", Type: cty.List(cty.String), Required: false},
+		"ssh_clear_authorized_keys":    &hcldec.AttrSpec{Name: "ssh_clear_authorized_keys", Type: cty.Bool, Required: false},
+		"ssh_key_exchange_algorithms":  &hcldec.AttrSpec{Name: "ssh_key_exchange_algorithms", Type: cty.List(cty.String), Required: false},
+		"ssh_private_key_file":         &hcldec.AttrSpec{Name: "ssh_private_key_file", Type: cty.String, Required: false},
+		"ssh_certificate_file":         &hcldec.AttrSpec{Name: "ssh_certificate_file", Type: cty.String, Required: false},
+		"ssh_pty":                      &hcldec.AttrSpec{Name: "ssh_pty", Type: cty.Bool, Required: false},
+		"ssh_timeout":                  &hcldec.AttrSpec{Name: "ssh_timeout", Type: cty.String, Required: false},
+		"ssh_wait_timeout":             &hcldec.AttrSpec{Name: "ssh_wait_timeout", Type: cty.String, Required: false},
+		"ssh_agent_auth":               &hcldec.AttrSpec{Name: "ssh_agent_auth", Type: cty.Bool, Required: false},
+		"ssh_disable_agent_forwarding": &hcldec.AttrSpec{Name: "ssh_disable_agent_forwarding", Type: cty.Bool, Required: false},
+		"ssh_handshake_attempts":       &hcldec.AttrSpec{Name: "ssh_handshake_attempts", Type: cty.Number, Required: false},
+		"ssh_bastion_host":             &hcldec.AttrSpec{Name: "ssh_bastion_host", Type: cty.String, Required: false},
+		"ssh_bastion_port":             &hcldec.AttrSpec{Name: "ssh_bastion_port", Type: cty.Number, Required: false},
+		"ssh_bastion_agent_auth":       &hcldec.AttrSpec{Name: "ssh_bastion_agent_auth", Type: cty.Bool, Required: false},
+		"ssh_bastion_username":         &hcldec.AttrSpec{Name: "ssh_bastion_username", Type: cty.String, Required: false},
+		"ssh_bastion_password":         &hcldec.AttrSpec{Name: "ssh_bastion_password", Type: cty.String, Required: false},
+		"ssh_bastion_interactive":      &hcldec.AttrSpec{Name: "ssh_bastion_interactive", Type: cty.Bool, Required: false},
+		"ssh_bastion_private_key_file": &hcldec.AttrSpec{Name: "ssh_bastion_private_key_file", Type: cty.String, Required: false},
+		"ssh_bastion_certificate_file": &hcldec.AttrSpec{Name: "ssh_bastion_certificate_file", Type: cty.String, Required: false},
+		"ssh_file_transfer_method":     &hcldec.AttrSpec{Name: "ssh_file_transfer_method", Type: cty.String, Required: false},
+		"ssh_proxy_host":               &hcldec.AttrSpec{Name: "ssh_proxy_host", Type: cty.String, Required: false},
+		"ssh_proxy_port":               &hcldec.AttrSpec{Name: "ssh_proxy_port", Type: cty.Number, Required: false},
+		"ssh_proxy_username":           &hcldec.AttrSpec{Name: "ssh_proxy_username", Type: cty.String, Required: false},
+		"ssh_proxy_password":           &hcldec.AttrSpec{Name: "ssh_proxy_password", Type: cty.String, Required: false},
+		"ssh_keep_alive_interval":      &hcldec.AttrSpec{Name: "ssh_keep_alive_interval", Type: cty.String, Required: false},
+		"ssh_read_write_timeout":       &hcldec.AttrSpec{Name: "ssh_read_write_timeout", Type: cty.String, Required: false},
+		"ssh_remote_tunnels":           &hcldec.AttrSpec{Name: "ssh_remote_tunnels", Type: cty.List(cty.String), Required: false},
+		"ssh_local_tunnels":            &hcldec.AttrSpec{Name: "ssh_local_tunnels", Type: cty.List(cty.String), Required: false},
+		"ssh_public_key":               &hcldec.AttrSpec{Name: "ssh_public_key", Type: cty.List(cty.Number), Required: false},
+		"ssh_private_key":              &hcldec.AttrSpec{Name: "ssh_private_key", Type: cty.List(cty.Number), Required: false},
+		"winrm_username":               &hcldec.AttrSpec{Name: "winrm_username", Type: cty.String, Required: false},
+		"winrm_password":               &hcldec.AttrSpec{Name: "winrm_password", Type: cty.String, Required: false},
+		"winrm_host":                   &hcldec.AttrSpec{Name: "winrm_host", Type: cty.String, Required: false},
+		"winrm_no_proxy":               &hcldec.AttrSpec{Name: "winrm_no_proxy", Type: cty.Bool, Required: false},
+		"winrm_port":                   &hcldec.AttrSpec{Name: "winrm_port", Type: cty.Number, Required: false},
+		"winrm_timeout":                &hcldec.AttrSpec{Name: "winrm_timeout", Type: cty.String, Required: false},
+		"winrm_use_ssl":                &hcldec.AttrSpec{Name: "winrm_use_ssl", Type: cty.Bool, Required: false},
+		"winrm_insecure":               &hcldec.AttrSpec{Name: "winrm_insecure", Type: cty.Bool, Required: false},
+		"winrm_use_ntlm":               &hcldec.AttrSpec{Name: "winrm_use_ntlm", Type: cty.Bool, Required: false},
+		"name":                         &hcldec.AttrSpec{Name: "name", Type: cty.String, Required: false},
+		"distro":                       &hcldec.AttrSpec{Name: "distro", Type: cty.String, Required: false},
+		"recipe":                       &hcldec.AttrSpec{Name: "recipe", Type: cty.String, Required: false},
+		"release":                      &hcldec.AttrSpec{Name: "release", Type: cty.String, Required: false},
+		"arch":                         &hcldec.AttrSpec{Name: "arch", Type: cty.String, Required: false},
+		"firmware":                     &hcldec.AttrSpec{Name: "firmware", Type: cty.String, Required: false},
+		"mirror":                       &hcldec.AttrSpec{Name: "mirror", Type: cty.String, Required: false},
+		"image":                        &hcldec.AttrSpec{Name: "image", Type: cty.String, Required: false},
+		"image_checksum":               &hcldec.AttrSpec{Name: "image_checksum", Type: cty.String, Required: false},
+		"download":                     &hcldec.AttrSpec{Name: "download", Type: cty.String, Required: false},
+		"source_template":              &hcldec.AttrSpec{Name: "source_template", Type: cty.String, Required: false},
+		"packages":                     &hcldec.AttrSpec{Name: "packages", Type: cty.List(cty.String), Required: false},
+		"upgrade":                      &hcldec.AttrSpec{Name: "upgrade", Type: cty.Bool, Required: false},
+		"repository":                   &hcldec.BlockListSpec{TypeName: "repository", Nested: hcldec.ObjectSpec((*FlatRepository)(nil).HCL2Spec())},
+		"package_mirror":               &hcldec.AttrSpec{Name: "package_mirror", Type: cty.String, Required: false},
+		"package_proxy":                &hcldec.AttrSpec{Name: "package_proxy", Type: cty.String, Required: false},
+		"no_proxy":                     &hcldec.AttrSpec{Name: "no_proxy", Type: cty.List(cty.String), Required: false},
+		"hosts":                        &hcldec.AttrSpec{Name: "hosts", Type: cty.List(cty.String), Required: false},
+		"storage":                      &hcldec.AttrSpec{Name: "storage", Type: cty.String, Required: false},
+		"disk":                         &hcldec.AttrSpec{Name: "disk", Type: cty.String, Required: false},
+		"memory":                       &hcldec.AttrSpec{Name: "memory", Type: cty.String, Required: false},
+		"cores":                        &hcldec.AttrSpec{Name: "cores", Type: cty.Number, Required: false},
+		"cpu_type":                     &hcldec.AttrSpec{Name: "cpu_type", Type: cty.String, Required: false},
+		"bridge":                       &hcldec.AttrSpec{Name: "bridge", Type: cty.String, Required: false},
+		"notes":                        &hcldec.AttrSpec{Name: "notes", Type: cty.String, Required: false},
+		"tags":                         &hcldec.AttrSpec{Name: "tags", Type: cty.List(cty.String), Required: false},
+		"build_address":                &hcldec.AttrSpec{Name: "build_address", Type: cty.String, Required: false},
+		"build_gateway":                &hcldec.AttrSpec{Name: "build_gateway", Type: cty.String, Required: false},
+		"build_dns":                    &hcldec.AttrSpec{Name: "build_dns", Type: cty.List(cty.String), Required: false},
+		"build_vlan":                   &hcldec.AttrSpec{Name: "build_vlan", Type: cty.Number, Required: false},
+		"boot_timeout":                 &hcldec.AttrSpec{Name: "boot_timeout", Type: cty.String, Required: false},
+		"step_timeout":                 &hcldec.AttrSpec{Name: "step_timeout", Type: cty.String, Required: false},
+		"verify":                       &hcldec.AttrSpec{Name: "verify", Type: cty.Bool, Required: false},
+		"promote":                      &hcldec.AttrSpec{Name: "promote", Type: cty.Bool, Required: false},
+		"keep":                         &hcldec.AttrSpec{Name: "keep", Type: cty.Number, Required: false},
+		"skip_unchanged":               &hcldec.AttrSpec{Name: "skip_unchanged", Type: cty.Bool, Required: false},
+		"triggers":                     &hcldec.AttrSpec{Name: "triggers", Type: cty.Map(cty.String), Required: false},
+		"instance_type":                &hcldec.AttrSpec{Name: "instance_type", Type: cty.String, Required: false},
+		"profiles":                     &hcldec.AttrSpec{Name: "profiles", Type: cty.List(cty.String), Required: false},
+		"options":                      &hcldec.AttrSpec{Name: "options", Type: cty.Map(cty.String), Required: false},
+		"compression":                  &hcldec.AttrSpec{Name: "compression", Type: cty.String, Required: false},
 	}
 	return s
 }
@@ -137,11 +526,28 @@ type FlatProxmoxConfig struct {
 	BootTimeout               *string           `mapstructure:"boot_timeout" cty:"boot_timeout" hcl:"boot_timeout"`
 	StepTimeout               *string           `mapstructure:"step_timeout" cty:"step_timeout" hcl:"step_timeout"`
 	Verify                    *bool             `mapstructure:"verify" cty:"verify" hcl:"verify"`
+	Promote                   *bool             `mapstructure:"promote" cty:"promote" hcl:"promote"`
 	Keep                      *int              `mapstructure:"keep" cty:"keep" hcl:"keep"`
 	SkipUnchanged             *bool             `mapstructure:"skip_unchanged" cty:"skip_unchanged" hcl:"skip_unchanged"`
 	Triggers                  map[string]string `mapstructure:"triggers" cty:"triggers" hcl:"triggers"`
-	Proxmox                   *FlatConnection   `mapstructure:"proxmox" cty:"proxmox" hcl:"proxmox"`
+	BootGroupInterval         *string           `mapstructure:"boot_keygroup_interval" cty:"boot_keygroup_interval" hcl:"boot_keygroup_interval"`
+	BootWait                  *string           `mapstructure:"boot_wait" cty:"boot_wait" hcl:"boot_wait"`
+	BootCommand               []string          `mapstructure:"boot_command" cty:"boot_command" hcl:"boot_command"`
+	HTTPDir                   *string           `mapstructure:"http_directory" cty:"http_directory" hcl:"http_directory"`
+	HTTPContent               map[string]string `mapstructure:"http_content" cty:"http_content" hcl:"http_content"`
+	HTTPPortMin               *int              `mapstructure:"http_port_min" cty:"http_port_min" hcl:"http_port_min"`
+	HTTPPortMax               *int              `mapstructure:"http_port_max" cty:"http_port_max" hcl:"http_port_max"`
+	HTTPAddress               *string           `mapstructure:"http_bind_address" cty:"http_bind_address" hcl:"http_bind_address"`
+	HTTPInterface             *string           `mapstructure:"http_interface" undocumented:"true" cty:"http_interface" hcl:"http_interface"`
+	HTTPNetworkProtocol       *string           `mapstructure:"http_network_protocol" cty:"http_network_protocol" hcl:"http_network_protocol"`
+	CDFiles                   []string          `mapstructure:"cd_files" cty:"cd_files" hcl:"cd_files"`
+	CDContent                 map[string]string `mapstructure:"cd_content" cty:"cd_content" hcl:"cd_content"`
+	CDLabel                   *string           `mapstructure:"cd_label" cty:"cd_label" hcl:"cd_label"`
+	ISO                       *string           `mapstructure:"iso" cty:"iso" hcl:"iso"`
+	ISOChecksum               *string           `mapstructure:"iso_checksum" cty:"iso_checksum" hcl:"iso_checksum"`
+	BootKeyInterval           *string           `mapstructure:"boot_key_interval" cty:"boot_key_interval" hcl:"boot_key_interval"`
 	ImportStorage             *string           `mapstructure:"import_storage" cty:"import_storage" hcl:"import_storage"`
+	ISOStorage                *string           `mapstructure:"iso_storage" cty:"iso_storage" hcl:"iso_storage"`
 	Pool                      *string           `mapstructure:"pool" cty:"pool" hcl:"pool"`
 	VMIDStart                 *int              `mapstructure:"vmid_start" cty:"vmid_start" hcl:"vmid_start"`
 	DiskBus                   *string           `mapstructure:"disk_bus" cty:"disk_bus" hcl:"disk_bus"`
@@ -250,11 +656,28 @@ func (*FlatProxmoxConfig) HCL2Spec() map[string]hcldec.Spec {
 		"boot_timeout":                 &hcldec.AttrSpec{Name: "boot_timeout", Type: cty.String, Required: false},
 		"step_timeout":                 &hcldec.AttrSpec{Name: "step_timeout", Type: cty.String, Required: false},
 		"verify":                       &hcldec.AttrSpec{Name: "verify", Type: cty.Bool, Required: false},
+		"promote":                      &hcldec.AttrSpec{Name: "promote", Type: cty.Bool, Required: false},
 		"keep":                         &hcldec.AttrSpec{Name: "keep", Type: cty.Number, Required: false},
 		"skip_unchanged":               &hcldec.AttrSpec{Name: "skip_unchanged", Type: cty.Bool, Required: false},
 		"triggers":                     &hcldec.AttrSpec{Name: "triggers", Type: cty.Map(cty.String), Required: false},
-		"proxmox":                      &hcldec.BlockSpec{TypeName: "proxmox", Nested: hcldec.ObjectSpec((*FlatConnection)(nil).HCL2Spec())},
+		"boot_keygroup_interval":       &hcldec.AttrSpec{Name: "boot_keygroup_interval", Type: cty.String, Required: false},
+		"boot_wait":                    &hcldec.AttrSpec{Name: "boot_wait", Type: cty.String, Required: false},
+		"boot_command":                 &hcldec.AttrSpec{Name: "boot_command", Type: cty.List(cty.String), Required: false},
+		"http_directory":               &hcldec.AttrSpec{Name: "http_directory", Type: cty.String, Required: false},
+		"http_content":                 &hcldec.AttrSpec{Name: "http_content", Type: cty.Map(cty.String), Required: false},
+		"http_port_min":                &hcldec.AttrSpec{Name: "http_port_min", Type: cty.Number, Required: false},
+		"http_port_max":                &hcldec.AttrSpec{Name: "http_port_max", Type: cty.Number, Required: false},
+		"http_bind_address":            &hcldec.AttrSpec{Name: "http_bind_address", Type: cty.String, Required: false},
+		"http_interface":               &hcldec.AttrSpec{Name: "http_interface", Type: cty.String, Required: false},
+		"http_network_protocol":        &hcldec.AttrSpec{Name: "http_network_protocol", Type: cty.String, Required: false},
+		"cd_files":                     &hcldec.AttrSpec{Name: "cd_files", Type: cty.List(cty.String), Required: false},
+		"cd_content":                   &hcldec.AttrSpec{Name: "cd_content", Type: cty.Map(cty.String), Required: false},
+		"cd_label":                     &hcldec.AttrSpec{Name: "cd_label", Type: cty.String, Required: false},
+		"iso":                          &hcldec.AttrSpec{Name: "iso", Type: cty.String, Required: false},
+		"iso_checksum":                 &hcldec.AttrSpec{Name: "iso_checksum", Type: cty.String, Required: false},
+		"boot_key_interval":            &hcldec.AttrSpec{Name: "boot_key_interval", Type: cty.String, Required: false},
 		"import_storage":               &hcldec.AttrSpec{Name: "import_storage", Type: cty.String, Required: false},
+		"iso_storage":                  &hcldec.AttrSpec{Name: "iso_storage", Type: cty.String, Required: false},
 		"pool":                         &hcldec.AttrSpec{Name: "pool", Type: cty.String, Required: false},
 		"vmid_start":                   &hcldec.AttrSpec{Name: "vmid_start", Type: cty.Number, Required: false},
 		"disk_bus":                     &hcldec.AttrSpec{Name: "disk_bus", Type: cty.String, Required: false},
@@ -342,8 +765,7 @@ func (*FlatTemplateFacts) HCL2Spec() map[string]hcldec.Spec {
 // FlatTemplateQuery is an auto-generated flat version of TemplateQuery.
 // Where the contents of a field with a `mapstructure:,squash` tag are bubbled up.
 type FlatTemplateQuery struct {
-	Proxmox *FlatConnection `mapstructure:"proxmox" cty:"proxmox" hcl:"proxmox"`
-	Name    *string         `mapstructure:"name" required:"true" cty:"name" hcl:"name"`
+	Name *string `mapstructure:"name" required:"true" cty:"name" hcl:"name"`
 }
 
 // FlatMapstructure returns a new FlatTemplateQuery.
@@ -358,8 +780,222 @@ func (*TemplateQuery) FlatMapstructure() interface{ HCL2Spec() map[string]hcldec
 // The decoded values from this spec will then be applied to a FlatTemplateQuery.
 func (*FlatTemplateQuery) HCL2Spec() map[string]hcldec.Spec {
 	s := map[string]hcldec.Spec{
-		"proxmox": &hcldec.BlockSpec{TypeName: "proxmox", Nested: hcldec.ObjectSpec((*FlatConnection)(nil).HCL2Spec())},
-		"name":    &hcldec.AttrSpec{Name: "name", Type: cty.String, Required: false},
+		"name": &hcldec.AttrSpec{Name: "name", Type: cty.String, Required: false},
+	}
+	return s
+}
+
+// FlatVSphereConfig is an auto-generated flat version of VSphereConfig.
+// Where the contents of a field with a `mapstructure:,squash` tag are bubbled up.
+type FlatVSphereConfig struct {
+	PackerBuildName           *string           `mapstructure:"packer_build_name" cty:"packer_build_name" hcl:"packer_build_name"`
+	PackerBuilderType         *string           `mapstructure:"packer_builder_type" cty:"packer_builder_type" hcl:"packer_builder_type"`
+	PackerCoreVersion         *string           `mapstructure:"packer_core_version" cty:"packer_core_version" hcl:"packer_core_version"`
+	PackerDebug               *bool             `mapstructure:"packer_debug" cty:"packer_debug" hcl:"packer_debug"`
+	PackerForce               *bool             `mapstructure:"packer_force" cty:"packer_force" hcl:"packer_force"`
+	PackerOnError             *string           `mapstructure:"packer_on_error" cty:"packer_on_error" hcl:"packer_on_error"`
+	PackerUserVars            map[string]string `mapstructure:"packer_user_variables" cty:"packer_user_variables" hcl:"packer_user_variables"`
+	PackerSensitiveVars       []string          `mapstructure:"packer_sensitive_variables" cty:"packer_sensitive_variables" hcl:"packer_sensitive_variables"`
+	Type                      *string           `mapstructure:"communicator" cty:"communicator" hcl:"communicator"`
+	PauseBeforeConnect        *string           `mapstructure:"pause_before_connecting" cty:"pause_before_connecting" hcl:"pause_before_connecting"`
+	SSHHost                   *string           `mapstructure:"ssh_host" cty:"ssh_host" hcl:"ssh_host"`
+	SSHPort                   *int              `mapstructure:"ssh_port" cty:"ssh_port" hcl:"ssh_port"`
+	SSHUsername               *string           `mapstructure:"ssh_username" cty:"ssh_username" hcl:"ssh_username"`
+	SSHPassword               *string           `mapstructure:"ssh_password" cty:"ssh_password" hcl:"ssh_password"`
+	SSHKeyPairName            *string           `mapstructure:"ssh_keypair_name" undocumented:"true" cty:"ssh_keypair_name" hcl:"ssh_keypair_name"`
+	SSHTemporaryKeyPairName   *string           `mapstructure:"temporary_key_pair_name" undocumented:"true" cty:"temporary_key_pair_name" hcl:"temporary_key_pair_name"`
+	SSHTemporaryKeyPairType   *string           `mapstructure:"temporary_key_pair_type" cty:"temporary_key_pair_type" hcl:"temporary_key_pair_type"`
+	SSHTemporaryKeyPairBits   *int              `mapstructure:"temporary_key_pair_bits" cty:"temporary_key_pair_bits" hcl:"temporary_key_pair_bits"`
+	SSHCiphers                []string          `mapstructure:"ssh_ciphers" cty:"ssh_ciphers" hcl:"ssh_ciphers"`
+	SSHClearAuthorizedKeys    *bool             `mapstructure:"ssh_clear_authorized_keys" cty:"ssh_clear_authorized_keys" hcl:"ssh_clear_authorized_keys"`
+	SSHKEXAlgos               []string          `mapstructure:"ssh_key_exchange_algorithms" cty:"ssh_key_exchange_algorithms" hcl:"ssh_key_exchange_algorithms"`
+	SSHPrivateKeyFile         *string           `mapstructure:"ssh_private_key_file" undocumented:"true" cty:"ssh_private_key_file" hcl:"ssh_private_key_file"`
+	SSHCertificateFile        *string           `mapstructure:"ssh_certificate_file" cty:"ssh_certificate_file" hcl:"ssh_certificate_file"`
+	SSHPty                    *bool             `mapstructure:"ssh_pty" cty:"ssh_pty" hcl:"ssh_pty"`
+	SSHTimeout                *string           `mapstructure:"ssh_timeout" cty:"ssh_timeout" hcl:"ssh_timeout"`
+	SSHWaitTimeout            *string           `mapstructure:"ssh_wait_timeout" undocumented:"true" cty:"ssh_wait_timeout" hcl:"ssh_wait_timeout"`
+	SSHAgentAuth              *bool             `mapstructure:"ssh_agent_auth" undocumented:"true" cty:"ssh_agent_auth" hcl:"ssh_agent_auth"`
+	SSHDisableAgentForwarding *bool             `mapstructure:"ssh_disable_agent_forwarding" cty:"ssh_disable_agent_forwarding" hcl:"ssh_disable_agent_forwarding"`
+	SSHHandshakeAttempts      *int              `mapstructure:"ssh_handshake_attempts" cty:"ssh_handshake_attempts" hcl:"ssh_handshake_attempts"`
+	SSHBastionHost            *string           `mapstructure:"ssh_bastion_host" cty:"ssh_bastion_host" hcl:"ssh_bastion_host"`
+	SSHBastionPort            *int              `mapstructure:"ssh_bastion_port" cty:"ssh_bastion_port" hcl:"ssh_bastion_port"`
+	SSHBastionAgentAuth       *bool             `mapstructure:"ssh_bastion_agent_auth" cty:"ssh_bastion_agent_auth" hcl:"ssh_bastion_agent_auth"`
+	SSHBastionUsername        *string           `mapstructure:"ssh_bastion_username" cty:"ssh_bastion_username" hcl:"ssh_bastion_username"`
+	SSHBastionPassword        *string           `mapstructure:"ssh_bastion_password" cty:"ssh_bastion_password" hcl:"ssh_bastion_password"`
+	SSHBastionInteractive     *bool             `mapstructure:"ssh_bastion_interactive" cty:"ssh_bastion_interactive" hcl:"ssh_bastion_interactive"`
+	SSHBastionPrivateKeyFile  *string           `mapstructure:"ssh_bastion_private_key_file" cty:"ssh_bastion_private_key_file" hcl:"ssh_bastion_private_key_file"`
+	SSHBastionCertificateFile *string           `mapstructure:"ssh_bastion_certificate_file" cty:"ssh_bastion_certificate_file" hcl:"ssh_bastion_certificate_file"`
+	SSHFileTransferMethod     *string           `mapstructure:"ssh_file_transfer_method" cty:"ssh_file_transfer_method" hcl:"ssh_file_transfer_method"`
+	SSHProxyHost              *string           `mapstructure:"ssh_proxy_host" cty:"ssh_proxy_host" hcl:"ssh_proxy_host"`
+	SSHProxyPort              *int              `mapstructure:"ssh_proxy_port" cty:"ssh_proxy_port" hcl:"ssh_proxy_port"`
+	SSHProxyUsername          *string           `mapstructure:"ssh_proxy_username" cty:"ssh_proxy_username" hcl:"ssh_proxy_username"`
+	SSHProxyPassword          *string           `mapstructure:"ssh_proxy_password" cty:"ssh_proxy_password" hcl:"ssh_proxy_password"`
+	SSHKeepAliveInterval      *string           `mapstructure:"ssh_keep_alive_interval" cty:"ssh_keep_alive_interval" hcl:"ssh_keep_alive_interval"`
+	SSHReadWriteTimeout       *string           `mapstructure:"ssh_read_write_timeout" cty:"ssh_read_write_timeout" hcl:"ssh_read_write_timeout"`
+	SSHRemoteTunnels          []string          `mapstructure:"ssh_remote_tunnels" cty:"ssh_remote_tunnels" hcl:"ssh_remote_tunnels"`
+	SSHLocalTunnels           []string          `mapstructure:"ssh_local_tunnels" cty:"ssh_local_tunnels" hcl:"ssh_local_tunnels"`
+	SSHPublicKey              []byte            `mapstructure:"ssh_public_key" undocumented:"true" cty:"ssh_public_key" hcl:"ssh_public_key"`
+	SSHPrivateKey             []byte            `mapstructure:"ssh_private_key" undocumented:"true" cty:"ssh_private_key" hcl:"ssh_private_key"`
+	WinRMUser                 *string           `mapstructure:"winrm_username" cty:"winrm_username" hcl:"winrm_username"`
+	WinRMPassword             *string           `mapstructure:"winrm_password" cty:"winrm_password" hcl:"winrm_password"`
+	WinRMHost                 *string           `mapstructure:"winrm_host" cty:"winrm_host" hcl:"winrm_host"`
+	WinRMNoProxy              *bool             `mapstructure:"winrm_no_proxy" cty:"winrm_no_proxy" hcl:"winrm_no_proxy"`
+	WinRMPort                 *int              `mapstructure:"winrm_port" cty:"winrm_port" hcl:"winrm_port"`
+	WinRMTimeout              *string           `mapstructure:"winrm_timeout" cty:"winrm_timeout" hcl:"winrm_timeout"`
+	WinRMUseSSL               *bool             `mapstructure:"winrm_use_ssl" cty:"winrm_use_ssl" hcl:"winrm_use_ssl"`
+	WinRMInsecure             *bool             `mapstructure:"winrm_insecure" cty:"winrm_insecure" hcl:"winrm_insecure"`
+	WinRMUseNTLM              *bool             `mapstructure:"winrm_use_ntlm" cty:"winrm_use_ntlm" hcl:"winrm_use_ntlm"`
+	Name                      *string           `mapstructure:"name" required:"true" cty:"name" hcl:"name"`
+	Distro                    *string           `mapstructure:"distro" cty:"distro" hcl:"distro"`
+	Recipe                    *string           `mapstructure:"recipe" cty:"recipe" hcl:"recipe"`
+	Release                   *string           `mapstructure:"release" cty:"release" hcl:"release"`
+	Arch                      *string           `mapstructure:"arch" cty:"arch" hcl:"arch"`
+	Firmware                  *string           `mapstructure:"firmware" cty:"firmware" hcl:"firmware"`
+	Mirror                    *string           `mapstructure:"mirror" cty:"mirror" hcl:"mirror"`
+	Image                     *string           `mapstructure:"image" cty:"image" hcl:"image"`
+	ImageChecksum             *string           `mapstructure:"image_checksum" cty:"image_checksum" hcl:"image_checksum"`
+	Download                  *string           `mapstructure:"download" cty:"download" hcl:"download"`
+	SourceTemplate            *string           `mapstructure:"source_template" cty:"source_template" hcl:"source_template"`
+	Packages                  []string          `mapstructure:"packages" cty:"packages" hcl:"packages"`
+	Upgrade                   *bool             `mapstructure:"upgrade" cty:"upgrade" hcl:"upgrade"`
+	Repositories              []FlatRepository  `mapstructure:"repository" cty:"repository" hcl:"repository"`
+	PackageMirror             *string           `mapstructure:"package_mirror" cty:"package_mirror" hcl:"package_mirror"`
+	PackageProxy              *string           `mapstructure:"package_proxy" cty:"package_proxy" hcl:"package_proxy"`
+	NoProxy                   []string          `mapstructure:"no_proxy" cty:"no_proxy" hcl:"no_proxy"`
+	Hosts                     []string          `mapstructure:"hosts" cty:"hosts" hcl:"hosts"`
+	Storage                   *string           `mapstructure:"storage" cty:"storage" hcl:"storage"`
+	Disk                      *string           `mapstructure:"disk" cty:"disk" hcl:"disk"`
+	Memory                    *string           `mapstructure:"memory" cty:"memory" hcl:"memory"`
+	Cores                     *int              `mapstructure:"cores" cty:"cores" hcl:"cores"`
+	CPUType                   *string           `mapstructure:"cpu_type" cty:"cpu_type" hcl:"cpu_type"`
+	Bridge                    *string           `mapstructure:"bridge" cty:"bridge" hcl:"bridge"`
+	Notes                     *string           `mapstructure:"notes" cty:"notes" hcl:"notes"`
+	Tags                      []string          `mapstructure:"tags" cty:"tags" hcl:"tags"`
+	BuildAddress              *string           `mapstructure:"build_address" cty:"build_address" hcl:"build_address"`
+	BuildGateway              *string           `mapstructure:"build_gateway" cty:"build_gateway" hcl:"build_gateway"`
+	BuildDNS                  []string          `mapstructure:"build_dns" cty:"build_dns" hcl:"build_dns"`
+	BuildVLAN                 *int              `mapstructure:"build_vlan" cty:"build_vlan" hcl:"build_vlan"`
+	BootTimeout               *string           `mapstructure:"boot_timeout" cty:"boot_timeout" hcl:"boot_timeout"`
+	StepTimeout               *string           `mapstructure:"step_timeout" cty:"step_timeout" hcl:"step_timeout"`
+	Verify                    *bool             `mapstructure:"verify" cty:"verify" hcl:"verify"`
+	Promote                   *bool             `mapstructure:"promote" cty:"promote" hcl:"promote"`
+	Keep                      *int              `mapstructure:"keep" cty:"keep" hcl:"keep"`
+	SkipUnchanged             *bool             `mapstructure:"skip_unchanged" cty:"skip_unchanged" hcl:"skip_unchanged"`
+	Triggers                  map[string]string `mapstructure:"triggers" cty:"triggers" hcl:"triggers"`
+	GuestID                   *string           `mapstructure:"guest_id" cty:"guest_id" hcl:"guest_id"`
+	HardwareVersion           *int              `mapstructure:"hardware_version" cty:"hardware_version" hcl:"hardware_version"`
+	ExtraConfig               map[string]string `mapstructure:"extra_config" cty:"extra_config" hcl:"extra_config"`
+}
+
+// FlatMapstructure returns a new FlatVSphereConfig.
+// FlatVSphereConfig is an auto-generated flat version of VSphereConfig.
+// Where the contents a fields with a `mapstructure:,squash` tag are bubbled up.
+func (*VSphereConfig) FlatMapstructure() interface{ HCL2Spec() map[string]hcldec.Spec } {
+	return new(FlatVSphereConfig)
+}
+
+// HCL2Spec returns the hcl spec of a VSphereConfig.
+// This spec is used by HCL to read the fields of VSphereConfig.
+// The decoded values from this spec will then be applied to a FlatVSphereConfig.
+func (*FlatVSphereConfig) HCL2Spec() map[string]hcldec.Spec {
+	s := map[string]hcldec.Spec{
+		"packer_build_name":            &hcldec.AttrSpec{Name: "packer_build_name", Type: cty.String, Required: false},
+		"packer_builder_type":          &hcldec.AttrSpec{Name: "packer_builder_type", Type: cty.String, Required: false},
+		"packer_core_version":          &hcldec.AttrSpec{Name: "packer_core_version", Type: cty.String, Required: false},
+		"packer_debug":                 &hcldec.AttrSpec{Name: "packer_debug", Type: cty.Bool, Required: false},
+		"packer_force":                 &hcldec.AttrSpec{Name: "packer_force", Type: cty.Bool, Required: false},
+		"packer_on_error":              &hcldec.AttrSpec{Name: "packer_on_error", Type: cty.String, Required: false},
+		"packer_user_variables":        &hcldec.AttrSpec{Name: "packer_user_variables", Type: cty.Map(cty.String), Required: false},
+		"packer_sensitive_variables":   &hcldec.AttrSpec{Name: "packer_sensitive_variables", Type: cty.List(cty.String), Required: false},
+		"communicator":                 &hcldec.AttrSpec{Name: "communicator", Type: cty.String, Required: false},
+		"pause_before_connecting":      &hcldec.AttrSpec{Name: "pause_before_connecting", Type: cty.String, Required: false},
+		"ssh_host":                     &hcldec.AttrSpec{Name: "ssh_host", Type: cty.String, Required: false},
+		"ssh_port":                     &hcldec.AttrSpec{Name: "ssh_port", Type: cty.Number, Required: false},
+		"ssh_username":                 &hcldec.AttrSpec{Name: "ssh_username", Type: cty.String, Required: false},
+		"ssh_password":                 &hcldec.AttrSpec{Name: "ssh_password", Type: cty.String, Required: false},
+		"ssh_keypair_name":             &hcldec.AttrSpec{Name: "ssh_keypair_name", Type: cty.String, Required: false},
+		"temporary_key_pair_name":      &hcldec.AttrSpec{Name: "temporary_key_pair_name", Type: cty.String, Required: false},
+		"temporary_key_pair_type":      &hcldec.AttrSpec{Name: "temporary_key_pair_type", Type: cty.String, Required: false},
+		"temporary_key_pair_bits":      &hcldec.AttrSpec{Name: "temporary_key_pair_bits", Type: cty.Number, Required: false},
+		"ssh_ciphers":                  &hcldec.AttrSpec{Name: "ssh_ciphers", Type: cty.List(cty.String), Required: false},
+		"ssh_clear_authorized_keys":    &hcldec.AttrSpec{Name: "ssh_clear_authorized_keys", Type: cty.Bool, Required: false},
+		"ssh_key_exchange_algorithms":  &hcldec.AttrSpec{Name: "ssh_key_exchange_algorithms", Type: cty.List(cty.String), Required: false},
+		"ssh_private_key_file":         &hcldec.AttrSpec{Name: "ssh_private_key_file", Type: cty.String, Required: false},
+		"ssh_certificate_file":         &hcldec.AttrSpec{Name: "ssh_certificate_file", Type: cty.String, Required: false},
+		"ssh_pty":                      &hcldec.AttrSpec{Name: "ssh_pty", Type: cty.Bool, Required: false},
+		"ssh_timeout":                  &hcldec.AttrSpec{Name: "ssh_timeout", Type: cty.String, Required: false},
+		"ssh_wait_timeout":             &hcldec.AttrSpec{Name: "ssh_wait_timeout", Type: cty.String, Required: false},
+		"ssh_agent_auth":               &hcldec.AttrSpec{Name: "ssh_agent_auth", Type: cty.Bool, Required: false},
+		"ssh_disable_agent_forwarding": &hcldec.AttrSpec{Name: "ssh_disable_agent_forwarding", Type: cty.Bool, Required: false},
+		"ssh_handshake_attempts":       &hcldec.AttrSpec{Name: "ssh_handshake_attempts", Type: cty.Number, Required: false},
+		"ssh_bastion_host":             &hcldec.AttrSpec{Name: "ssh_bastion_host", Type: cty.String, Required: false},
+		"ssh_bastion_port":             &hcldec.AttrSpec{Name: "ssh_bastion_port", Type: cty.Number, Required: false},
+		"ssh_bastion_agent_auth":       &hcldec.AttrSpec{Name: "ssh_bastion_agent_auth", Type: cty.Bool, Required: false},
+		"ssh_bastion_username":         &hcldec.AttrSpec{Name: "ssh_bastion_username", Type: cty.String, Required: false},
+		"ssh_bastion_password":         &hcldec.AttrSpec{Name: "ssh_bastion_password", Type: cty.String, Required: false},
+		"ssh_bastion_interactive":      &hcldec.AttrSpec{Name: "ssh_bastion_interactive", Type: cty.Bool, Required: false},
+		"ssh_bastion_private_key_file": &hcldec.AttrSpec{Name: "ssh_bastion_private_key_file", Type: cty.String, Required: false},
+		"ssh_bastion_certificate_file": &hcldec.AttrSpec{Name: "ssh_bastion_certificate_file", Type: cty.String, Required: false},
+		"ssh_file_transfer_method":     &hcldec.AttrSpec{Name: "ssh_file_transfer_method", Type: cty.String, Required: false},
+		"ssh_proxy_host":               &hcldec.AttrSpec{Name: "ssh_proxy_host", Type: cty.String, Required: false},
+		"ssh_proxy_port":               &hcldec.AttrSpec{Name: "ssh_proxy_port", Type: cty.Number, Required: false},
+		"ssh_proxy_username":           &hcldec.AttrSpec{Name: "ssh_proxy_username", Type: cty.String, Required: false},
+		"ssh_proxy_password":           &hcldec.AttrSpec{Name: "ssh_proxy_password", Type: cty.String, Required: false},
+		"ssh_keep_alive_interval":      &hcldec.AttrSpec{Name: "ssh_keep_alive_interval", Type: cty.String, Required: false},
+		"ssh_read_write_timeout":       &hcldec.AttrSpec{Name: "ssh_read_write_timeout", Type: cty.String, Required: false},
+		"ssh_remote_tunnels":           &hcldec.AttrSpec{Name: "ssh_remote_tunnels", Type: cty.List(cty.String), Required: false},
+		"ssh_local_tunnels":            &hcldec.AttrSpec{Name: "ssh_local_tunnels", Type: cty.List(cty.String), Required: false},
+		"ssh_public_key":               &hcldec.AttrSpec{Name: "ssh_public_key", Type: cty.List(cty.Number), Required: false},
+		"ssh_private_key":              &hcldec.AttrSpec{Name: "ssh_private_key", Type: cty.List(cty.Number), Required: false},
+		"winrm_username":               &hcldec.AttrSpec{Name: "winrm_username", Type: cty.String, Required: false},
+		"winrm_password":               &hcldec.AttrSpec{Name: "winrm_password", Type: cty.String, Required: false},
+		"winrm_host":                   &hcldec.AttrSpec{Name: "winrm_host", Type: cty.String, Required: false},
+		"winrm_no_proxy":               &hcldec.AttrSpec{Name: "winrm_no_proxy", Type: cty.Bool, Required: false},
+		"winrm_port":                   &hcldec.AttrSpec{Name: "winrm_port", Type: cty.Number, Required: false},
+		"winrm_timeout":                &hcldec.AttrSpec{Name: "winrm_timeout", Type: cty.String, Required: false},
+		"winrm_use_ssl":                &hcldec.AttrSpec{Name: "winrm_use_ssl", Type: cty.Bool, Required: false},
+		"winrm_insecure":               &hcldec.AttrSpec{Name: "winrm_insecure", Type: cty.Bool, Required: false},
+		"winrm_use_ntlm":               &hcldec.AttrSpec{Name: "winrm_use_ntlm", Type: cty.Bool, Required: false},
+		"name":                         &hcldec.AttrSpec{Name: "name", Type: cty.String, Required: false},
+		"distro":                       &hcldec.AttrSpec{Name: "distro", Type: cty.String, Required: false},
+		"recipe":                       &hcldec.AttrSpec{Name: "recipe", Type: cty.String, Required: false},
+		"release":                      &hcldec.AttrSpec{Name: "release", Type: cty.String, Required: false},
+		"arch":                         &hcldec.AttrSpec{Name: "arch", Type: cty.String, Required: false},
+		"firmware":                     &hcldec.AttrSpec{Name: "firmware", Type: cty.String, Required: false},
+		"mirror":                       &hcldec.AttrSpec{Name: "mirror", Type: cty.String, Required: false},
+		"image":                        &hcldec.AttrSpec{Name: "image", Type: cty.String, Required: false},
+		"image_checksum":               &hcldec.AttrSpec{Name: "image_checksum", Type: cty.String, Required: false},
+		"download":                     &hcldec.AttrSpec{Name: "download", Type: cty.String, Required: false},
+		"source_template":              &hcldec.AttrSpec{Name: "source_template", Type: cty.String, Required: false},
+		"packages":                     &hcldec.AttrSpec{Name: "packages", Type: cty.List(cty.String), Required: false},
+		"upgrade":                      &hcldec.AttrSpec{Name: "upgrade", Type: cty.Bool, Required: false},
+		"repository":                   &hcldec.BlockListSpec{TypeName: "repository", Nested: hcldec.ObjectSpec((*FlatRepository)(nil).HCL2Spec())},
+		"package_mirror":               &hcldec.AttrSpec{Name: "package_mirror", Type: cty.String, Required: false},
+		"package_proxy":                &hcldec.AttrSpec{Name: "package_proxy", Type: cty.String, Required: false},
+		"no_proxy":                     &hcldec.AttrSpec{Name: "no_proxy", Type: cty.List(cty.String), Required: false},
+		"hosts":                        &hcldec.AttrSpec{Name: "hosts", Type: cty.List(cty.String), Required: false},
+		"storage":                      &hcldec.AttrSpec{Name: "storage", Type: cty.String, Required: false},
+		"disk":                         &hcldec.AttrSpec{Name: "disk", Type: cty.String, Required: false},
+		"memory":                       &hcldec.AttrSpec{Name: "memory", Type: cty.String, Required: false},
+		"cores":                        &hcldec.AttrSpec{Name: "cores", Type: cty.Number, Required: false},
+		"cpu_type":                     &hcldec.AttrSpec{Name: "cpu_type", Type: cty.String, Required: false},
+		"bridge":                       &hcldec.AttrSpec{Name: "bridge", Type: cty.String, Required: false},
+		"notes":                        &hcldec.AttrSpec{Name: "notes", Type: cty.String, Required: false},
+		"tags":                         &hcldec.AttrSpec{Name: "tags", Type: cty.List(cty.String), Required: false},
+		"build_address":                &hcldec.AttrSpec{Name: "build_address", Type: cty.String, Required: false},
+		"build_gateway":                &hcldec.AttrSpec{Name: "build_gateway", Type: cty.String, Required: false},
+		"build_dns":                    &hcldec.AttrSpec{Name: "build_dns", Type: cty.List(cty.String), Required: false},
+		"build_vlan":                   &hcldec.AttrSpec{Name: "build_vlan", Type: cty.Number, Required: false},
+		"boot_timeout":                 &hcldec.AttrSpec{Name: "boot_timeout", Type: cty.String, Required: false},
+		"step_timeout":                 &hcldec.AttrSpec{Name: "step_timeout", Type: cty.String, Required: false},
+		"verify":                       &hcldec.AttrSpec{Name: "verify", Type: cty.Bool, Required: false},
+		"promote":                      &hcldec.AttrSpec{Name: "promote", Type: cty.Bool, Required: false},
+		"keep":                         &hcldec.AttrSpec{Name: "keep", Type: cty.Number, Required: false},
+		"skip_unchanged":               &hcldec.AttrSpec{Name: "skip_unchanged", Type: cty.Bool, Required: false},
+		"triggers":                     &hcldec.AttrSpec{Name: "triggers", Type: cty.Map(cty.String), Required: false},
+		"guest_id":                     &hcldec.AttrSpec{Name: "guest_id", Type: cty.String, Required: false},
+		"hardware_version":             &hcldec.AttrSpec{Name: "hardware_version", Type: cty.Number, Required: false},
+		"extra_config":                 &hcldec.AttrSpec{Name: "extra_config", Type: cty.Map(cty.String), Required: false},
 	}
 	return s
 }

@@ -19,112 +19,180 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 )
 
+type unpacker func(io.Reader) (io.Reader, error)
+
 // unpackers are keyed by the bytes that their format starts with.
-var unpackers = map[string]func(io.Reader) (io.Reader, error){
+var unpackers = map[string]unpacker{
 	"\x1f\x8b":         func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) },
 	"\xfd7zXZ\x00":     func(r io.Reader) (io.Reader, error) { return xz.NewReader(r) },
 	"\x28\xb5\x2f\xfd": func(r io.Reader) (io.Reader, error) { return zstd.NewReader(r, zstd.WithDecoderConcurrency(1)) },
 	"BZh":              func(r io.Reader) (io.Reader, error) { return bzip2.NewReader(r), nil },
 }
 
-// disk is an open disk image.
+// disk is an open disk image or CD.
 type disk struct {
 	backend.Image
-	file     *os.File
+	file *os.File
+	// head is enough of the file's start to tell an ISO. That of a shorter file is padded.
+	head     []byte
 	unpacked bool
 }
 
-func (d *disk) close() {
-	_ = d.file.Close()
-	if d.unpacked {
-		_ = os.Remove(d.file.Name())
-	}
-}
+func (d *disk) close() { _ = d.file.Close() }
 
-// openDisk opens an image and tells its format by its content. A compressed one is unpacked
-// to a file first, as an upload must state its length.
+// opener opens a source file, and refuses one that the platform cannot use.
+type opener func(ctx context.Context, name string, ui packersdk.Ui) (*disk, error)
+
+// openDisk opens a qcow2, raw or vmdk image.
 func openDisk(ctx context.Context, name string, ui packersdk.Ui) (*disk, error) {
-	file, err := os.Open(name)
+	d, err := openDiskOrOVA(ctx, name, ui)
+	if err == nil && d.Format == "ova" {
+		return d.refuse(errors.New("it is not a disk image, but a tar file or an OVA; give the qcow2, raw or vmdk file in it"))
+	}
+	return d, err
+}
+
+// openDiskOrOVA tells an image's format by its content.
+func openDiskOrOVA(ctx context.Context, name string, ui packersdk.Ui) (*disk, error) {
+	d, err := openUnpacked(ctx, name, ui)
 	if err != nil {
 		return nil, err
 	}
-	d := &disk{file: file}
-	head, err := d.head()
-	for magic, unpacker := range unpackers {
-		if err == nil && !d.unpacked && bytes.HasPrefix(head, []byte(magic)) {
-			if err = d.unpack(ctx, unpacker, ui); err == nil {
-				head, err = d.head()
-			}
-		}
-	}
-	if err == nil {
-		err = d.identify(head)
-	}
-	if err != nil {
-		d.close()
-		return nil, err
-	}
-	return d, nil
-}
-
-// head reads the file's size, and enough of its start to tell an ISO. A shorter file is padded.
-func (d *disk) head() ([]byte, error) {
-	info, err := d.file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	d.Data, d.Size = d.file, info.Size()
-	head := make([]byte, 0x8006)
-	_, err = d.file.ReadAt(head[:min(d.Size, int64(len(head)))], 0)
-	return head, err
-}
-
-func (d *disk) unpack(ctx context.Context, unpacker func(io.Reader) (io.Reader, error), ui packersdk.Ui) error {
-	// The cache is on a disk, where the temporary folder is often in memory.
-	folder, err := packersdk.CachePath("drover", "unpacked")
-	if err == nil {
-		err = os.MkdirAll(folder, 0o700)
-	}
-	if err != nil {
-		return err
-	}
-	target, err := os.CreateTemp(folder, "image")
-	if err != nil {
-		return err
-	}
-	_ = os.Remove(target.Name()) // where an open file can be unlinked, even a kill leaves nothing
-	ui.Say("Unpacking the image")
-	packed := ui.TrackProgress("unpacking", 0, d.Size, d.file)
-	defer packed.Close()
-	d.file, d.unpacked = target, true
-	plain, err := unpacker(bufio.NewReaderSize(packed, 1<<20))
-	if err == nil {
-		_, err = io.Copy(target, cancellable{ctx, plain})
-	}
-	if err != nil {
-		return fmt.Errorf("unpacking it: %w", err)
-	}
-	return nil
-}
-
-func (d *disk) identify(head []byte) error {
-	switch {
-	case bytes.HasPrefix(head, []byte("QFI\xfb")):
-		if binary.BigEndian.Uint64(head[8:]) != 0 {
-			return errors.New("it depends on a backing file; flatten it with `qemu-img convert`")
-		}
+	switch head := d.head; {
+	case d.isQcow2() && binary.BigEndian.Uint64(head[8:]) != 0:
+		return d.refuse(errors.New("it depends on a backing file; flatten it with `qemu-img convert`"))
+	case d.isQcow2():
 		d.Format, d.DiskSize = "qcow2", int64(binary.BigEndian.Uint64(head[24:]))
 	case bytes.HasPrefix(head, []byte("KDMV")):
 		d.Format, d.DiskSize = "vmdk", 512*int64(binary.LittleEndian.Uint64(head[12:]))
 	case string(head[257:262]) == "ustar":
 		d.Format = "ova"
-	case string(head[0x8001:]) == "CD001":
-		return errors.New("it is an ISO, not a disk image; install it with another builder, and give that template as source_template")
-	// A raw disk starts with a partition table, or with the blank sector of a bare file system.
-	case d.Size > 0 && d.Size%512 == 0 && (string(head[510:512]) == "\x55\xaa" || bytes.Equal(head[:512], make([]byte, 512))):
+	case d.isISO():
+		return d.refuse(errors.New("it is an ISO, not a disk image; drover-proxmox installs from one that is given as iso"))
+	case d.isRaw():
 		d.Format, d.DiskSize = "raw", d.Size
 	default:
-		return fmt.Errorf("it is not a disk image, as it starts with %q; give a qcow2, raw or vmdk file", head[:min(d.Size, 24)])
+		return d.refuse(fmt.Errorf("it is not a disk image, as it starts with %q; give a qcow2, raw or vmdk file", head[:min(d.Size, 24)]))
 	}
-	return nil
+	return d, nil
+}
+
+// openISO opens an installer's CD.
+func openISO(ctx context.Context, name string, ui packersdk.Ui) (*disk, error) {
+	d, err := openUnpacked(ctx, name, ui)
+	if err != nil {
+		return nil, err
+	}
+	if !d.isISO() {
+		return d.refuse(fmt.Errorf("it is not an ISO, as it starts with %q; a disk image is given as image", d.head[:min(d.Size, 24)]))
+	}
+	d.Format = "iso"
+	return d, nil
+}
+
+// openArchive opens an LXD image as it is, since its digest is its name on the server.
+func openArchive(_ context.Context, name string, _ packersdk.Ui) (*disk, error) {
+	d, err := openFile(name)
+	if err == nil && d.isQcow2() {
+		return d.refuse(errors.New("it is a bare disk; give a unified LXD image, or import it with `lxc image import` and name its alias"))
+	}
+	return d, err
+}
+
+func (d *disk) refuse(why error) (*disk, error) {
+	d.close()
+	return nil, why
+}
+
+func (d *disk) isQcow2() bool { return bytes.HasPrefix(d.head, []byte("QFI\xfb")) }
+func (d *disk) isISO() bool   { return string(d.head[0x8001:]) == "CD001" }
+
+// isRaw looks for a partition table, or for the blank first sector of a bare file system.
+func (d *disk) isRaw() bool {
+	if d.Size == 0 || d.Size%512 != 0 {
+		return false
+	}
+	return string(d.head[510:512]) == "\x55\xaa" || bytes.Equal(d.head[:512], make([]byte, 512))
+}
+
+func openFile(name string) (*disk, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	return newDisk(file)
+}
+
+// newDisk takes over an open file, and reads its size and its head.
+func newDisk(file *os.File) (*disk, error) {
+	d := &disk{file: file, head: make([]byte, 0x8006)}
+	info, err := file.Stat()
+	if err != nil {
+		return d.refuse(err)
+	}
+	d.Data, d.Size = file, info.Size()
+	if _, err := file.ReadAt(d.head[:min(d.Size, int64(len(d.head)))], 0); err != nil {
+		return d.refuse(err)
+	}
+	return d, nil
+}
+
+// openUnpacked opens a file that may be compressed. That is unpacked to a file first, as an upload must state its length.
+func openUnpacked(ctx context.Context, name string, ui packersdk.Ui) (*disk, error) {
+	d, err := openFile(name)
+	if err != nil {
+		return nil, err
+	}
+	for magic, unpack := range unpackers {
+		if bytes.HasPrefix(d.head, []byte(magic)) {
+			return d.unpack(ctx, unpack, ui)
+		}
+	}
+	return d, nil
+}
+
+// unpack closes the packed file, and returns the unpacked one.
+func (d *disk) unpack(ctx context.Context, unpack unpacker, ui packersdk.Ui) (*disk, error) {
+	ui.Say("Unpacking the image")
+	packed := ui.TrackProgress("unpacking", 0, d.Size, d.file)
+	defer packed.Close()
+	unpacked, err := scratchDisk(func(file *os.File) error {
+		plain, err := unpack(bufio.NewReaderSize(packed, 1<<20))
+		if err == nil {
+			_, err = io.Copy(file, cancellable{ctx, plain})
+		}
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("unpacking it: %w", err)
+	}
+	unpacked.unpacked = true
+	return unpacked, nil
+}
+
+// scratchDisk is a file that write fills. It has no name, so even a kill leaves nothing of it.
+func scratchDisk(write func(*os.File) error) (*disk, error) {
+	folder, err := scratchFolder()
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.CreateTemp(folder, "image")
+	if err != nil {
+		return nil, err
+	}
+	_ = os.Remove(file.Name())
+	if err := write(file); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return newDisk(file)
+}
+
+// scratchFolder is in Packer's cache, which is on a disk where the temporary folder is often in memory.
+func scratchFolder() (string, error) {
+	folder, err := packersdk.CachePath("drover", "unpacked")
+	if err != nil {
+		return "", err
+	}
+	return folder, os.MkdirAll(folder, 0o700)
 }

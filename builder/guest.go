@@ -16,6 +16,7 @@ import (
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 	"github.com/drover-infra/packer-plugin-drover/templates"
 )
 
@@ -23,7 +24,7 @@ const buildHostname = "drover-build"
 
 // guest is a running VM that the builder can log in to.
 type guest struct {
-	r     *run
+	run   *run
 	vm    backend.Instance
 	login communicator.Config
 	comm  packersdk.Communicator
@@ -35,7 +36,7 @@ func (r *run) start(ctx context.Context, vm backend.Instance, hostname, user, sc
 	if err != nil {
 		return nil, err
 	}
-	g := &guest{r: r, vm: vm, login: r.Comm}
+	g := &guest{run: r, vm: vm, login: r.Comm}
 	g.login.SSHUsername, g.login.SSHPrivateKey, g.login.SSHPublicKey = user, pair.Private, pair.Public
 	// Only that key opens the guest. The user's own is still offered to a bastion.
 	g.login.SSHPrivateKeyFile, g.login.SSHCertificateFile, g.login.SSHAgentAuth = "", "", false
@@ -61,7 +62,7 @@ func (g *guest) ready(ctx context.Context) error {
 	if err := g.connect(ctx); err != nil {
 		return err
 	}
-	g.r.ui.Say("Waiting for cloud-init")
+	g.run.ui.Say("Waiting for cloud-init")
 	out, err := g.ask(ctx, templates.Await)
 	if err != nil {
 		return err
@@ -88,8 +89,9 @@ func (r *run) knownAddress() string {
 
 // agentAddress waits until the guest's agent reports an address.
 func (g *guest) agentAddress(ctx context.Context, hint string) (address string, err error) {
-	err = poll(ctx, g.r.BootTimeout, fmt.Sprintf("the guest agent of VM %s to report an address%s", g.vm.ID, hint), func(ctx context.Context) (bool, error) {
-		addresses, err := g.r.factory.Addresses(ctx, g.vm)
+	what := fmt.Sprintf("the guest agent of VM %s to report an address%s", g.vm.ID, hint)
+	err = wait.Until(ctx, g.run.BootTimeout, what, func(ctx context.Context) (bool, error) {
+		addresses, err := g.run.factory.Addresses(ctx, g.vm)
 		if len(addresses) > 0 {
 			address = addresses[0].String()
 		}
@@ -99,14 +101,15 @@ func (g *guest) agentAddress(ctx context.Context, hint string) (address string, 
 }
 
 func (g *guest) connect(ctx context.Context) (err error) {
-	if g.comm, err = g.r.logIn(g, ctx); err == nil {
-		g.r.bag.Put("communicator", g.comm)
+	g.comm, err = g.run.logIn(g, ctx)
+	if err == nil {
+		g.run.bag.Put("communicator", g.comm)
 	}
 	return err
 }
 
 func (g *guest) ssh(ctx context.Context) (_ packersdk.Communicator, err error) {
-	r := g.r
+	r := g.run
 	address := r.knownAddress()
 	if address == "" {
 		r.ui.Say("Waiting for the guest agent to report an address")
@@ -146,21 +149,21 @@ func (r *run) sudo() string {
 
 // ask runs a short stage and returns its output.
 func (g *guest) ask(ctx context.Context, stage templates.Stage) (string, error) {
-	return g.execute(ctx, stage, g.r.BootTimeout, &packersdk.BasicUi{Writer: new(transcript), ErrorWriter: new(transcript)})
+	return g.execute(ctx, stage, g.run.BootTimeout, &packersdk.BasicUi{Writer: new(transcript), ErrorWriter: new(transcript)})
 }
 
 // perform runs a stage and shows its output.
 func (g *guest) perform(ctx context.Context, stage templates.Stage) error {
-	_, err := g.execute(ctx, stage, g.r.StepTimeout, g.r.ui)
+	_, err := g.execute(ctx, stage, g.run.StepTimeout, g.run.ui)
 	return err
 }
 
 func (g *guest) execute(ctx context.Context, stage templates.Stage, timeout time.Duration, ui packersdk.Ui) (string, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("waited %s for the guest's %s stage", timeout, stage))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, &wait.Timeout{After: timeout, What: fmt.Sprintf("the guest's %s stage", stage)})
 	defer cancel()
-	script, shell := g.r.recipe.Script(stage, g.r.job), "sh -s"
+	script, shell := g.run.recipe.Script(stage, g.run.job), "sh -s"
 	if g.login.SSHUsername != "root" {
-		shell = g.r.sudo() + " -n " + shell
+		shell = g.run.sudo() + " -n " + shell
 	}
 	// The script travels as input, which no log shows. With ssh_pty that has no end, so it is counted.
 	var stdout, stderr transcript
@@ -206,16 +209,16 @@ func (t *transcript) tail(lines int) string {
 	return strings.Join(all[max(0, len(all)-lines):], "\n")
 }
 
-// rebootIfNeeded activates pending transactions.
+// rebootIfNeeded activates a pending transaction, or a new kernel.
 func (g *guest) rebootIfNeeded(ctx context.Context) error {
-	old, err := g.ask(ctx, templates.Reboot)
-	if err != nil || old == "" {
+	oldBoot, err := g.ask(ctx, templates.Reboot)
+	if err != nil || oldBoot == "" {
 		return err
 	}
-	g.r.ui.Say("Rebooting into the new snapshot")
-	leaving := true
-	return poll(ctx, g.r.BootTimeout, "the guest to reboot", func(ctx context.Context) (bool, error) {
-		if !leaving {
+	g.run.ui.Say("Rebooting into what was installed")
+	connected := true
+	err = wait.Until(ctx, g.run.BootTimeout, "the guest to reboot", func(ctx context.Context) (bool, error) {
+		if !connected {
 			if err := g.connect(ctx); err != nil {
 				return false, err
 			}
@@ -223,13 +226,14 @@ func (g *guest) rebootIfNeeded(ctx context.Context) error {
 		// A connection to a guest that is going down may hang, or fail in any way.
 		brief, cancel := context.WithTimeout(ctx, 30*time.Second)
 		defer cancel()
-		id, err := g.ask(brief, templates.BootID)
-		if leaving = err == nil && id == old; err != nil || leaving {
-			return false, nil
-		}
-		_, err = g.ask(ctx, templates.Await)
-		return true, err
+		boot, err := g.ask(brief, templates.BootID)
+		connected = err == nil
+		return connected && boot != oldBoot, nil
 	})
+	if err == nil {
+		_, err = g.ask(ctx, templates.Await)
+	}
+	return err
 }
 
 func (r *run) boot(ctx context.Context) (err error) {
@@ -238,7 +242,8 @@ func (r *run) boot(ctx context.Context) (err error) {
 		script = r.recipe.Script(templates.Agent, r.job)
 	}
 	if r.guest == nil { // -on-error=ask may repeat the step
-		if r.guest, err = r.start(ctx, r.copies[0], buildHostname, r.Comm.SSHUsername, script); err != nil {
+		r.guest, err = r.start(ctx, r.copies[0], buildHostname, r.Comm.SSHUsername, script)
+		if err != nil {
 			return err
 		}
 	}
@@ -261,7 +266,8 @@ func (r *run) seal(ctx context.Context) (err error) {
 	if err := r.guest.rebootIfNeeded(ctx); err != nil {
 		return err
 	}
-	if r.before, err = r.guest.identity(ctx); err != nil {
+	r.before, err = r.guest.identity(ctx)
+	if err != nil {
 		return err
 	}
 	r.ui.Say("Sealing the guest")

@@ -18,6 +18,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 func TestMain(m *testing.M) {
@@ -101,14 +102,18 @@ func (s *shop) build(more options) packersdk.Artifact {
 	return artifact
 }
 
+func openProxmox(ctx context.Context, d *spec.Deployment) (backend.Factory, error) {
+	return factory.Open(ctx, *d.Proxmox, spec.ProxmoxBuild{})
+}
+
 func (s *shop) stock() *backend.Stock {
 	s.t.Helper()
-	f, err := factory.Open(s.t.Context(), Connection{URL: s.URL, Token: s.Token, CAFile: s.CAFile}.spec())
+	f, err := factory.Open(s.t.Context(), spec.Proxmox{URL: []string{s.URL}, Token: spec.Secret(s.Token), CAFile: s.CAFile}, spec.ProxmoxBuild{})
 	if err != nil {
 		s.t.Fatal(err)
 	}
 	defer f.Close()
-	stock, err := f.Stock(s.t.Context())
+	stock, err := backend.ReadStock(s.t.Context(), f)
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -185,5 +190,12 @@ func fails(t *testing.T, err error, words ...string) {
 		if err == nil || !strings.Contains(err.Error(), w) {
 			t.Errorf("got %v, want an error with %q", err, w)
 		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
 }

@@ -1,13 +1,8 @@
-//go:generate go tool packer-sdc mapstructure-to-hcl2 -type HarvesterConfig,HarvesterConnection
-
 package builder
 
 import (
 	"context"
-	"maps"
 	"regexp"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/hcl/v2/hcldec"
@@ -23,20 +18,8 @@ import (
 type HarvesterConfig struct {
 	Config `mapstructure:",squash"`
 
-	// How to reach Harvester.
-	Harvester HarvesterConnection `mapstructure:"harvester"`
-}
-
-// HarvesterConnection is the `harvester` block.
-type HarvesterConnection struct {
-	// The cluster's kubeconfig file. By default, the one in KUBECONFIG, or `~/.kube/config`.
-	Kubeconfig string `mapstructure:"kubeconfig"`
-	// The same, as text.
-	KubeconfigData string `mapstructure:"kubeconfig_data"`
-	// The kubeconfig's context. By default, its current one.
-	Context string `mapstructure:"context"`
-	// The namespace of the build and its image. By default the context's, or `default`.
-	Namespace string `mapstructure:"namespace"`
+	// How to reach Harvester, and the namespace of the build and its image.
+	Harvester spec.Harvester `mapstructure:"harvester" mapstructure-to-hcl2:",skip"`
 }
 
 // Harvester is the builder `drover-harvester`.
@@ -55,21 +38,22 @@ var (
 )
 
 // ConfigSpec describes the options to Packer.
-func (b *Harvester) ConfigSpec() hcldec.ObjectSpec { return b.config.FlatMapstructure().HCL2Spec() }
+func (b *Harvester) ConfigSpec() hcldec.ObjectSpec { return configSpec(&b.config) }
 
 // Prepare checks the options, without a server.
 func (b *Harvester) Prepare(raws ...any) (generated, warnings []string, err error) {
 	c := &b.config
-	if err := config.Decode(c, &config.DecodeOpts{PluginType: BuilderID, Interpolate: true}, raws...); err != nil {
+	if err := decode(c, config.DecodeOpts{Interpolate: true}, raws); err != nil {
 		return nil, nil, err
 	}
-	hide(c.Harvester.KubeconfigData)
-	network := strings.TrimSpace(c.Bridge)
-	c.Bridge = "" // the common check knows no namespaces
 	s := newSettings(&c.Config)
-	s.order.Bridge, b.settings = network, s
-	s.match("bridge", network, harvesterNetworkForm)
+	s.checkSSH()
+	if s.checkSource() {
+		s.checkFile()
+	}
 	s.match("name", c.Name, harvesterNameForm)
+	s.match("storage", s.order.Storage, nameForm)
+	s.match("bridge", s.order.Bridge, harvesterNetworkForm)
 	s.match("harvester.namespace", c.Harvester.Namespace, harvesterSpaceForm)
 	if len(c.Hosts) > 0 {
 		s.faults.Add("hosts", "harvester cannot honour this option, as an image is on every host that needs it", "drop it")
@@ -77,13 +61,14 @@ func (b *Harvester) Prepare(raws ...any) (generated, warnings []string, err erro
 	if c.BuildVLAN != 0 {
 		s.faults.Add("build_vlan", "harvester cannot honour this option", "name that VLAN's network in bridge")
 	}
-	if c.BuildAddress != "" && network == "" {
+	if c.BuildAddress != "" && s.order.Bridge == "" {
 		s.faults.Add("build_address", "the management network has only DHCP", "name a VM network in bridge")
 	}
 	if s.order.Volume != "" {
 		s.faults.Add("image", "that is a file on Proxmox", "give a URL or a path, or name an image in source_template")
 	}
-	return slices.Sorted(maps.Keys(generatedData(backend.Build{}, ""))), nil, s.faults.Err()
+	b.settings = s
+	return s.prepared()
 }
 
 // Run builds the image.
@@ -92,12 +77,12 @@ func (b *Harvester) Run(ctx context.Context, ui packersdk.Ui, hook packersdk.Hoo
 }
 
 func (b *Harvester) platform() platform {
-	c := b.config.Harvester
-	connection := spec.Harvester{Kubeconfig: c.Kubeconfig, KubeconfigData: spec.Secret(c.KubeconfigData), Context: c.Context, Namespace: c.Namespace}
 	return platform{
+		name: "harvester",
 		open: func(ctx context.Context) (backend.Factory, error) {
-			return b.Open(ctx, connection, b.config.BootTimeout)
+			return b.Open(ctx, b.config.Harvester, b.config.BootTimeout)
 		},
+		openImage:   openDisk,
 		logIn:       (*guest).ssh,
 		agent:       "qemu",
 		datasources: []string{"NoCloud", "None"},

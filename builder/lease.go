@@ -12,6 +12,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 )
 
 // An unfinished build is either running or dead. On its own machine a file lock tells at once.
@@ -28,6 +29,12 @@ const (
 
 func newBuildID(now time.Time) string {
 	return now.Format(buildTime) + "-" + strings.ToLower(rand.Text()[:4])
+}
+
+// renewed is a mark that says that its build is alive now.
+func renewed(m mark.Template) mark.Template {
+	m.Alive = time.Now().UTC().Truncate(time.Second)
+	return m
 }
 
 // lease shows other builds that this one runs. Its methods accept a nil lease.
@@ -65,7 +72,7 @@ func newLease(build string) *lease {
 func (l *lease) renewOn(ctx context.Context, factory backend.Factory, vm backend.Instance) {
 	l.stop()
 	l.stop = every(renewEvery, func() {
-		vm.Mark.Alive = time.Now().UTC().Truncate(time.Second)
+		vm.Mark = renewed(vm.Mark)
 		if err := factory.Mark(ctx, vm); err != nil {
 			log.Printf("renewing the mark: %v", err)
 		}
@@ -78,9 +85,10 @@ func (l *lease) stopRenewing() {
 	}
 }
 
-// release ends the lease. Unless all was cleared away, the file stays to tell the next build.
+// release ends the lease. Unless the build finished or was cleared away, the file stays to tell the next build.
 func (l *lease) release(cleared bool) {
-	if l.stopRenewing(); l == nil || l.lock == nil {
+	l.stopRenewing()
+	if l == nil || l.lock == nil {
 		return
 	}
 	_ = l.lock.Unlock()

@@ -17,16 +17,12 @@ import (
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
-
-// commander is a factory that can run a shell command as root in its guests.
-type commander interface {
-	Exec(ctx context.Context, vm backend.Instance, command string, stdin io.Reader, stdout, stderr io.Writer) (int, error)
-}
 
 // shell is a communicator that needs no network in the guest, only sh, cat and tar.
 type shell struct {
-	commander
+	backend.Commander
 	vm backend.Instance
 	// ctx is the build's, for the calls that Packer gives none.
 	ctx context.Context
@@ -35,9 +31,9 @@ type shell struct {
 // enter waits until the platform can run commands in the guest. In a VM that takes its agent.
 func (g *guest) enter(ctx, build context.Context) (packersdk.Communicator, error) {
 	g.login.SSHUsername = "root"
-	s := &shell{commander: g.r.factory.(commander), vm: g.vm, ctx: build}
+	s := &shell{Commander: g.run.factory.(backend.Commander), vm: g.vm, ctx: build}
 	var last error
-	err := poll(ctx, g.r.BootTimeout, g.vm.ID+" to run a command", func(ctx context.Context) (bool, error) {
+	err := wait.Until(ctx, g.run.BootTimeout, g.vm.ID+" to run a command", func(ctx context.Context) (bool, error) {
 		_, last = s.Exec(ctx, g.vm, "true", nil, nil, nil)
 		return last == nil, nil
 	})
@@ -51,9 +47,10 @@ func (s *shell) Start(ctx context.Context, cmd *packersdk.RemoteCmd) error {
 	go func() {
 		code, err := s.Exec(ctx, s.vm, cmd.Command, cmd.Stdin, cmd.Stdout, cmd.Stderr)
 		if err != nil {
-			if code = packersdk.CmdDisconnect; cmd.Stderr != nil {
-				fmt.Fprintln(cmd.Stderr, err)
-			}
+			code = packersdk.CmdDisconnect
+		}
+		if err != nil && cmd.Stderr != nil {
+			fmt.Fprintln(cmd.Stderr, err)
 		}
 		cmd.SetExited(code)
 	}()
@@ -110,16 +107,20 @@ func (s *shell) DownloadDir(from, to string, _ []string) error {
 	archive, w := io.Pipe()
 	defer archive.Close()
 	go func() { w.CloseWithError(s.run(nil, w, `cd -- "$1"; tar -chf - .`, from)) }()
-	for entries := tar.NewReader(archive); err == nil; {
-		var entry *tar.Header
-		if entry, err = entries.Next(); err == nil {
-			err = extract(root, entry, entries)
+	entries := tar.NewReader(archive)
+	for {
+		entry, err := entries.Next()
+		if errors.Is(err, io.EOF) {
+			_, err = io.Copy(io.Discard, archive) // to learn how tar ended
+			return err
+		}
+		if err != nil {
+			return err
+		}
+		if err := extract(root, entry, entries); err != nil {
+			return err
 		}
 	}
-	if errors.Is(err, io.EOF) {
-		_, err = io.Copy(io.Discard, archive) // to learn how tar ended
-	}
-	return err
 }
 
 func extract(root *os.Root, entry *tar.Header, content io.Reader) error {

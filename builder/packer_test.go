@@ -71,7 +71,7 @@ func TestPackerImportsLayersAndRecords(t *testing.T) {
 	if _, secret, _ := strings.Cut(s.Token, "="); strings.Contains(out, secret) {
 		t.Error("the token is in Packer's log")
 	}
-	ref := s.stock().Find("base", "").Ref()
+	ref := s.stock().Find("base").Ref()
 	e2e.Expect(t, u.Read("seen"), ref)
 	e2e.Expect(t, u.Read("packer-manifest.json"), `"artifact_id": "`+ref, `"host": "pve1"`)
 	e2e.Expect(t, u.Run("packer", "build", file), "(unchanged)")
@@ -85,7 +85,7 @@ source "drover-proxmox" "layer" {
   communicator    = "none"
 }
 build { sources = ["source.drover-proxmox.layer"] }`))
-	if b := s.stock().Find("layer", ""); b.Source != ref || !strings.Contains(fmt.Sprint(s.VMs()), "from VM 9001") {
+	if b := s.stock().Find("layer"); b.Source != ref || !strings.Contains(fmt.Sprint(s.VMs()), "from VM 9001") {
 		t.Errorf("the layer is %+v", b)
 	}
 }

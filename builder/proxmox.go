@@ -1,5 +1,3 @@
-// Package builder holds Drover's Packer components. A build is the list of steps in run.go; they
-// reach the platform only through a backend.Factory.
 package builder
 
 import (
@@ -7,53 +5,90 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/hcl/v2/hcldec"
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
 	"github.com/hashicorp/packer-plugin-sdk/template/config"
+	"github.com/hashicorp/packer-plugin-sdk/template/interpolate"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
+// ProxmoxConfig holds the options of `drover-proxmox`.
+type ProxmoxConfig struct {
+	Config        `mapstructure:",squash"`
+	InstallConfig `mapstructure:",squash"`
+
+	// How to reach Proxmox.
+	Proxmox spec.Proxmox `mapstructure:"proxmox" mapstructure-to-hcl2:",skip"`
+	// The storage that images and seeds are sent to. By default, one that accepts imports.
+	ImportStorage string `mapstructure:"import_storage"`
+	// The storage that an installer's ISO and the CD with its answers are sent to. By default, one that accepts ISOs.
+	ISOStorage string `mapstructure:"iso_storage"`
+	// The resource pool of the build's VMs.
+	Pool string `mapstructure:"pool"`
+	// The build's VMs take the lowest free ids from here. By default 9000.
+	VMIDStart int `mapstructure:"vmid_start"`
+	// The bus of an imported or installed disk: `scsi` (the default) or `virtio`.
+	DiskBus string `mapstructure:"disk_bus"`
+	// Any other VM option, by Proxmox's own name.
+	Options map[string]string `mapstructure:"options"`
+}
+
 // Proxmox is the builder `drover-proxmox`.
 type Proxmox struct {
-	Open backend.FactoryOpener
+	Open func(context.Context, spec.Proxmox, spec.ProxmoxBuild) (backend.Factory, error)
 
 	config   ProxmoxConfig
+	options  spec.ProxmoxBuild
 	settings *settings
 }
 
-// ConfigSpec describes the options to Packer.
-func (b *Proxmox) ConfigSpec() hcldec.ObjectSpec { return b.config.FlatMapstructure().HCL2Spec() }
+var (
+	// managedOption matches the VM options that the builder sets itself, or that would keep it from cleaning up.
+	managedOption = regexp.MustCompile(`^(vmid|name|description|template|protection|pool|tags|start|force|delete|archive|lock|virtio15)$`)
+	// installOption matches those that it sets for an installer too.
+	installOption = regexp.MustCompile(`^(ide2|ide3|cdrom|reboot)$`)
+)
 
-// managedOption matches the VM options that the builder sets itself, or that would keep it from cleaning up.
-var managedOption = regexp.MustCompile(`^(vmid|name|description|template|protection|pool|tags|start|force|delete|archive|lock|virtio15)$`)
+// ConfigSpec describes the options to Packer.
+func (b *Proxmox) ConfigSpec() hcldec.ObjectSpec { return configSpec(&b.config) }
 
 // Prepare checks the options, without a server.
 func (b *Proxmox) Prepare(raws ...any) (generated, warnings []string, err error) {
 	c := &b.config
-	if err := config.Decode(c, &config.DecodeOpts{PluginType: BuilderID, Interpolate: true}, raws...); err != nil {
+	// The boot command is rendered later, when the HTTP server has its port.
+	how := config.DecodeOpts{Interpolate: true, InterpolateContext: &c.interpolation, InterpolateFilter: &interpolate.RenderFilter{Exclude: []string{"boot_command"}}}
+	if err := decode(c, how, raws); err != nil {
 		return nil, nil, err
 	}
 	s := newSettings(&c.Config)
+	s.checkSSH()
+	s.checkInstall(&c.InstallConfig)
+	if s.checkSource() {
+		s.checkFile()
+	} else {
+		s.pointless("beside source_template", given{"disk_bus": c.DiskBus != ""})
+	}
+	s.order.UploadsCD = s.installer != nil && (s.order.Volume == "" || s.installer.hasCD())
+	s.match("storage", s.order.Storage, nameForm)
+	s.match("bridge", s.order.Bridge, nameForm)
 	s.match("import_storage", c.ImportStorage, nameForm)
+	s.match("iso_storage", c.ISOStorage, nameForm)
+	s.refuse(given{"iso_storage": c.ISOStorage != "" && s.installer == nil}, "has no effect without iso", "remove it")
 	s.match("pool", c.Pool, pathForm)
 	s.within("vmid_start", c.VMIDStart, 100, 999999999)
-	if c.SourceTemplate != "" {
-		s.refuse("beside source_template", map[string]bool{"disk_bus": c.DiskBus != ""})
-	}
-	s.choice("disk_bus", &c.DiskBus, "scsi", "virtio")
+	bus := s.choice("disk_bus", c.DiskBus, "scsi", "virtio")
 	for _, key := range slices.Sorted(maps.Keys(c.Options)) {
-		if managedOption.MatchString(key) {
+		if managedOption.MatchString(key) || (s.installer != nil && installOption.MatchString(key)) {
 			s.faults.Add("options."+key, "the builder manages this option", "remove it")
 		}
 	}
-	s.order.Proxmox = backend.ProxmoxOrder{Pool: c.Pool, ImportStorage: c.ImportStorage, DiskBus: c.DiskBus, VMIDStart: c.VMIDStart, Options: c.Options}
-	c.Proxmox.hideSecrets()
+	b.options = spec.ProxmoxBuild{Pool: c.Pool, DiskBus: bus, ImportStorage: c.ImportStorage, ISOStorage: c.ISOStorage, VMIDStart: c.VMIDStart, Options: c.Options}
+	s.inputs.proxmox = hashedProxmox{Pool: c.Pool, DiskBus: bus, Options: c.Options}
 	b.settings = s
-	return slices.Sorted(maps.Keys(generatedData(backend.Build{}, ""))), nil, s.faults.Err()
+	return s.prepared()
 }
 
 // Run builds the template.
@@ -63,18 +98,11 @@ func (b *Proxmox) Run(ctx context.Context, ui packersdk.Ui, hook packersdk.Hook)
 
 func (b *Proxmox) platform() platform {
 	return platform{
-		open:        func(ctx context.Context) (backend.Factory, error) { return b.Open(ctx, b.config.Proxmox.spec()) },
+		name:        "proxmox",
+		open:        func(ctx context.Context) (backend.Factory, error) { return b.Open(ctx, b.config.Proxmox, b.options) },
+		openImage:   openDisk,
 		logIn:       (*guest).ssh,
 		agent:       "qemu",
 		datasources: []string{"NoCloud", "None"},
 	}
 }
-
-func (c Connection) spec() spec.Proxmox {
-	return spec.Proxmox{
-		URL: strings.Fields(strings.ReplaceAll(c.URL, ",", " ")), Token: spec.Secret(c.Token), User: c.User, Password: spec.Secret(c.Password),
-		CAFile: c.CAFile, CACert: c.CACert, Fingerprint: c.Fingerprint, Insecure: c.Insecure,
-	}
-}
-
-func (c Connection) hideSecrets() { hide(c.Token, c.Password) }

@@ -73,7 +73,7 @@ func onDebian(t *testing.T, s *shop, u *e2e.User) {
   `+ansible(s, u, "echo from-ansible >>/tmp/note")+remote("echo holds $(cat /tmp/note; ${build.Sudo} drover-hello)")+manifest))
 	t.Log(out)
 	e2e.Expect(t, out, "holds from-file from-ansible hello from the lab", "Verified", "Promoted")
-	good := s.stock().Find("base", "")
+	good := s.stock().Find("base")
 	if !good.Verified || len(good.Copies) != 2 || len(s.VMs()) != 2 {
 		t.Fatalf("built %+v, and left %s", good, s.contents())
 	}
@@ -101,7 +101,7 @@ steps:
   ssh_bastion_username = "jump"
   ssh_bastion_password = "unchecked"`, port), remote("echo it is at $(hostname -I)"))},
 		"it is at 192.0.2.9", "verify: the clone has the build's machine id", "still has the user drover-build")
-	if newest := s.stock().Find("base", ""); newest.Ref() != good.Id() || s.contents() != before || relayed.Load() < 2 {
+	if newest := s.stock().Find("base"); newest.Ref() != good.Id() || s.contents() != before || relayed.Load() < 2 {
 		t.Errorf("the newest is %s, the bastion relayed %d logins, and the cluster holds %s", newest.Ref(), relayed.Load(), s.contents())
 	}
 }

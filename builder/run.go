@@ -1,7 +1,8 @@
+// Package builder holds Drover's Packer components. A build is the list of steps in run.go; they
+// reach the platform only through a backend.Factory.
 package builder
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,15 +20,16 @@ import (
 
 // platform is all that differs between builders.
 type platform struct {
+	name string
 	open func(context.Context) (backend.Factory, error)
+	// openImage opens an image file of a kind that the platform takes.
+	openImage opener
 	// logIn reaches a guest that has been started, or has rebooted.
 	logIn func(*guest, context.Context) (packersdk.Communicator, error)
 	// agent is the kind of guest agent that recipes install, or empty for none.
 	agent string
 	// datasources are those that a template's cloud-init may use.
 	datasources []string
-	// takesOVA is set if an image may be a whole appliance.
-	takesOVA bool
 	// diskless is set where an image is an archive in the platform's own format, and the platform sizes the file system.
 	diskless bool
 }
@@ -46,6 +48,8 @@ type run struct {
 	source source
 	job    templates.Job
 	lease  *lease
+	// cds are the ids of an installer's CDs, starting with the one that boots.
+	cds []string
 	// copies starts with the VM that is built.
 	copies []backend.Instance
 	guest  *guest
@@ -56,29 +60,38 @@ type run struct {
 
 // steps is the whole build, after the check that writes nothing.
 func (r *run) steps() []multistep.Step {
-	steps := []multistep.Step{
-		&stage{r: r, name: "clear leftovers", do: r.begin, undo: r.end},
-		&stage{r: r, name: "get the image", do: r.stageImage},
-		&stage{r: r, name: "create the VM", do: r.create},
+	steps := []multistep.Step{&stage{run: r, name: "clear leftovers", do: r.begin, undo: r.end}}
+	if r.installer == nil {
+		steps = append(steps,
+			&stage{run: r, name: "get the image", do: r.stageImage},
+			&stage{run: r, name: "create the VM", do: r.create},
+		)
+	} else {
+		steps = append(steps,
+			&stage{run: r, name: "get the ISO", do: r.stageCDs},
+			&stage{run: r, name: "create the VM", do: r.create},
+			commonsteps.HTTPServerFromHTTPConfig(&r.installer.HTTPConfig),
+			&stage{run: r, name: "install", do: r.install},
+		)
 	}
 	if r.boots() {
 		steps = append(steps,
-			&stage{r: r, name: "boot", do: r.boot},
-			&stage{r: r, name: "prepare", do: r.prepare},
+			&stage{run: r, name: "boot", do: r.boot},
+			&stage{run: r, name: "prepare", do: r.prepare},
 			&commonsteps.StepProvision{},
-			&stage{r: r, name: "seal", do: r.seal},
+			&stage{run: r, name: "seal", do: r.seal},
 		)
 	} else {
-		steps = append(steps, &stage{r: r, name: "connect", do: r.connectNowhere}, &commonsteps.StepProvision{})
+		steps = append(steps, &stage{run: r, name: "connect", do: r.connectNowhere}, &commonsteps.StepProvision{})
 	}
-	steps = append(steps, &stage{r: r, name: "convert to a template", do: r.freeze})
+	steps = append(steps, &stage{run: r, name: "convert to a template", do: r.freeze})
 	if r.verifies() {
-		steps = append(steps, &stage{r: r, name: "verify", do: r.verify})
+		steps = append(steps, &stage{run: r, name: "verify", do: r.verify})
 	}
 	return append(steps,
-		&stage{r: r, name: "copy to the other hosts", do: r.copy},
-		&stage{r: r, name: "promote", do: r.promote},
-		&stage{r: r, name: "prune", do: r.prune},
+		&stage{run: r, name: "copy to the other hosts", do: r.copy},
+		&stage{run: r, name: "promote", do: r.promote},
+		&stage{run: r, name: "prune", do: r.prune},
 	)
 }
 
@@ -101,7 +114,8 @@ func build(ctx context.Context, s *settings, p platform, ui packersdk.Ui, hook p
 	if r.result != nil {
 		return r.result, nil
 	}
-	if err, failed := r.bag.Get("error").(error); failed && ctx.Err() == nil {
+	err, failed := r.bag.Get("error").(error)
+	if failed && ctx.Err() == nil {
 		return nil, err
 	}
 	return nil, errors.New("the build was cancelled")
@@ -109,7 +123,7 @@ func build(ctx context.Context, s *settings, p platform, ui packersdk.Ui, hook p
 
 // stage makes one of our functions a Packer step.
 type stage struct {
-	r    *run
+	run  *run
 	name string
 	do   func(context.Context) error
 	undo func()
@@ -121,7 +135,7 @@ func (s *stage) InnerStepName() string { return s.name }
 func (s *stage) Run(ctx context.Context, bag multistep.StateBag) multistep.StepAction {
 	bag.Remove("error") // left by an attempt that -on-error=ask repeats
 	began := time.Now()
-	stop := every(30*time.Second, func() { s.r.ui.Sayf("Still at %q after %s", s.name, time.Since(began).Round(time.Second)) })
+	stop := every(30*time.Second, func() { s.run.ui.Sayf("Still at %q after %s", s.name, time.Since(began).Round(time.Second)) })
 	err := s.do(ctx)
 	stop()
 	if err == nil {
@@ -129,7 +143,7 @@ func (s *stage) Run(ctx context.Context, bag multistep.StateBag) multistep.StepA
 	}
 	if ctx.Err() == nil {
 		err = fmt.Errorf("%s: %w", s.name, err)
-		s.r.ui.Error(err.Error())
+		s.run.ui.Error(err.Error())
 		bag.Put("error", err)
 	}
 	return multistep.ActionHalt
@@ -161,28 +175,22 @@ func every(interval time.Duration, do func()) (stop func()) {
 	})
 }
 
-// poll calls look until it is done or fails. If time runs out, the error says what was awaited.
-func poll(ctx context.Context, timeout time.Duration, what string, look func(context.Context) (done bool, err error)) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("waited %s for %s", timeout, what))
-	defer cancel()
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 3*time.Second) {
-		if done, err := look(ctx); done || err != nil {
-			if err != nil {
-				err = cmp.Or(context.Cause(ctx), err)
-			}
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(pause):
-		}
+// sdk runs one of the SDK's steps as part of one of ours.
+func (r *run) sdk(ctx context.Context, step multistep.Step) error {
+	action := step.Run(ctx, r.bag)
+	if action == multistep.ActionContinue {
+		return nil
 	}
+	err, _ := r.bag.Get("error").(error)
+	r.bag.Remove("error")
+	return errors.Join(err, context.Cause(ctx))
 }
 
+func (r *run) warn(format string, args ...any) { r.ui.Errorf("Warning: "+format, args...) }
+
 func (r *run) create(ctx context.Context) error {
-	r.ui.Sayf("Creating the VM of %s@%s on %s", r.mark.Name, r.mark.Build, r.hosts[0])
-	vm, err := r.factory.Create(ctx, r.mark)
+	r.ui.Sayf("Creating the VM of %s on %s", r.mark.Ref(), r.hosts[0])
+	vm, err := r.factory.Create(ctx, renewed(r.mark))
 	if err != nil {
 		return err
 	}
@@ -198,13 +206,20 @@ func (r *run) freeze(ctx context.Context) error {
 	return r.factory.Freeze(ctx, r.copies[0])
 }
 
+// template is the first copy, with a mark that is fresh for a clone to take over.
+func (r *run) template() backend.Instance {
+	template := r.copies[0]
+	template.Mark = renewed(template.Mark)
+	return template
+}
+
 // copy goes host by host: each copy reads the same disk, so in parallel they would only share its speed.
 func (r *run) copy(ctx context.Context) error {
 	// A write to the template would collide with its cloning. Each new copy is a sign of life instead.
 	r.lease.stopRenewing()
 	for _, host := range r.hosts[len(r.copies):] {
 		r.ui.Sayf("Copying the template to %s", host)
-		copied, err := r.factory.Copy(ctx, r.copies[0], host)
+		copied, err := r.factory.(backend.Copier).Copy(ctx, r.template(), host)
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/templates"
 )
 
@@ -33,15 +34,16 @@ func (g *guest) identity(ctx context.Context) (identity, error) {
 }
 
 // verify boots a clone as a node would be booted. Logging in proves that its key arrived and that
-// cloud-init ended well; it is done over SSH, as SELinux may keep the agent from reading files.
+// cloud-init ended well, whatever its agent may read.
 func (r *run) verify(ctx context.Context) error {
 	r.ui.Say("Verifying the template on a throwaway clone")
 	if r.clone == nil { // -on-error=ask may repeat the step
-		vm, err := r.factory.Sample(ctx, r.copies[0], sampleGrow)
+		vm, err := r.factory.Sample(ctx, r.template(), sampleGrow)
 		if err != nil {
 			return err
 		}
-		if r.clone, err = r.start(ctx, vm, sampleName, sampleName, ""); err != nil {
+		r.clone, err = r.start(ctx, vm, sampleName, sampleName, "")
+		if err != nil {
 			return err
 		}
 	}
@@ -64,7 +66,31 @@ func (r *run) verify(ctx context.Context) error {
 	}
 	r.ui.Sayf("Verified: %s and a new machine id and host keys", verified)
 	r.mark.Verified = true
+	if blindSpot := r.lookThroughAgent(ctx, clone.vm, len(after["host-key"]) > 0); blindSpot != "" {
+		r.warn("nodes from this template could not report %s. In the guest, SELinux or the agent's own settings may forbid "+
+			"reading files; or the token lacks the privilege to ask for them", blindSpot)
+	}
 	return r.factory.Remove(ctx, clone.vm)
+}
+
+// lookThroughAgent looks at the clone as a deployment will, and says what that would fail to learn.
+func (r *run) lookThroughAgent(ctx context.Context, vm backend.Instance, hasHostKeys bool) (blindSpot string) {
+	reader, ok := r.factory.(backend.GuestReader)
+	if !ok {
+		return ""
+	}
+	seen, err := backend.Inspect(func(file string) (string, error) { return reader.ReadGuestFile(ctx, vm, file) })
+	switch {
+	case err != nil:
+		return fmt.Sprintf("through their agent (%v)", err)
+	case seen.Unsure:
+		return "how cloud-init ended, as their agent cannot read its status: they would count as ready at their first address"
+	case seen.Waiting != "":
+		return "that they are ready: a deployment would keep waiting for " + seen.Waiting
+	case hasHostKeys && len(seen.HostKeys) == 0:
+		return "their SSH host keys, as their agent cannot read them"
+	}
+	return ""
 }
 
 // compare lists what is wrong with a clone, given the guest that it was made from.
@@ -72,7 +98,8 @@ func compare(built, clone identity, buildUser string, grows bool) (flaws []strin
 	if name, _, _ := strings.Cut(clone.one("hostname"), "."); name != sampleName {
 		flaws = append(flaws, fmt.Sprintf("has the hostname %q, not the one in its seed", name))
 	}
-	if id := clone.one("machine-id"); id != "" && id == built.one("machine-id") {
+	id := clone.one("machine-id")
+	if id != "" && id == built.one("machine-id") {
 		flaws = append(flaws, "has the build's machine id")
 	}
 	if slices.ContainsFunc(clone["host-key"], func(key string) bool { return slices.Contains(built["host-key"], key) }) {

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/versions"
 )
 
 const cleanupTimeout = 15 * time.Minute
@@ -21,167 +22,157 @@ func (r *run) begin(ctx context.Context) error {
 	}
 	// Debris that will not go is no reason to give up the build.
 	if err := r.sweep(ctx, dead); err != nil {
-		r.ui.Errorf("Warning: clearing the leftovers of earlier builds: %v", err)
+		r.warn("clearing the leftovers of earlier builds: %v", err)
 	}
 	return ctx.Err()
 }
 
-// end removes everything that carries this build's id, unless it was promoted. It goes by what the
+// end removes everything that carries this build's id, unless it finished. It goes by what the
 // platform holds, not by what the steps remember, as a call that failed may still have run.
 func (r *run) end() {
 	r.lease.stopRenewing()
 	if r.PackerDebug {
 		_ = os.Remove(r.debugKey())
 	}
-	var err error
-	if r.result == nil {
-		r.ui.Say("Removing what this build made")
-		ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
-		defer cancel()
-		if err = r.sweep(ctx, func(build string, _ time.Time) bool { return build == r.mark.Build }); err != nil {
-			r.ui.Errorf("Warning: %v. The next build of %s clears what is left", err, r.Name)
-		}
+	if r.result != nil {
+		r.lease.release(true)
+		return
 	}
-	r.lease.release(err == nil && len(r.stock.Blind) == 0)
+	r.ui.Say("Removing what this build made")
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
+	defer cancel()
+	err := r.sweep(ctx, func(build string, _ time.Time) bool { return build == r.mark.Build })
+	if err != nil {
+		r.warn("%v. The next build of %s clears what is left", err, r.Name)
+	}
+	r.lease.release(err == nil && len(r.stock.Unreadable) == 0)
 }
 
 // sweep removes the VMs and files of this name's unfinished builds that are over.
 func (r *run) sweep(ctx context.Context, over func(build string, alive time.Time) bool) error {
-	stock, err := r.factory.Stock(ctx)
+	stock, err := backend.ReadStock(ctx, r.factory)
 	if err != nil {
 		return err
 	}
 	r.stock = stock
-	var errs []error
 	alive, needed := map[string]time.Time{}, map[string]bool{}
-	for _, b := range stock.Builds {
-		alive[b.Build] = b.LastAlive()
-		// A copy that cannot be read may be the one that says the build is ready.
-		unsure := len(stock.Blind) > 0 && b.Build != r.mark.Build
-		if b.Ready || b.Name != r.Name || !over(b.Build, b.LastAlive()) || unsure || whyKept(b, nil) != "" {
-			needed[b.Image] = true
+	for _, build := range stock.Builds {
+		alive[build.Build] = build.LastAlive()
+		own := build.Build == r.mark.Build
+		failed := build.Name == r.Name && !build.Finished() && over(build.Build, build.LastAlive())
+		// A copy that cannot be read may be the one that says that another build has finished.
+		unsure := !own && len(stock.Unreadable) > 0
+		if !failed || unsure || versions.WhyHeld(build) != "" {
+			needed[build.Image] = true
 			continue
 		}
-		if b.Build != r.mark.Build {
-			r.ui.Sayf("Removing the unfinished build %s", b.Ref())
+		if !own {
+			r.ui.Sayf("Removing the unfinished build %s", build.Ref())
 		}
-		errs = append(errs, remove(ctx, r.factory, b.Copies))
+		err = errors.Join(err, versions.Remove(ctx, r.factory, build.Copies))
 	}
-	return errors.Join(append(errs, r.unstage(ctx, func(f backend.File) bool {
-		return f.Name == r.Name && !needed[f.ID] && over(f.Build, alive[f.Build])
-	}))...)
+	return errors.Join(err, r.deleteFiles(ctx, func(file backend.File) bool {
+		return file.Name == r.Name && !needed[file.ID] && over(file.Build, alive[file.Build])
+	}))
 }
 
-func (r *run) unstage(ctx context.Context, doomed func(backend.File) bool) error {
-	files, err := r.factory.Files(ctx)
-	for _, f := range files {
-		if doomed(f) {
-			err = errors.Join(err, r.factory.Unstage(ctx, f))
-		}
+// files lists what builds have left on the platform's storage.
+func (r *run) files(ctx context.Context) ([]backend.File, error) {
+	if store, ok := r.factory.(backend.FileStore); ok {
+		return store.Files(ctx)
 	}
-	return err
+	return nil, nil
 }
 
-// remove goes from the highest id down, so that a linked clone goes before its template. One
-// that took a lower id holds up its template only until the second pass.
-func remove(ctx context.Context, factory backend.Factory, copies []backend.Instance) (err error) {
-	for range 2 {
-		var left []backend.Instance
-		err = nil
-		for _, c := range slices.Backward(copies) {
-			if failure := factory.Remove(ctx, c); failure != nil {
-				left, err = append(left, c), errors.Join(err, failure)
-			}
+func (r *run) deleteFiles(ctx context.Context, unwanted func(backend.File) bool) error {
+	files, err := r.files(ctx)
+	for _, file := range files {
+		if unwanted(file) {
+			err = errors.Join(err, r.factory.(backend.FileStore).DeleteFile(ctx, file))
 		}
-		if len(left) == len(copies) {
-			break
-		}
-		copies = left
 	}
 	return err
 }
 
-// promote makes the build the newest of its name. The first mark that says so does it for all hosts.
+// promote finishes the build, and unless `promote` is off makes it the newest of its name.
 func (r *run) promote(ctx context.Context) error {
-	stock, err := r.factory.Stock(ctx)
+	if err := r.removeStrays(ctx); err != nil {
+		return err
+	}
+	build := &backend.Build{Template: r.mark, Copies: r.copies}
+	warnings, err := versions.SetStanding(ctx, r.factory, build, r.standing())
 	if err != nil {
 		return err
 	}
-	var found, strays []backend.Instance
-	for _, b := range stock.Builds {
-		if b.Name == r.Name && b.Build == r.mark.Build {
-			found = b.Copies
-		}
+	for _, warning := range warnings {
+		r.warn("%s", warning)
 	}
-	for _, c := range found { // a step that was retried leaves its first attempt
-		if !slices.ContainsFunc(r.copies, func(own backend.Instance) bool { return own.ID == c.ID }) {
-			strays = append(strays, c)
-		}
+	r.result = r.artifactOf(build)
+	if build.Standing() == mark.Promoted {
+		r.ui.Sayf("Promoted %s", build.Ref())
+	} else {
+		r.ui.Sayf("Finished %s, which only a pin reaches until `drover templates promote %[1]s`", build.Ref())
 	}
-	if n := len(found) - len(strays); n != len(r.copies) {
-		return fmt.Errorf("only %d of the %d copies can be found", n, len(r.copies))
-	}
-	if err := errors.Join(remove(ctx, r.factory, strays), ctx.Err()); err != nil {
+	return nil
+}
+
+// removeStrays makes sure that the platform holds the build's copies and no more. A step that was retried leaves its first attempt.
+func (r *run) removeStrays(ctx context.Context) error {
+	stock, err := backend.ReadStock(ctx, r.factory)
+	if err != nil {
 		return err
 	}
-	r.mark.Ready = true
-	for i := range r.copies {
-		c := &r.copies[i]
-		c.Mark, c.Mark.ID = r.mark, c.ID
-		if err := r.factory.Mark(context.WithoutCancel(ctx), *c); err != nil && i == 0 {
-			return err
-		} else if err != nil {
-			r.ui.Errorf("Warning: marking the copy on %s: %v", c.Host, err)
+	var listed []backend.Instance
+	for _, build := range stock.Builds {
+		if build.Ref() == r.mark.Ref() {
+			listed = build.Copies
 		}
 	}
-	b := backend.Build{Template: r.mark, Copies: r.copies}
-	r.result = &artifact{build: b, data: generatedData(b, r.sudo()), open: r.open}
-	r.ui.Sayf("Promoted %s", b.Ref())
-	return nil
+	strays := slices.DeleteFunc(slices.Clone(listed), func(found backend.Instance) bool {
+		return slices.ContainsFunc(r.copies, func(own backend.Instance) bool { return own.ID == found.ID })
+	})
+	if found := len(listed) - len(strays); found != len(r.copies) {
+		return fmt.Errorf("only %d of the %d copies can be found", found, len(r.copies))
+	}
+	return errors.Join(versions.Remove(ctx, r.factory, strays), ctx.Err())
 }
 
 // prune deletes the builds beyond `keep`, and the images that only older builds used. The new build
 // stands whatever happens here, so failures are warnings.
 func (r *run) prune(ctx context.Context) error {
-	stock, err := r.factory.Stock(ctx)
+	stock, err := backend.ReadStock(ctx, r.factory)
 	if err != nil {
-		r.ui.Errorf("Warning: nothing was pruned: %v", err)
+		r.warn("nothing was pruned: %v", err)
 		return nil
 	}
-	outdated, needed, rank := map[string]bool{}, map[string]bool{}, 0
-	for _, b := range stock.Builds {
-		if !b.Ready || b == stock.Find(b.Name, "") {
-			needed[b.Image] = true
-		}
-		if !b.Ready || b.Name != r.Name {
+	for _, build := range versions.Outdated(stock, r.Name, r.Keep) {
+		if build.Build == r.mark.Build { // builds that began later have overtaken it
 			continue
 		}
-		outdated[b.Image] = true
-		if rank++; r.Keep == 0 || rank <= r.Keep || b.Build == r.mark.Build {
+		if why := versions.WhyKept(stock, build); why != "" {
+			r.ui.Sayf("Keeping %s: %s", build.Ref(), why)
 			continue
 		}
-		if why := whyKept(b, stock); why != "" {
-			r.ui.Sayf("Keeping %s: %s", b.Ref(), why)
-			continue
-		}
-		r.ui.Sayf("Pruning %s", b.Ref())
-		err = errors.Join(err, remove(ctx, r.factory, b.Copies))
+		r.ui.Sayf("Pruning %s", build.Ref())
+		err = errors.Join(err, versions.Remove(ctx, r.factory, build.Copies))
 	}
-	if err = errors.Join(err, r.unstage(ctx, func(f backend.File) bool { return outdated[f.ID] && !needed[f.ID] })); err != nil {
-		r.ui.Errorf("Warning: pruning: %v", err)
+	err = errors.Join(err, r.pruneImages(ctx, stock))
+	if err != nil {
+		r.warn("pruning: %v", err)
 	}
 	return nil
 }
 
-// whyKept says why a build must stay, or "" if it may go. With a stock, what that could not see counts too.
-func whyKept(b *backend.Build, stock *backend.Stock) string {
-	switch {
-	case slices.ContainsFunc(b.Copies, func(c backend.Instance) bool { return c.Protected }):
-		return "it is protected"
-	case len(b.Users) > 0:
-		return "it is used by " + spec.Names(b.Users)
-	case stock != nil && len(stock.Blind) > 0:
-		return "not all of its users may be known, as " + spec.Names(stock.Blind)
+// pruneImages deletes the source images of this name's builds, except those that a next build is likely to reuse.
+func (r *run) pruneImages(ctx context.Context, stock *backend.Stock) error {
+	ours, needed := map[string]bool{}, map[string]bool{r.mark.Image: true}
+	for _, build := range stock.Builds {
+		if !build.Finished() || build == stock.Find(build.Name) {
+			needed[build.Image] = true
+		}
+		if build.Name == r.Name {
+			ours[build.Image] = true
+		}
 	}
-	return ""
+	return r.deleteFiles(ctx, func(file backend.File) bool { return ours[file.ID] && !needed[file.ID] })
 }

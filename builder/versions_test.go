@@ -122,7 +122,7 @@ func TestLeftoversAreClearedButARunningBuildIsNot(t *testing.T) {
 	has := func(m mark.Template) bool { return strings.Contains(s.contents(), m.Build) }
 
 	killed := abort("base")
-	if s.stock().Find("base", "") != nil {
+	if s.stock().Find("base") != nil {
 		t.Error("an unfinished build can be chosen")
 	}
 	s.provision = func(context.Context) error {

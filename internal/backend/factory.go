@@ -2,10 +2,11 @@ package backend
 
 import (
 	"context"
+	"crypto/rand"
+	"fmt"
 	"io"
+	"net"
 	"net/netip"
-	"slices"
-	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -13,22 +14,16 @@ import (
 
 // Factory is what a Packer builder needs of a platform. The builder decides what happens and when;
 // a factory only knows how. A write that has begun is seen through even if ctx ends, so that
-// Stock and Files then show all that there is to clear away.
+// the next listing shows all that there is to clear away.
 type Factory interface {
-	// Stock lists the builds of every name, finished or not.
-	Stock(ctx context.Context) (*Stock, error)
-	// Accept checks an order before the first write, and keeps it for the calls below. It returns
-	// the hosts that need a copy each, starting with the one that builds.
-	Accept(ctx context.Context, order Order) (hosts []string, err error)
+	// List reads everything that may be part of a build, or may use one.
+	List(ctx context.Context) (Listing, error)
+	// Accept checks an order before the first write, and keeps it for the calls below.
+	Accept(ctx context.Context, order Order) (Accepted, error)
 
-	// Files lists what builds have put on the platform's storage.
-	Files(ctx context.Context) ([]File, error)
-	// Stage puts an image there, and returns its id.
+	// Stage puts an image on the platform. It returns the id of the file, if one is left there.
 	Stage(ctx context.Context, m mark.Template, image Image) (id string, err error)
-	// Unstage deletes a file.
-	Unstage(ctx context.Context, f File) error
-
-	// Create makes the build's VM, marked, from the staged m.Image or from the order's template.
+	// Create makes the build's VM, marked, from the staged image or from the order's source.
 	Create(ctx context.Context, m mark.Template) (Instance, error)
 	// Boot hands the VM its cloud-init data and starts it.
 	Boot(ctx context.Context, vm Instance, seed spec.Seed) error
@@ -38,15 +33,56 @@ type Factory interface {
 	Freeze(ctx context.Context, vm Instance) error
 	// Sample clones a template as a node would be, with a boot disk that is larger by grow bytes.
 	Sample(ctx context.Context, template Instance, grow int64) (Instance, error)
-	// Copy puts a template of its own on another host.
-	Copy(ctx context.Context, template Instance, host string) (Instance, error)
-	// Mark writes vm.Mark.
+	// Mark writes vm.Mark, if the VM is still that build's.
 	Mark(ctx context.Context, vm Instance) error
-	// Remove reads the mark again, then stops and deletes the VM.
+	// Remove stops and deletes the VM, if its mark is unchanged.
 	Remove(ctx context.Context, vm Instance) error
 
 	// Close ends the connection.
 	Close()
+}
+
+// FactoryOpener connects to the builds on the platform whose connection block a deployment has.
+type FactoryOpener func(context.Context, *spec.Deployment) (Factory, error)
+
+// Copier is a Factory whose templates serve only the host that holds them.
+type Copier interface {
+	// Copy puts a template of its own on another host.
+	Copy(ctx context.Context, template Instance, host string) (Instance, error)
+}
+
+// FileStore is a Factory on which a staged image stays, as a file of its own.
+type FileStore interface {
+	// Files lists what builds have put on the platform's storage.
+	Files(ctx context.Context) ([]File, error)
+	// DeleteFile deletes one of them.
+	DeleteFile(ctx context.Context, file File) error
+}
+
+// Commander is a Factory that runs commands in its guests, so that they need no SSH.
+type Commander interface {
+	// Exec runs a shell command as root, and returns its exit status.
+	Exec(ctx context.Context, vm Instance, command string, stdin io.Reader, stdout, stderr io.Writer) (int, error)
+}
+
+// GuestReader is a Factory whose deployments learn how a node's boot went through the guest's agent.
+type GuestReader interface {
+	// ReadGuestFile reads a file as a deployment would. It fails with ErrNoFile or ErrUnreadable.
+	ReadGuestFile(ctx context.Context, vm Instance, file string) (string, error)
+}
+
+// Installer is a Factory that can run an installer from a CD, on the blank disk that Create made.
+type Installer interface {
+	// StageCD puts a CD on the platform. role tells a build's CDs apart.
+	StageCD(ctx context.Context, m mark.Template, role string, cd Image) (id string, err error)
+	// StartInstaller inserts the CDs and boots the first. The VM stops when its guest reboots.
+	StartInstaller(ctx context.Context, vm Instance, cds []string) error
+	// Press presses keys together and lets them go. They have QEMU's names.
+	Press(ctx context.Context, vm Instance, keys []string) error
+	// Running reports whether the VM still runs.
+	Running(ctx context.Context, vm Instance) (bool, error)
+	// EndInstaller undoes what StartInstaller did to the stopped VM.
+	EndInstaller(ctx context.Context, vm Instance) error
 }
 
 // Order describes the template to build. With Template set, a zero field keeps that template's.
@@ -54,140 +90,117 @@ type Order struct {
 	// Template is the source: a build's name, name@build, or any template's name or id.
 	// It is empty when the source is an image.
 	Template string
-	// Volume is the source if that is an image which the user has put on the platform.
+	// Volume is the source if that is an image or an ISO which the user has put on the platform.
 	Volume string
-	// Boots is false for a plain import. Downloads is set if the platform fetches the image itself.
-	Boots, Downloads bool
+	// Boots is false for a plain import, and Verifies is set if a clone is booted too.
+	Boots, Verifies bool
+	// Downloads is set if the platform fetches the image itself.
+	Downloads bool
+	// Installs is set if the source is an installer's ISO, and UploadsCD if any CD is sent for it.
+	Installs, UploadsCD bool
 
-	Hosts         []string
-	Storage       string
-	Cores         int
-	Memory, Disk  int64
-	Firmware, CPU string
-	Bridge        string
+	Hosts   []string
+	Storage string
+	Cores   int
+	Memory  int64
+	// Disk is the size asked for. Without it the disk has its source's size, or LeastDisk if that is more.
+	Disk, LeastDisk int64
+	Firmware, CPU   string
+	Bridge          string
 	// VLAN is for the build's own boots, and is not left on the template.
 	VLAN  int
 	Notes string
 	Tags  []string
-
-	Proxmox ProxmoxOrder
-	LXD     LXDOrder `json:",omitzero"`
 }
 
-// ProxmoxOrder holds the options of a build that only Proxmox has.
-type ProxmoxOrder struct {
-	Pool, ImportStorage, DiskBus string
-	VMIDStart                    int
-	Options                      map[string]string
+// DiskSize is the size that the boot disk gets, given that of its source. It is a fault to ask for less.
+func (o Order) DiskSize(source int64) (int64, spec.Faults) {
+	if o.Disk == 0 {
+		return max(source, o.LeastDisk), nil
+	}
+	if o.Disk < source {
+		problem := fmt.Sprintf("%s is less than the source's %s, and a disk cannot shrink", spec.Size(o.Disk), spec.Size(source))
+		return source, spec.Faults{{Path: "disk", Problem: problem, Remedy: "raise it, or leave it out"}}
+	}
+	return o.Disk, nil
 }
 
-// VSphereOrder holds the options of a build that only vSphere has.
-type VSphereOrder struct {
-	// Firmware is empty unless the user gave it, as an OVA has its own.
-	Firmware string
-	// GuestID and Hardware describe the VM around a bare disk.
-	GuestID  string
-	Hardware int
-	// ExtraConfig goes into the template.
-	ExtraConfig map[string]string
-	// Scratch is the folder in which an image is converted.
-	Scratch string
+// Accepted is what a platform made of an order.
+type Accepted struct {
+	// Hosts need a copy each, starting with the one that builds. Only a Copier names several.
+	Hosts []string
+	// SourceDigest is that of a source on the platform, if the platform knows it.
+	SourceDigest string
 }
 
-// LXDOrder holds the options of a build that only LXD has.
-type LXDOrder struct {
-	Type, Compression string
-	Profiles          []string
-	Options           map[string]string
-}
-
-// Image is a disk image to stage: Data to upload or, without it, a URL for the platform to fetch.
+// Image is a disk image or a CD to stage: Data to upload or, without it, a URL for the platform to fetch.
 type Image struct {
-	// Format is qcow2, raw or vmdk, or ova where the platform takes that.
+	// Format is qcow2, raw, vmdk or iso, or ova where the platform takes that.
 	Format string
 	// Size is that of Data, and DiskSize that of the disk in it, or 0 if unknown.
 	Data           io.ReaderAt
 	Size, DiskSize int64
 	SHA256         string
-	Progress       func(sent int64)
+	// Progress is told how much of Data has been sent.
+	Progress func(sent int64)
 
 	URL string
 	// Checksum is ALGORITHM:HEX, or empty.
 	Checksum string
 }
 
-// File is an image or a seed that a build put on the platform.
+// Reader reads Data from its start, and reports the progress.
+func (i Image) Reader() io.Reader {
+	return &progressReader{data: io.NewSectionReader(i.Data, 0, i.Size), progress: i.Progress}
+}
+
+type progressReader struct {
+	data     io.Reader
+	read     int64
+	progress func(int64)
+}
+
+func (r *progressReader) Read(p []byte) (int, error) {
+	n, err := r.data.Read(p)
+	r.read += int64(n)
+	r.progress(r.read)
+	return n, err
+}
+
+// File is an image, a CD or a seed that a build put on the platform.
 type File struct {
 	ID, Host string
 	// Name and Build say which build that was.
 	Name, Build string
-	// AtHand is set if Create can use the file.
-	AtHand bool
+	// Usable is set if Create can start from the file.
+	Usable bool
 }
 
 // Instance is a VM or a template that belongs to a build.
 type Instance struct {
 	ID   string `json:"id"`
 	Host string `json:"host"`
-	// MAC is that of its first NIC.
+	// MAC is that of its first NIC. Only Create and Sample give it.
 	MAC       string        `json:"-"`
 	Protected bool          `json:"protected"`
 	Mark      mark.Template `json:"-"`
 }
 
-// Build is one version of a template. Its mark is Ready if that of any copy is.
-type Build struct {
-	mark.Template
-	Copies []Instance `json:"copies"`
-	// Users names the VMs that were made from it.
-	Users []string `json:"users"`
+// Owns reports whether a mark, read afresh, is still that of this instance of its build.
+func (i Instance) Owns(found *mark.Template) bool {
+	return found != nil && found.ID == i.ID && found.Ref() == i.Mark.Ref()
 }
 
-// Ref is the name that pins this build.
-func (b *Build) Ref() string { return b.Name + "@" + b.Build }
-
-// Hosts lists where its copies are.
-func (b *Build) Hosts() []string {
-	hosts := make([]string, len(b.Copies))
-	for i, c := range b.Copies {
-		hosts[i] = c.Host
-	}
-	slices.Sort(hosts)
-	return slices.Compact(hosts)
+// Unchanged is the last look before a delete. A build that was finished, promoted or retired since it
+// was listed must be judged anew.
+func (i Instance) Unchanged(found *mark.Template) bool {
+	return i.Owns(found) && found.Standing() == i.Mark.Standing()
 }
 
-// LastAlive is the last sign of life from the process that builds it.
-func (b *Build) LastAlive() time.Time {
-	return slices.MaxFunc(b.Copies, func(x, y Instance) int { return x.Mark.Alive.Compare(y.Mark.Alive) }).Mark.Alive
+// RandomMAC is a locally administered address, for a build's VM on a platform that assigns none before the boot.
+func RandomMAC() string {
+	mac := make(net.HardwareAddr, 6)
+	_, _ = rand.Read(mac) // it never fails
+	mac[0] = 0x02
+	return mac.String()
 }
-
-// Stock is the builds on a platform.
-type Stock struct {
-	// Builds are in order of name, and within a name the newest comes first.
-	Builds []*Build
-	// Blind describes each place that could not be read, and may hold copies or users.
-	Blind []string
-}
-
-// Find returns a promoted build of a name: the one asked for or, for "", the newest. It is nil if there is none.
-func (s *Stock) Find(name, build string) *Build {
-	for _, b := range s.Builds {
-		if b.Ready && b.Name == name && (build == "" || b.Build == build) {
-			return b
-		}
-	}
-	return nil
-}
-
-// Refs lists the names and the pins that Find resolves.
-func (s *Stock) Refs() (refs []string) {
-	for _, b := range s.Builds {
-		if b.Ready {
-			refs = append(refs, b.Name, b.Ref())
-		}
-	}
-	return refs
-}
-
-// FactoryOpener connects to a Proxmox cluster.
-type FactoryOpener func(ctx context.Context, connection spec.Proxmox) (Factory, error)

@@ -23,9 +23,8 @@ import (
 
 // Platforms connect to the platform that a deployment names.
 type Platforms struct {
-	Open backend.Opener
-	// Factory gives nil for a platform whose builds cannot be listed.
-	Factory func(context.Context, *spec.Deployment) (backend.Factory, error)
+	Open    backend.Opener
+	Factory backend.FactoryOpener
 	// Survey reads the cluster that the environment names, for import and init.
 	Survey func(context.Context) (*discovery.Site, error)
 }
@@ -103,7 +102,7 @@ func (a *app) commands() *cobra.Command {
 	a.addImport(root)
 	a.addInit(root)
 	a.command(root, "doctor [FILE]", "Check the platform, and print the commands that mend it", a.doctor)
-	a.command(root, "templates [FILE]", "List the template builds, and the VMs that use them", a.templates)
+	a.addTemplates(root)
 
 	showHelp := func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	root.AddCommand(

@@ -94,7 +94,7 @@ func (s *site) streams(code int, line string) (stdout, stderr string) {
 	platforms := Platforms{
 		Open: s.open,
 		Factory: func(ctx context.Context, _ *spec.Deployment) (backend.Factory, error) {
-			return factory.Open(ctx, s.login)
+			return factory.Open(ctx, s.login, spec.ProxmoxBuild{})
 		},
 		Survey: func(ctx context.Context) (*discovery.Site, error) { return survey.Read(ctx, s.login) },
 	}

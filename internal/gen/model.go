@@ -10,7 +10,11 @@ import (
 	"go/token"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/builder"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 const modulePath = "github.com/drover-infra/packer-plugin-drover/"
@@ -124,6 +128,28 @@ func (r *reader) block(t reflect.Type) *block {
 	return b
 }
 
+// connection is one of the model's connection blocks as Packer takes it, or nil for any other type.
+func (r *reader) connection(t reflect.Type) *block {
+	taken := builder.ConnectionOptions(t)
+	if r.tagKey != "mapstructure" || len(taken) == 0 {
+		return nil
+	}
+	if r.blocks[t] != nil {
+		return r.blocks[t]
+	}
+	r.blocks[t] = &block{name: t.Name(), doc: "The connection block. What is left out comes from the environment, as for a deployment."}
+	for _, o := range newReader(r.root, "json").block(t).all() {
+		if !slices.ContainsFunc(taken, func(known spec.Option) bool { return known.Name == o.name }) {
+			continue
+		}
+		if o.kind == kindList {
+			o.shape, o.doc = *o.elem, o.doc+" Write it as one text, with commas."
+		}
+		r.blocks[t].options = append(r.blocks[t].options, o)
+	}
+	return r.blocks[t]
+}
+
 func (r *reader) shape(t reflect.Type) shape {
 	if s, ok := named[t.String()]; ok {
 		return s
@@ -137,6 +163,9 @@ func (r *reader) shape(t reflect.Type) shape {
 		s.optional = s.block != nil
 		return s
 	case reflect.Struct:
+		if connection := r.connection(t); connection != nil {
+			return shape{kind: kindBlock, block: connection}
+		}
 		return shape{kind: kindBlock, block: r.block(t)}
 	case reflect.Slice:
 		return shape{kind: kindList, elem: new(r.shape(t.Elem()))}

@@ -16,9 +16,14 @@ type Template struct {
 	Name  string    `json:"name"`
 	Build string    `json:"build"`
 	Time  time.Time `json:"time"`
-	// Ready is written once every copy exists and the build is verified. On any one copy, it
-	// promotes them all.
-	Ready   bool        `json:"ready,omitempty"`
+	// Ready is set while the build is promoted, which lets its bare name stand for it. It is first
+	// written once every copy exists and the build is verified. On any one copy, it promotes them all.
+	Ready bool `json:"ready,omitempty"`
+	// Withheld is set in place of Ready on a finished build that only a pin reaches.
+	Withheld Standing `json:"withheld,omitempty"`
+	// Revision counts the changes of standing. Where copies disagree, the highest one decides.
+	Revision int `json:"revision,omitempty"`
+
 	Distro  string      `json:"distro,omitempty"`
 	Release string      `json:"release,omitempty"`
 	Quirks  spec.Quirks `json:"quirks,omitzero"`
@@ -31,10 +36,67 @@ type Template struct {
 	Recipe string `json:"recipe,omitempty"`
 	Inputs string `json:"inputs,omitempty"`
 	// Image is the file on the platform that holds the source, for later builds to reuse.
-	Image    string `json:"image,omitempty"`
-	Verified bool   `json:"verified,omitempty"`
+	Image string `json:"image,omitempty"`
+	// Signature says how the check of the source's signature came out.
+	Signature string `json:"signature,omitempty"`
+	Verified  bool   `json:"verified,omitempty"`
 	// Alive is renewed while the build runs, so that others can tell it from one that was killed.
 	Alive time.Time `json:"alive,omitzero"`
+}
+
+// Standing says which references reach a build.
+type Standing string
+
+// The standings of a build.
+const (
+	// Unfinished: it is being built, or its builder failed. Nothing reaches it.
+	Unfinished Standing = "unfinished"
+	// Promoted: a pin reaches it, and so does its name unless a newer build is promoted too.
+	Promoted Standing = "promoted"
+	// Unpromoted: it was built with `promote = false`. Only a pin reaches it.
+	Unpromoted Standing = "unpromoted"
+	// Retired: it was taken out of use. Only a pin reaches it.
+	Retired Standing = "retired"
+)
+
+// forever is the Alive of a withheld build. A Drover that does not know Withheld takes such a build
+// for one that is still running, and so neither deploys it nor clears it away.
+var forever = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// Ref is the name that pins this build.
+func (m Template) Ref() string { return m.Name + "@" + m.Build }
+
+// Standing reads Ready and Withheld together.
+func (m Template) Standing() Standing {
+	switch {
+	case m.Ready:
+		return Promoted
+	case m.Withheld != "":
+		return m.Withheld
+	}
+	return Unfinished
+}
+
+// Finished reports whether the build came to its end, promoted or not.
+func (m Template) Finished() bool { return m.Standing() != Unfinished }
+
+// WithStanding is the next revision of the mark.
+func (m Template) WithStanding(standing Standing) Template {
+	m.Revision++
+	if standing == Promoted {
+		m.Ready, m.Withheld, m.Alive = true, "", time.Time{}
+	} else {
+		m.Ready, m.Withheld, m.Alive = false, standing, forever
+	}
+	return m
+}
+
+// Supersedes reports whether this mark is a later word on its build than that of another copy.
+func (m Template) Supersedes(other Template) bool {
+	if m.Revision != other.Revision {
+		return m.Revision > other.Revision
+	}
+	return m.Finished() && !other.Finished()
 }
 
 // Describe is notes with this mark in place of any that they held.
@@ -57,4 +119,14 @@ func ReadTemplate(description string) (*Template, error) {
 		return nil, fmt.Errorf("%w: it lacks its id, name or build", ErrDamaged)
 	}
 	return m, nil
+}
+
+// OwnTemplate is the template mark in the description of the VM with that id. It is nil if there is
+// none, if it cannot be read, or if it came along when another VM was copied by hand.
+func OwnTemplate(description, id string) *Template {
+	m, err := ReadTemplate(description)
+	if err != nil || m == nil || m.ID != id {
+		return nil
+	}
+	return m
 }

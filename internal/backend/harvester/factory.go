@@ -3,10 +3,8 @@ package harvester
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"strings"
 	"time"
@@ -52,7 +50,7 @@ func (f *Factory) idOf(m mark.Template, suffix string) string {
 }
 
 // Accept resolves the order's names, and checks the login's privileges.
-func (f *Factory) Accept(ctx context.Context, order backend.Order) ([]string, error) {
+func (f *Factory) Accept(ctx context.Context, order backend.Order) (accepted backend.Accepted, err error) {
 	namespaces := []string{f.Namespace}
 	for _, id := range []string{order.Template, order.Bridge} {
 		namespace, _ := kube.Split(id)
@@ -60,7 +58,7 @@ func (f *Factory) Accept(ctx context.Context, order backend.Order) ([]string, er
 	}
 	inv, err := f.read(ctx, namespaces, kube.Image, kube.Network, kube.StorageClass)
 	if err != nil {
-		return nil, err
+		return accepted, err
 	}
 	needed := privileges{}
 	for _, k := range []kube.Kind{kube.Image, kube.VM} {
@@ -72,28 +70,29 @@ func (f *Factory) Accept(ctx context.Context, order backend.Order) ([]string, er
 	}
 	faults, err := f.allowed(ctx, needed)
 	if err != nil {
-		return nil, err
+		return accepted, err
 	}
-	if f.order = order; order.Template != "" {
+	f.order = order
+	if order.Template != "" {
 		f.base, _ = inv.template(order.Template, f.Namespace, "source_template", &faults)
 	}
-	if order.Disk != 0 && order.Disk < f.base.Int("status.virtualSize") {
-		faults.Join(tooSmall("disk", f.base))
-	}
-	if f.class = inv.class(cmp.Or(order.Storage, f.base.Annotation(imageClassKey)), "storage", &faults); !inv.backs(f.class) {
+	_, shrinks := order.DiskSize(f.base.Int("status.virtualSize"))
+	faults.Join(shrinks...)
+	f.class = inv.class(cmp.Or(order.Storage, f.base.Annotation(imageClassKey)), "storage", &faults)
+	if !inv.backs(f.class) {
 		faults.Add("storage", "storage class "+f.class+" cannot hold a backing image", "name a class of Longhorn's first engine")
 	}
 	if order.Boots && order.Bridge != "" {
 		f.network = inv.find(kube.Network, order.Bridge, f.Namespace, "bridge", &faults).ID()
 	}
 	checkLabels("tags", tagPrefix, valueless(order.Tags), &faults)
-	return []string{place}, faults.Err()
+	return backend.Accepted{Hosts: []string{place}}, faults.Err()
 }
 
 // profile is the hardware of the build, which its nodes inherit.
 func (f *Factory) profile() profile {
-	base, o := profileOf(f.base), f.order
-	return profile{cmp.Or(o.Cores, base.Cores), cmp.Or(o.Memory, base.Memory), cmp.Or(o.Firmware, base.Firmware), cmp.Or(o.CPU, base.CPU)}
+	base, order := profileOf(f.base), f.order
+	return profile{cmp.Or(order.Cores, base.Cores), cmp.Or(order.Memory, base.Memory), cmp.Or(order.Firmware, base.Firmware), cmp.Or(order.CPU, base.CPU)}
 }
 
 // Create makes the build's VM, with a volume from the source.
@@ -102,11 +101,15 @@ func (f *Factory) Create(ctx context.Context, m mark.Template) (backend.Instance
 	if err != nil {
 		return backend.Instance{}, err
 	}
-	if f.order.Disk != 0 && f.order.Disk < image.Int("status.virtualSize") {
-		return backend.Instance{}, tooSmall("disk", image)
+	size, faults := f.order.DiskSize(image.Int("status.virtualSize"))
+	if len(faults) > 0 {
+		return backend.Instance{}, faults
+	}
+	if f.order.Disk == 0 {
+		size = max(size, diskSize(image))
 	}
 	m.ID = f.idOf(m, "")
-	return f.create(ctx, m, image, f.order.Disk)
+	return f.create(ctx, m, image, size)
 }
 
 // Sample makes a VM from the build's image.
@@ -121,29 +124,26 @@ func (f *Factory) Sample(ctx context.Context, template backend.Instance, grow in
 }
 
 func (f *Factory) create(ctx context.Context, m mark.Template, image kube.Object, bytes int64) (backend.Instance, error) {
-	if err := f.removeVM(ctx, backend.Instance{ID: m.ID, Mark: m}); err != nil { // an earlier attempt at this step
-		return backend.Instance{}, err
+	instance := backend.Instance{ID: m.ID, Host: place, MAC: backend.RandomMAC(), Mark: m}
+	if err := f.removeVM(ctx, instance); err != nil { // an earlier attempt at this step
+		return instance, err
 	}
-	mac := make(net.HardwareAddr, 6)
-	_, _ = rand.Read(mac)
-	mac[0] = 2 // locally administered
 	vm := newVM(m.ID, f.profile())
-	addNIC(vm, f.network, "", mac.String())
+	addNIC(vm, f.network, "", instance.MAC)
 	setRoot(vm, rootDisk, image, bytes, nonce())
-	m.Alive = time.Now().UTC().Truncate(time.Second)
 	vm.Annotate(markKey, m.Describe(""))
 	vm.Annotate(removedClaimsKey, claimOf(vm, rootDisk))
 	vm, err := f.cluster.Create(context.WithoutCancel(ctx), kube.VM, vm)
 	if err != nil {
 		return backend.Instance{}, err
 	}
-	return instanceOf(vm), f.awaitClaims(context.WithoutCancel(ctx), vm)
+	return instance, f.awaitClaims(context.WithoutCancel(ctx), vm)
 }
 
 // own reads the VM or the image of an instance, or gives nil if there is none with that build's mark.
 func (f *Factory) own(ctx context.Context, k kube.Kind, instance backend.Instance) (kube.Object, error) {
 	o, err := f.Get(ctx, k, instance.ID)
-	if m := buildOf(o); m == nil || m.Build != instance.Mark.Build {
+	if !instance.Owns(buildOf(o)) {
 		return nil, err
 	}
 	return o, nil
@@ -155,7 +155,7 @@ func (f *Factory) stopped(ctx context.Context, instance backend.Instance, change
 	if vm == nil {
 		return nil, cmp.Or(err, fmt.Errorf("VM %s is gone, or has lost its mark", instance.ID))
 	}
-	if _, err = f.Change(ctx, kube.VM, vm, func(vm kube.Object) error { halt(vm); return nil }); err != nil {
+	if _, err := f.Change(ctx, kube.VM, vm, func(vm kube.Object) error { halt(vm); return nil }); err != nil {
 		return nil, err
 	}
 	if err := f.awaitStop(ctx, vm.ID()); err != nil {
@@ -209,7 +209,10 @@ func (f *Factory) Freeze(ctx context.Context, instance backend.Instance) error {
 		}
 		return "", nil
 	})
-	if err = cmp.Or(err, f.removeImage(ctx, instance)); err != nil { // an earlier attempt at this step
+	if err != nil {
+		return err
+	}
+	if err := f.removeImage(ctx, instance); err != nil { // an earlier attempt at this step
 		return err
 	}
 	image := &draft{Object: newImage(instance.ID, "export-from-volume", f.class)}
@@ -227,11 +230,6 @@ func (f *Factory) Freeze(ctx context.Context, instance backend.Instance) error {
 		return err
 	}
 	return f.removeVM(ctx, instance)
-}
-
-// Copy is never called, as Accept names one place.
-func (f *Factory) Copy(context.Context, backend.Instance, string) (backend.Instance, error) {
-	return backend.Instance{}, errors.ErrUnsupported
 }
 
 // Mark writes the mark on the image or, before there is one, on the VM.
@@ -255,7 +253,7 @@ func (f *Factory) Remove(ctx context.Context, instance backend.Instance) error {
 
 func (f *Factory) removeImage(ctx context.Context, instance backend.Instance) error {
 	image, err := f.own(ctx, kube.Image, instance)
-	if image == nil {
+	if !instance.Unchanged(buildOf(image)) {
 		return err
 	}
 	return f.Delete(ctx, kube.Image, image, f.timeout)

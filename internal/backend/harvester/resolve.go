@@ -234,44 +234,36 @@ func (r *resolver) source(n *spec.Node) *backend.Source {
 }
 
 // buildOf is the mark of a VM or an image that a build made, and nil for any other or a copy.
-func buildOf(o kube.Object) *mark.Template {
-	if m, _ := mark.ReadTemplate(o.Annotation(markKey)); m != nil && m.ID == o.ID() {
-		return m
-	}
-	return nil
-}
+func buildOf(o kube.Object) *mark.Template { return mark.OwnTemplate(o.Annotation(markKey), o.ID()) }
 
 // template finds the newest build of a name, a pinned build, or else any image. Each may have a namespace in front.
 func (inv *inventory) template(name, near, path string, faults *spec.Faults) (image kube.Object, built *mark.Template) {
 	namespace, bare := kube.Split(name)
-	newest := map[string]kube.Object{}
+	var found, all []kube.Object
 	var known []string
+	byNamespace := map[string][]kube.Object{} // each has its own builds
 	for _, image := range inv.all(kube.Image) {
-		m := buildOf(image)
-		if m == nil && image.Annotation(stagedKey) == "" {
-			known = append(known, image.Text("spec.displayName"))
-		}
-		if m == nil || !m.Ready || image.Leaving() {
+		if image.Leaving() || cmp.Or(namespace, image.Namespace()) != image.Namespace() {
 			continue
 		}
-		refs, rival := []string{m.Name, m.Name + "@" + m.Build}, newest[image.Namespace()]
-		known = append(known, refs...)
-		if slices.Contains(refs, bare) && (namespace == "" || namespace == image.Namespace()) && (rival == nil || m.Time.After(buildOf(rival).Time)) {
-			newest[image.Namespace()] = image
-		}
-	}
-	var found []kube.Object
-	for _, image := range inv.all(kube.Image) {
-		named := slices.Contains([]string{image.Name(), image.Text("spec.displayName")}, bare) && (namespace == "" || namespace == image.Namespace())
-		if named && !image.Leaving() || newest[image.Namespace()].ID() == image.ID() {
+		all = append(all, image)
+		byNamespace[image.Namespace()] = append(byNamespace[image.Namespace()], image)
+		if bare == image.Name() || bare == image.Text("spec.displayName") {
 			found = append(found, image)
 		}
+		if buildOf(image) == nil && image.Annotation(stagedKey) == "" {
+			known = append(known, image.Text("spec.displayName"))
+		}
+	}
+	for _, images := range byNamespace {
+		found = append(found, backend.SortTemplates(images, buildOf).Copies(bare)...)
 	}
 	if len(found) == 0 {
-		faults.Add(path, fmt.Sprintf("there is no build or image %.80q", name), spec.Suggest(bare, known))
+		faults.Add(path, fmt.Sprintf("there is no build or image %.80q", name), backend.SortTemplates(all, buildOf).Remedy(bare, known...))
 	}
 	image = inv.one(kube.Image, found, name, near, path, faults)
-	if built = buildOf(image); built != nil && !built.Ready {
+	built = buildOf(image)
+	if built != nil && !built.Finished() {
 		faults.Add(path, "image "+image.ID()+" is of a build that has not finished", "build it again")
 	}
 	return image, built

@@ -90,7 +90,9 @@ func (c *comparison) disk(field string, want spec.Disk) {
 	had := c.record.Disks[want.Name]
 	at := place{
 		func(d *draft) string { return d.record.Disks[want.Name].Slot },
-		func(d *draft, slot string) { d.record.Disks[want.Name] = diskRecord{Slot: slot, Keep: spec.On(want.Keep)} },
+		func(d *draft, slot string) {
+			d.record.Disks[want.Name] = diskRecord{Slot: slot, Keep: spec.On(want.Keep)}
+		},
 	}
 	if c.config[had.Slot] != "" {
 		c.volume(field+".size", field+".storage", had.Slot, int64(want.Size), want.Storage)

@@ -3,7 +3,6 @@ package proxmox
 import (
 	"context"
 	"strings"
-	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
@@ -30,7 +29,7 @@ func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 }
 
 func (b *Backend) probe(ctx context.Context, m *backend.Machine) (backend.Guest, error) {
-	guest, err := backend.Inspect(func(file string) (string, error) { return b.readFile(ctx, locate(m), file) })
+	guest, err := backend.Inspect(func(file string) (string, error) { return b.api.ReadGuestFile(ctx, locate(m), file) })
 	if err != nil || guest.Waiting != "" {
 		return guest, err
 	}
@@ -52,41 +51,8 @@ func (b *Backend) probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 	return guest, err
 }
 
-// readFile falls back on cat where the agent may not open files.
-func (b *Backend) readFile(ctx context.Context, vm api.VM, file string) (string, error) {
-	const missing = "No such file"
-	text, err := b.api.ReadFile(ctx, vm, file)
-	if api.Says(err, missing) {
-		return "", backend.ErrNoFile
-	}
-	if !api.IsAgentError(err) && !api.IsForbidden(err) {
-		return text, err
-	}
-	p, err := b.exec(ctx, vm, "cat", file)
-	switch {
-	case err == nil && strings.Contains(p.Stderr, missing):
-		return "", backend.ErrNoFile
-	case err == nil && p.Code != 0, api.IsAgentError(err), api.IsForbidden(err):
-		return "", backend.ErrUnreadable
-	}
-	return p.Stdout, err
-}
-
 // Exec runs a shell command through the guest agent.
 func (b *Backend) Exec(ctx context.Context, m *backend.Machine, command string) (string, int, error) {
-	p, err := b.exec(ctx, locate(m), "/bin/sh", "-c", command)
+	p, err := b.api.RunInGuest(ctx, locate(m), "/bin/sh", "-c", command)
 	return p.Stdout + p.Stderr, p.Code, failed("run a command in", locate(m), err)
-}
-
-func (b *Backend) exec(ctx context.Context, vm api.VM, command ...string) (api.Process, error) {
-	pid, err := b.api.Exec(ctx, vm, command...)
-	for began := time.Now(); err == nil; {
-		var p api.Process
-		if p, err = b.api.ExecStatus(ctx, vm, pid); err == nil && p.Exited {
-			return p, nil
-		} else if err == nil {
-			err = api.Sleep(ctx, min(20*time.Millisecond+time.Since(began)/4, time.Second))
-		}
-	}
-	return api.Process{}, err
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -37,60 +38,44 @@ func (t *template) identity() (name, build string) {
 	return cmp.Or(t.config["name"], strconv.Itoa(t.ID)), ""
 }
 
-// copiesOf lists the copies of t's build, if it has been promoted.
-func (c *cluster) copiesOf(t *template) []*template {
-	copies := slices.DeleteFunc(slices.Clone(c.templates), func(o *template) bool {
-		return !o.built || o.mark.Name != t.mark.Name || o.mark.Build != t.mark.Build
-	})
-	if !slices.ContainsFunc(copies, func(o *template) bool { return o.mark.Ready }) {
+// ownMark is the template's mark if a build made it, and nil if a person did.
+func (t *template) ownMark() *mark.Template {
+	if !t.built {
 		return nil
 	}
-	return copies
+	return t.mark
 }
 
 // resolve finds the copies of the template that ref names: the newest build of that name, a pinned
 // build, or a template VM by name or id. Hand-made templates of one name count as copies.
 func (c *cluster) resolve(ref string) ([]*template, *spec.Fault) {
-	name, pinned, _ := strings.Cut(ref, "@")
-	var newest *template
+	templates := backend.SortTemplates(c.templates, (*template).ownMark)
 	var named []*template
-	var known []string
-	for _, t := range c.templates {
-		if t.built && c.copiesOf(t) == nil {
-			continue
-		}
-		own, build := t.identity()
-		if known = append(known, own); pinned != "" && own == name && t.built {
-			known[len(known)-1] += "@" + build
-		}
-		switch {
-		case t.built && own == name && cmp.Or(pinned, build) == build:
-			if newest == nil || cmp.Or(t.mark.Time.Compare(newest.mark.Time), cmp.Compare(build, newest.mark.Build)) > 0 {
-				newest = t
-			}
-		case strconv.Itoa(t.ID) == ref:
+	var handMade []string
+	for _, t := range templates.Usable {
+		if strconv.Itoa(t.ID) == ref {
 			return []*template{t}, nil
-		case t.config["name"] == ref:
+		}
+		if t.config["name"] == ref {
 			named = append(named, t)
 		}
-	}
-	if newest != nil {
-		return c.copiesOf(newest), nil
-	}
-	for i, t := range named {
-		if j := slices.IndexFunc(named[:i], func(o *template) bool { return o.Host == t.Host || c.shared(o) || c.shared(t) }); j >= 0 {
-			return nil, &spec.Fault{
-				Problem: fmt.Sprintf("%d templates are named %q, among them %s and %s", len(named), ref, named[j].VM, t.VM),
-				Remedy:  "give the id of one",
-			}
+		if name, build := t.identity(); build == "" {
+			handMade = append(handMade, name)
 		}
+	}
+	if copies := templates.Copies(ref); len(copies) > 0 {
+		return copies, nil
 	}
 	if len(named) == 0 {
-		remedy := "make one with `packer build`, or check that the token may see it"
-		if len(known) > 0 {
-			remedy = spec.Suggest(ref, known)
+		return nil, &spec.Fault{Problem: fmt.Sprintf("there is no template %q", ref), Remedy: templates.Remedy(ref, handMade...)}
+	}
+	for i, t := range named {
+		for _, other := range named[:i] {
+			if other.Host == t.Host || c.shared(other) || c.shared(t) {
+				problem := fmt.Sprintf("%d templates are named %q, among them %s and %s", len(named), ref, other.VM, t.VM)
+				return nil, &spec.Fault{Problem: problem, Remedy: "give the id of one"}
+			}
 		}
-		return nil, &spec.Fault{Problem: fmt.Sprintf("there is no template %q", ref), Remedy: remedy}
 	}
 	return named, nil
 }
@@ -99,7 +84,8 @@ func (c *cluster) resolve(ref string) ([]*template, *spec.Fault) {
 func (t *template) storages() []string {
 	var names []string
 	for _, slot := range volumeKeys(t.config) {
-		if name, _, ok := strings.Cut(t.config.Volume(slot), ":"); ok && !slices.Contains(names, name) {
+		name, _, ok := strings.Cut(t.config.Volume(slot), ":")
+		if ok && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -71,41 +71,43 @@ func (i *Image) Build() *mark.Template {
 }
 
 // Image finds a build by name or name@build, or else any image by alias or fingerprint.
-func (all *Catalog) Image(ref string) (*Image, error) { return all.find(ref, true) }
+func (all *Catalog) Image(ref string) (*Image, error) {
+	templates := backend.SortTemplates(all.Images, func(image Image) *mark.Template { return image.Build() })
+	if copies := templates.Copies(ref); len(copies) > 0 {
+		return &copies[0], nil
+	}
+	// The alias of a build's name may lag behind its marks, and must not lead to a retired build.
+	others := slices.DeleteFunc(templates.Usable, func(image Image) bool { return image.Build() != nil && image.Build().Name == ref })
+	return findImage(others, ref, templates.Stock)
+}
 
 // Plain finds an image by alias or fingerprint, even if a build has that name too.
-func (all *Catalog) Plain(ref string) (*Image, error) { return all.find(ref, false) }
+func (all *Catalog) Plain(ref string) (*Image, error) {
+	return findImage(all.Images, ref, &backend.Stock{})
+}
 
-func (all *Catalog) find(ref string, builds bool) (*Image, error) {
-	var newest, called *Image
+func findImage(images []Image, ref string, builds *backend.Stock) (*Image, error) {
 	var prefixed []*Image
-	var known []string
-	for i := range all.Images {
-		image := &all.Images[i]
-		if b := image.Build(); builds && b != nil && b.Ready {
-			known = append(known, b.Name, b.Name+"@"+b.Build)
-			if (ref == b.Name || ref == b.Name+"@"+b.Build) && (newest == nil || b.Time.After(newest.Build().Time)) {
-				newest = image
-			}
+	var aliases []string
+	start := strings.ToLower(ref)
+	for _, image := range images {
+		if image.Called(ref) {
+			return &image, nil
 		}
 		for _, alias := range image.Aliases {
-			if known = append(known, alias.Name); alias.Name == ref {
-				called = image
-			}
+			aliases = append(aliases, alias.Name)
 		}
-		if start := strings.ToLower(ref); Fingerprint.MatchString(start) && strings.HasPrefix(image.Fingerprint, start) {
-			prefixed = append(prefixed, image)
+		if Fingerprint.MatchString(start) && strings.HasPrefix(image.Fingerprint, start) {
+			prefixed = append(prefixed, &image)
 		}
 	}
-	switch found := cmp.Or(newest, called); {
-	case found != nil:
-		return found, nil
-	case len(prefixed) == 1:
+	switch len(prefixed) {
+	case 0:
+		return nil, spec.Fault{Problem: fmt.Sprintf("there is no image %q", ref), Remedy: builds.Remedy(ref, aliases...)}
+	case 1:
 		return prefixed[0], nil
-	case len(prefixed) > 1:
-		return nil, spec.Fault{Problem: fmt.Sprintf("%d fingerprints start with %s", len(prefixed), ref), Remedy: "give more of it"}
 	}
-	return nil, missing("image", ref, known)
+	return nil, spec.Fault{Problem: fmt.Sprintf("%d fingerprints start with %s", len(prefixed), ref), Remedy: "give more of it"}
 }
 
 func missing(kind, name string, known []string) error {

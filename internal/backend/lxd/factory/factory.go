@@ -19,7 +19,8 @@ import (
 
 // Factory is a project's images.
 type Factory struct {
-	api *api.Client
+	api     *api.Client
+	options spec.LXDBuild
 
 	// These are what Accept settled.
 	order    backend.Order
@@ -30,27 +31,27 @@ type Factory struct {
 }
 
 // Open connects to a server.
-func Open(ctx context.Context, connection spec.LXD) (backend.Factory, error) {
+func Open(ctx context.Context, connection spec.LXD, options spec.LXDBuild) (backend.Factory, error) {
 	client, err := api.Open(ctx, connection)
 	if err != nil {
 		return nil, err
 	}
-	return &Factory{api: client}, nil
+	return &Factory{api: client, options: options}, nil
 }
 
 // Close ends the connections.
 func (f *Factory) Close() { f.api.Close() }
 
 // Accept checks an order. One host is enough, as a cluster shares its images.
-func (f *Factory) Accept(ctx context.Context, order backend.Order) ([]string, error) {
+func (f *Factory) Accept(ctx context.Context, order backend.Order) (accepted backend.Accepted, err error) {
 	catalog, err := f.api.Catalog(ctx)
 	if err != nil {
-		return nil, err
+		return accepted, err
 	}
 	f.order = order
 	faults := f.findSource(ctx, catalog)
-	faults.Join(api.At("instance_type", f.api.Runs(f.order.LXD.Type))...)
-	faults.Join(f.equip(catalog)...)
+	faults.Join(api.At("instance_type", f.api.Runs(f.options.Type))...)
+	faults.Join(f.chooseHardware(catalog)...)
 	online := catalog.Online()
 	for _, host := range order.Hosts {
 		if !slices.Contains(online, host) {
@@ -58,7 +59,11 @@ func (f *Factory) Accept(ctx context.Context, order backend.Order) ([]string, er
 		}
 	}
 	f.host = slices.Concat(order.Hosts, online, []string{""})[0]
-	return []string{f.host}, faults.Err()
+	accepted.Hosts = []string{f.host}
+	if f.source.Fingerprint != "" {
+		accepted.SourceDigest = "sha256:" + f.source.Fingerprint
+	}
+	return accepted, faults.Err()
 }
 
 func (f *Factory) findSource(ctx context.Context, catalog *api.Catalog) spec.Faults {
@@ -71,9 +76,9 @@ func (f *Factory) findSource(ctx context.Context, catalog *api.Catalog) spec.Fau
 	}
 	name, remote, err := f.api.Remote(ref)
 	if remote != nil {
-		f.source, f.order.LXD.Type = *remote, cmp.Or(f.order.LXD.Type, spec.LXDContainer)
+		f.source, f.options.Type = *remote, cmp.Or(f.options.Type, spec.LXDContainer)
 		// If this machine cannot see the remote, the server still may.
-		if fault, missing := errors.AsType[spec.Fault](f.api.Look(ctx, remote, f.order.LXD.Type)); missing {
+		if fault, missing := errors.AsType[spec.Fault](f.api.Look(ctx, remote, f.options.Type)); missing {
 			return api.At(field, fault)
 		}
 		return nil
@@ -86,73 +91,68 @@ func (f *Factory) findSource(ctx context.Context, catalog *api.Catalog) spec.Fau
 		return api.At(field, err)
 	}
 	f.source = api.ImageSource{Type: "image", Fingerprint: image.Fingerprint}
-	if f.order.LXD.Type = cmp.Or(f.order.LXD.Type, image.Type); f.order.LXD.Type != image.Type {
+	f.options.Type = cmp.Or(f.options.Type, image.Type)
+	if f.options.Type != image.Type {
 		return spec.Faults{{Path: "instance_type", Problem: fmt.Sprintf("%s is the image of a %s", ref, image.Type), Remedy: "name another image, or drop the type"}}
 	}
 	return nil
 }
 
-// SourceDigest is that of the image that Accept found on the server, or "".
-func (f *Factory) SourceDigest() string {
-	if f.source.Fingerprint == "" {
-		return ""
+// chooseHardware settles the hardware of the build's instances. An image keeps none of it.
+func (f *Factory) chooseHardware(catalog *api.Catalog) (faults spec.Faults) {
+	f.settings = api.Settings{Profiles: f.options.Profiles, Config: map[string]string{}}
+	if f.settings.Profiles == nil {
+		f.settings.Profiles = []string{"default"}
 	}
-	return "sha256:" + f.source.Fingerprint
-}
-
-// equip settles the hardware of the build's instances. An image keeps none of it.
-func (f *Factory) equip(catalog *api.Catalog) spec.Faults {
-	o, s := f.order, api.Settings{Profiles: f.order.LXD.Profiles, Config: map[string]string{}}
-	if s.Profiles == nil {
-		s.Profiles = []string{"default"}
-	}
-	inherited, err := catalog.Inherited(s.Profiles)
+	inherited, err := catalog.Inherited(f.settings.Profiles)
 	if err != nil {
 		return api.At("profiles", err)
 	}
-	var faults spec.Faults
-	maps.Copy(s.Config, o.LXD.Options)
-	if o.Cores > 0 {
-		s.Config["limits.cpu"] = strconv.Itoa(o.Cores)
+	maps.Copy(f.settings.Config, f.options.Options)
+	if f.order.Cores > 0 {
+		f.settings.Config["limits.cpu"] = strconv.Itoa(f.order.Cores)
 	}
-	if o.Memory > 0 {
-		s.Config["limits.memory"] = api.Size(o.Memory)
+	if f.order.Memory > 0 {
+		f.settings.Config["limits.memory"] = api.Size(f.order.Memory)
 	}
 
 	rootName := cmp.Or(inherited.Devices.Root(), "root")
 	root := map[string]string{"type": "disk", "path": "/"}
 	maps.Copy(root, inherited.Devices[rootName])
-	if o.Disk > 0 {
-		root["size"] = api.Size(o.Disk)
+	if f.order.Disk > 0 {
+		root["size"] = api.Size(f.order.Disk)
 	}
-	if root["pool"] = cmp.Or(o.Storage, root["pool"]); root["pool"] == "" {
+	root["pool"] = cmp.Or(f.order.Storage, root["pool"])
+	if root["pool"] == "" {
 		faults.Add("storage", "the profiles give no root disk", spec.Suggest("", catalog.Pools))
 	} else {
 		faults.Join(api.At("storage", catalog.Pool(root["pool"]))...)
 	}
-	s.Devices = api.Devices{rootName: root}
+	f.settings.Devices = api.Devices{rootName: root}
 
 	f.nic = append(inherited.Devices.NICs(), "eth0")[0]
 	nic := maps.Clone(inherited.Devices[f.nic])
-	if o.Bridge != "" || nic == nil && o.Boots {
-		network, err := catalog.Network(o.Bridge)
+	if f.order.Bridge != "" || (nic == nil && f.order.Boots) {
+		network, err := catalog.Network(f.order.Bridge)
 		faults.Join(api.At("bridge", err)...)
 		nic = network.NIC()
 	}
-	if nic != nil {
-		if s.Devices[f.nic] = nic; o.VLAN != 0 {
-			nic["vlan"] = strconv.Itoa(o.VLAN)
-		}
+	if nic == nil {
+		return faults
 	}
-	f.settings = s
+	if f.order.VLAN != 0 {
+		nic["vlan"] = strconv.Itoa(f.order.VLAN)
+	}
+	f.settings.Devices[f.nic] = nic
 	return faults
 }
 
-// properties are those of the image that an instance came from, such as os and release.
+// properties are those of the image that an instance came from, such as os and release, without our own.
 func properties(inst *api.Instance) map[string]string {
 	all := map[string]string{}
 	for key, value := range inst.Config {
-		if name, ok := strings.CutPrefix(key, "image."); ok && !strings.HasPrefix(name, api.MarkProperty) {
+		name, ok := strings.CutPrefix(key, "image.")
+		if ok && name != "tags" && !strings.HasPrefix(name, api.MarkProperty) {
 			all[name] = value
 		}
 	}

@@ -3,13 +3,10 @@ package factory
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"maps"
-	"net"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -43,13 +40,11 @@ func (f *Factory) Sample(ctx context.Context, template backend.Instance, _ int64
 
 func (f *Factory) launch(ctx context.Context, m mark.Template, name string, source api.ImageSource) (backend.Instance, error) {
 	ctx = context.WithoutCancel(ctx)
-	mac := make(net.HardwareAddr, 6)
-	_, _ = rand.Read(mac)
-	mac[0] = 0x02 // locally administered, unicast
-	m.ID, m.Alive = name, time.Now().UTC().Truncate(time.Second)
-	request := api.Creation{Settings: f.settings, Name: name, Type: f.order.LXD.Type, Source: source}
+	mac := backend.RandomMAC()
+	m.ID = name
+	request := api.Creation{Settings: f.settings, Name: name, Type: f.options.Type, Source: source}
 	request.Config = maps.Clone(request.Config)
-	request.Config[api.MarkKey], request.Config["volatile."+f.nic+".hwaddr"] = m.Describe(""), mac.String()
+	request.Config[api.MarkKey], request.Config["volatile."+f.nic+".hwaddr"] = m.Describe(""), mac
 	if request.Type == "" {
 		var image api.Image
 		if err := f.api.Get(ctx, api.Path("images", source.Fingerprint), &image); err != nil {
@@ -58,7 +53,7 @@ func (f *Factory) launch(ctx context.Context, m mark.Template, name string, sour
 		request.Type = image.Type
 	}
 	err := f.api.Do(ctx, http.MethodPost, f.api.On(f.host, api.Path("instances")), request)
-	return backend.Instance{ID: name, Host: f.host, MAC: mac.String(), Mark: m}, api.Failed("create", name, err)
+	return backend.Instance{ID: name, Host: f.host, MAC: mac, Mark: m}, api.Failed("create", name, err)
 }
 
 // configure changes an instance's options.
@@ -106,23 +101,18 @@ func (f *Factory) Freeze(ctx context.Context, vm backend.Instance) error {
 		return api.Failed("read", vm.ID, err)
 	}
 	all := properties(inst)
-	all["description"], all[api.MarkProperty] = cmp.Or(f.order.Notes, vm.Mark.Name+"@"+vm.Mark.Build), vm.Mark.Describe("")
-	if delete(all, "tags"); len(f.order.Tags) > 0 {
+	all["description"], all[api.MarkProperty] = cmp.Or(f.order.Notes, vm.Mark.Ref()), vm.Mark.Describe("")
+	if len(f.order.Tags) > 0 {
 		all["tags"] = strings.Join(f.order.Tags, ",")
 	}
 	err = f.api.Do(ctx, http.MethodPost, api.Path("images"), map[string]any{
 		"source": map[string]string{"type": "instance", "name": vm.ID}, "properties": all,
-		"aliases": []api.Alias{{Name: vm.ID}}, "compression_algorithm": f.order.LXD.Compression,
+		"aliases": []api.Alias{{Name: vm.ID}}, "compression_algorithm": f.options.Compression,
 	})
 	if err != nil {
 		return api.Failed("publish", vm.ID, err)
 	}
 	return api.Failed("delete", vm.ID, f.api.Delete(ctx, api.Path("instances", vm.ID)))
-}
-
-// Copy is never needed, as Accept names one host.
-func (f *Factory) Copy(context.Context, backend.Instance, string) (backend.Instance, error) {
-	return backend.Instance{}, errors.New("a cluster copies its images itself")
 }
 
 // Mark writes the mark on the image or, until there is one, on the instance.
@@ -138,30 +128,10 @@ func (f *Factory) Mark(ctx context.Context, vm backend.Instance) error {
 	if err := f.api.Do(ctx, http.MethodPatch, api.Path("images", image.Fingerprint), map[string]any{"properties": image.Properties}); err != nil {
 		return fmt.Errorf("marking image %s: %w", vm.ID, err)
 	}
-	if vm.Mark.Ready {
-		f.point(ctx, vm.Mark.Name, image.Fingerprint)
+	if vm.Mark.Finished() {
+		f.moveAlias(ctx, vm.Mark.Name)
 	}
 	return nil
-}
-
-// point makes a build's name an alias of its image, for `lxc launch`, unless the user has an image
-// of that name. Drover itself goes by marks, so a failure here does not undo the build.
-func (f *Factory) point(ctx context.Context, name, fingerprint string) {
-	images, err := f.images(ctx)
-	method, path := http.MethodPost, api.Path("images", "aliases")
-	for _, image := range images {
-		if b := image.Build(); image.Called(name) && (b == nil || b.Name != name) {
-			return
-		} else if image.Called(name) {
-			method, path = http.MethodPut, api.Path("images", "aliases", name)
-		}
-	}
-	if err == nil {
-		err = f.api.Do(ctx, method, path, api.Alias{Name: name, Target: fingerprint})
-	}
-	if err != nil {
-		log.Printf("setting the alias %s: %v", name, err)
-	}
 }
 
 // Remove deletes whichever of the instance and the image still carry this mark.
@@ -175,8 +145,9 @@ func (f *Factory) Remove(ctx context.Context, vm backend.Instance) error {
 		return err
 	}
 	inst, _, err := f.api.Instance(ctx, vm.ID)
-	if m := buildOf(inst); err == nil && m != nil && m.Build == vm.Mark.Build {
-		if err = f.api.Stop(ctx, vm.ID, 0); err == nil {
+	if err == nil && vm.Owns(mark.OwnTemplate(inst.Config[api.MarkKey], inst.Name)) {
+		err = f.api.Stop(ctx, vm.ID, 0)
+		if err == nil {
 			err = f.api.Delete(ctx, api.Path("instances", vm.ID))
 		}
 	}
@@ -184,7 +155,7 @@ func (f *Factory) Remove(ctx context.Context, vm backend.Instance) error {
 		return api.Failed("delete", vm.ID, err)
 	}
 	image, err := f.published(ctx, vm)
-	if image == nil {
+	if image == nil || !vm.Unchanged(image.Build()) {
 		return err
 	}
 	if err := f.api.Delete(ctx, api.Path("images", image.Fingerprint)); err != nil {

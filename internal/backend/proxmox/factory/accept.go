@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,35 +16,33 @@ import (
 )
 
 // Accept checks hosts, storages, the bridge, the source and the privileges, and reports all faults together.
-func (f *Factory) Accept(ctx context.Context, order backend.Order) ([]string, error) {
+func (f *Factory) Accept(ctx context.Context, order backend.Order) (accepted backend.Accepted, err error) {
 	f.order = order
 	var faults spec.Faults
 	storages, err := f.storagesByHost(ctx, &faults)
 	if err != nil {
-		return nil, err
+		return accepted, err
 	}
 	hosts := f.chooseHosts(storages, &faults)
 	if len(hosts) == 0 {
-		return nil, faults.Err()
+		return accepted, faults.Err()
 	}
 	if order.Template == "" {
 		f.order.Bridge = cmp.Or(order.Bridge, "vmbr0")
 	} else if err := f.findSource(ctx, hosts, &faults); err != nil {
-		return nil, err
+		return accepted, err
 	}
 	if i := slices.Index(hosts, f.source.Host); i > 0 {
 		hosts[0], hosts[i] = hosts[i], hosts[0]
 	}
-	if f.home = hosts[0]; f.disks[f.home].Shared {
+	f.home = hosts[0]
+	if f.disks[f.home].Shared {
 		hosts = hosts[:1]
 	}
-	f.chooseImports(storages, &faults)
-	for _, check := range []func(context.Context, []string, *spec.Faults) error{f.checkBridge, f.checkVolume, f.checkPrivileges} {
-		if err := check(ctx, hosts, &faults); err != nil {
-			return nil, err
-		}
-	}
-	return hosts, faults.Err()
+	f.chooseUploads(storages, &faults)
+	f.checkVolume(ctx, &faults)
+	err = cmp.Or(f.checkBridge(ctx, &faults), f.checkPrivileges(ctx, hosts, &faults), faults.Err())
+	return backend.Accepted{Hosts: hosts}, err
 }
 
 // storagesByHost reads the storages of the hosts that are online.
@@ -54,15 +53,19 @@ func (f *Factory) storagesByHost(ctx context.Context, faults *spec.Faults) (map[
 	}
 	storages := map[string][]api.Storage{}
 	var names []string
-	for _, n := range nodes {
-		if names = append(names, n.Name); n.Online() {
-			if storages[n.Name], err = f.api.Storages(ctx, n.Name); err != nil {
-				return nil, err
-			}
+	for _, node := range nodes {
+		names = append(names, node.Name)
+		if !node.Online() {
+			continue
+		}
+		storages[node.Name], err = f.api.Storages(ctx, node.Name)
+		if err != nil {
+			return nil, err
 		}
 	}
 	for i, host := range f.order.Hosts {
-		if _, online := storages[host]; !slices.Contains(names, host) {
+		_, online := storages[host]
+		if !slices.Contains(names, host) {
 			faults.Add(fmt.Sprintf("hosts[%d]", i), "there is no host "+host, spec.Suggest(host, names))
 		} else if !online {
 			faults.Add(fmt.Sprintf("hosts[%d]", i), host+" is offline", "start it, or leave it out")
@@ -71,31 +74,39 @@ func (f *Factory) storagesByHost(ctx context.Context, faults *spec.Faults) (map[
 	return storages, nil
 }
 
-func accepting(storages []api.Storage, content string) (names []string) {
-	for _, s := range storages {
-		if s.Accepts(content) {
-			names = append(names, s.Name)
+// accepting gives the storages that take a kind of content, by name.
+func accepting(storages []api.Storage, content string) map[string]api.Storage {
+	found := map[string]api.Storage{}
+	for _, storage := range storages {
+		if storage.Accepts(content) {
+			found[storage.Name] = storage
 		}
 	}
-	return names
+	return found
 }
 
-func named(storages []api.Storage, name, content string) (api.Storage, bool) {
-	i := slices.IndexFunc(storages, func(s api.Storage) bool { return s.Name == name && s.Accepts(content) })
-	if i < 0 {
-		return api.Storage{}, false
+// firstOf is the first of the choices that is known, or "".
+func firstOf(known []string, choices ...string) string {
+	for _, choice := range choices {
+		if slices.Contains(known, choice) {
+			return choice
+		}
 	}
-	return storages[i], true
+	return ""
 }
 
-func (f *Factory) chooseHosts(storages map[string][]api.Storage, faults *spec.Faults) (hosts []string) {
-	var known []string
-	for _, list := range storages {
-		known = append(known, accepting(list, "images")...)
+// chooseHosts settles the storage of the template's disks, and lists the hosts that get a copy.
+func (f *Factory) chooseHosts(storages map[string][]api.Storage, faults *spec.Faults) []string {
+	all := slices.Concat(slices.Collect(maps.Values(storages))...)
+	known := slices.Sorted(maps.Keys(accepting(all, "images")))
+	if len(known) == 1 {
+		f.order.Storage = cmp.Or(f.order.Storage, known[0])
 	}
-	slices.Sort(known)
-	if known = slices.Compact(known); f.order.Storage == "" && (len(known) == 1 || slices.Contains(known, "local-lvm")) {
-		f.order.Storage = known[max(0, slices.Index(known, "local-lvm"))]
+	// These are what Proxmox's installer makes.
+	f.order.Storage = cmp.Or(f.order.Storage, firstOf(known, "local-lvm", "local-zfs", "local-btrfs"))
+	if f.order.Storage == "" && len(known) > 0 {
+		faults.Add("storage", "several storages take disk images", spec.Suggest("", known))
+		return nil
 	}
 	if !slices.Contains(known, f.order.Storage) {
 		faults.Add("storage", fmt.Sprintf("no host has a storage %q for disk images that the token may use", f.order.Storage), spec.Suggest(f.order.Storage, known))
@@ -103,104 +114,110 @@ func (f *Factory) chooseHosts(storages map[string][]api.Storage, faults *spec.Fa
 	}
 	f.disks = map[string]api.Storage{}
 	for host, list := range storages {
-		if s, ok := named(list, f.order.Storage, "images"); ok {
-			f.disks[host], hosts = s, append(hosts, host)
+		if storage, ok := accepting(list, "images")[f.order.Storage]; ok {
+			f.disks[host] = storage
 		} else if slices.Contains(f.order.Hosts, host) {
 			faults.Add("hosts", fmt.Sprintf("%s does not have the storage %s", host, f.order.Storage), "leave that host out, or choose another storage")
 		}
 	}
+	able := slices.Sorted(maps.Keys(f.disks))
 	if len(f.order.Hosts) == 0 {
-		slices.Sort(hosts)
-		return hosts
+		return able
 	}
-	return slices.DeleteFunc(slices.Clone(f.order.Hosts), func(host string) bool { return !slices.Contains(hosts, host) })
+	return slices.DeleteFunc(slices.Clone(f.order.Hosts), func(host string) bool { return !slices.Contains(able, host) })
 }
 
-func (f *Factory) chooseImports(storages map[string][]api.Storage, faults *spec.Faults) {
-	f.imports = map[string]api.Storage{}
-	if !f.order.Boots && f.order.Template+f.order.Volume != "" {
-		return // nothing is uploaded
-	}
-	known := accepting(storages[f.home], "import")
-	name := f.order.Proxmox.ImportStorage
-	for _, choice := range append([]string{f.order.Storage, "local"}, known...) {
-		if name == "" && slices.Contains(known, choice) {
-			name = choice
+// chooseUploads settles where images, seeds and CDs are sent.
+func (f *Factory) chooseUploads(storages map[string][]api.Storage, faults *spec.Faults) {
+	f.uploads = map[string]api.Storage{}
+	sendsImage := f.order.Template == "" && f.order.Volume == "" && !f.order.Installs
+	if f.order.Boots || sendsImage {
+		if !f.api.Version().AtLeast(8, 4) {
+			faults.Add("proxmox.url", fmt.Sprintf("Proxmox %s cannot import a disk image through its API", f.api.Version()), "upgrade to 8.4 or later")
+			return
 		}
+		f.chooseUpload(storages, "import", f.options.ImportStorage, faults)
 	}
-	switch {
-	case !f.api.Version().AtLeast(8, 4):
-		faults.Add("proxmox.url", fmt.Sprintf("Proxmox %s cannot import a disk image through its API", f.api.Version()), "upgrade to 8.4 or later")
-	case len(known) == 0:
-		faults.Add("import_storage", "no storage on "+f.home+" accepts imports", "add Import to a directory storage's content, under Datacenter > Storage")
-	case !slices.Contains(known, name):
-		faults.Add("import_storage", fmt.Sprintf("%s has no storage %s that accepts imports", f.home, name), spec.Suggest(name, known))
+	if f.order.UploadsCD {
+		f.chooseUpload(storages, "iso", f.options.ISOStorage, faults)
 	}
-	for host, list := range storages {
-		if s, ok := named(list, name, "import"); ok && (host == f.home || !bool(s.Shared)) {
-			f.imports[host] = s
+}
+
+func (f *Factory) chooseUpload(storages map[string][]api.Storage, content, name string, faults *spec.Faults) {
+	able := accepting(storages[f.home], content)
+	known := slices.Sorted(maps.Keys(able))
+	name = cmp.Or(name, firstOf(known, append([]string{f.order.Storage, "local"}, known...)...))
+	if len(known) == 0 {
+		faults.Add(content+"_storage", fmt.Sprintf("no storage on %s accepts %s content", f.home, content),
+			"add it to a directory storage's content, under Datacenter > Storage")
+		return
+	}
+	if !slices.Contains(known, name) {
+		faults.Add(content+"_storage", fmt.Sprintf("%s has no storage %s that accepts %s content", f.home, name, content), spec.Suggest(name, known))
+		return
+	}
+	f.uploads[content] = able[name]
+	for _, host := range slices.Sorted(maps.Keys(storages)) {
+		storage, ok := accepting(storages[host], content)[name]
+		listedOnHome := bool(storage.Shared) && host != f.home
+		if ok && !listedOnHome {
+			f.folders = append(f.folders, folder{host, name, content})
 		}
 	}
 }
 
 // findSource picks the copy to start from, on one of the chosen hosts if it can.
 func (f *Factory) findSource(ctx context.Context, hosts []string, faults *spec.Faults) error {
-	configs, _, err := f.survey(ctx)
+	vms, _, err := f.readVMs(ctx)
 	if err != nil {
 		return err
 	}
-	ref := f.order.Template
-	var found []api.VM
-	name, version, _ := strings.Cut(ref, "@")
-	stock := stockOf(configs, nil)
-	if build := stock.Find(name, version); build != nil {
-		for _, in := range build.Copies {
-			found = append(found, locate(in))
-		}
-	} else {
-		known := stock.Refs()
-		for vm, config := range configs {
-			// An unfinished build's template is no source, under any name.
-			if m, _ := mark.ReadTemplate(config["description"]); !config.Bool("template") || m != nil && m.ID == strconv.Itoa(vm.ID) && stock.Find(m.Name, m.Build) == nil {
-				continue
-			}
-			if known = append(known, config["name"]); config["name"] == ref || strconv.Itoa(vm.ID) == ref {
-				found = append(found, vm)
-			}
-		}
-		if len(found) == 0 {
-			faults.Add("source_template", "there is no template "+ref, spec.Suggest(ref, known))
-			return nil
-		} else if len(found) > 1 {
-			faults.Add("source_template", fmt.Sprintf("%d templates are named %s", len(found), ref), "give the id of one")
-			return nil
-		}
+	found := findTemplate(vms, f.order.Template, faults)
+	if len(found) == 0 {
+		return nil
 	}
-	f.source = found[max(0, slices.IndexFunc(found, func(vm api.VM) bool { return slices.Contains(hosts, vm.Host) }))]
-	if _, ok := f.disks[f.source.Host]; !ok {
-		faults.Add("storage", fmt.Sprintf("%s, which holds the source template, does not have the storage %s", f.source.Host, f.order.Storage), "choose one that it has")
+	source := found[max(0, slices.IndexFunc(found, func(vm *listedVM) bool { return slices.Contains(hosts, vm.Host) }))]
+	f.source = source.VM
+	if _, ok := f.disks[source.Host]; !ok {
+		faults.Add("storage", fmt.Sprintf("%s, which holds the source template, does not have the storage %s", source.Host, f.order.Storage), "choose one that it has")
 	}
-	config := configs[f.source]
-	if disk := config.BootDisk(); disk == "" {
-		faults.Add("source_template", ref+" has no disk", "choose another template")
-	} else if size, err := api.ParseSize(config.Props(disk).Get("size")); err == nil {
-		faults.Join(f.shrinks(size)...)
+	if source.config.BootDisk() == "" {
+		faults.Add("source_template", f.order.Template+" has no disk", "choose another template")
+	} else if size, err := bootDiskSize(source.config); err == nil {
+		_, tooSmall := f.diskSize(size)
+		faults.Join(tooSmall...)
 	}
-	if config["net0"] == "" {
+	if source.config["net0"] == "" {
 		f.order.Bridge = cmp.Or(f.order.Bridge, "vmbr0")
 	}
 	return nil
 }
 
-// shrinks is the fault of asking for a disk that is smaller than its source.
-func (f *Factory) shrinks(source int64) spec.Faults {
-	if f.order.Disk == 0 || f.order.Disk >= source {
-		return nil
+// findTemplate lists the copies of a build, or the one template with that name or id.
+func findTemplate(vms []*listedVM, ref string, faults *spec.Faults) (found []*listedVM) {
+	vms = slices.DeleteFunc(vms, func(vm *listedVM) bool { return !vm.config.Bool("template") })
+	templates := backend.SortTemplates(vms, func(vm *listedVM) *mark.Template {
+		return mark.OwnTemplate(vm.config["description"], strconv.Itoa(vm.ID))
+	})
+	if copies := templates.Copies(ref); len(copies) > 0 {
+		return copies
 	}
-	return spec.Faults{{Path: "disk", Problem: fmt.Sprintf("%s is less than the source's %s", spec.Size(f.order.Disk), spec.Size(source)), Remedy: "raise it, or leave it out"}}
+	var names []string
+	for _, vm := range templates.Usable {
+		names = append(names, vm.config["name"])
+		if vm.config["name"] == ref || strconv.Itoa(vm.ID) == ref {
+			found = append(found, vm)
+		}
+	}
+	if len(found) == 0 {
+		faults.Add("source_template", "there is no template "+ref, templates.Remedy(ref, names...))
+	} else if len(found) > 1 {
+		faults.Add("source_template", fmt.Sprintf("%d templates are named %s", len(found), ref), "give the id of one")
+	}
+	return found
 }
 
-func (f *Factory) checkBridge(ctx context.Context, _ []string, faults *spec.Faults) error {
+func (f *Factory) checkBridge(ctx context.Context, faults *spec.Faults) error {
 	if f.order.Bridge == "" {
 		return nil
 	}
@@ -211,23 +228,27 @@ func (f *Factory) checkBridge(ctx context.Context, _ []string, faults *spec.Faul
 	return err
 }
 
-func (f *Factory) checkVolume(ctx context.Context, _ []string, faults *spec.Faults) error {
+// checkVolume looks for a source that the user has put on a storage.
+func (f *Factory) checkVolume(ctx context.Context, faults *spec.Faults) {
 	if f.order.Volume == "" {
-		return nil
+		return
 	}
-	volumes, err := f.api.Volumes(ctx, f.home, api.StorageOf(f.order.Volume), "import")
+	field, content := "image", "import"
+	if f.order.Installs {
+		field, content = "iso", "iso"
+	}
+	volumes, err := f.api.Volumes(ctx, f.home, api.StorageOf(f.order.Volume), content)
 	if err != nil {
-		faults.Add("image", err.Error(), "name a storage that accepts imports")
-		return ctx.Err()
+		faults.Add(field, err.Error(), "name a storage that accepts "+content+" content")
+		return
 	}
 	var ids []string
-	for _, v := range volumes {
-		ids = append(ids, v.ID)
+	for _, volume := range volumes {
+		ids = append(ids, volume.ID)
 	}
 	if !slices.Contains(ids, f.order.Volume) {
-		faults.Add("image", fmt.Sprintf("%s has no file %s", f.home, f.order.Volume), spec.Suggest(f.order.Volume, ids))
+		faults.Add(field, fmt.Sprintf("%s has no file %s", f.home, f.order.Volume), spec.Suggest(f.order.Volume, ids))
 	}
-	return nil
 }
 
 // checkPrivileges asks only for what this build will use.
@@ -245,18 +266,22 @@ func (f *Factory) checkPrivileges(ctx context.Context, hosts []string, faults *s
 		}
 	}
 	vms, orPool := []string{"/vms"}, ", or set pool to one on which it is granted"
-	if pool := f.order.Proxmox.Pool; pool != "" {
-		vms, orPool = append(vms, "/pool/"+pool), ""
+	if f.options.Pool != "" {
+		vms, orPool = append(vms, "/pool/"+f.options.Pool), ""
 	}
 	need("proxmox.token", orPool, vms, "VM.Allocate", "VM.Audit", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.HWType", "VM.Config.Memory", "VM.Config.Network", "VM.Config.Options")
 	need("proxmox.token", "", []string{"/storage/" + f.order.Storage}, "Datastore.AllocateSpace")
-	if s, uploads := f.imports[f.home]; uploads {
-		need("proxmox.token", "", []string{"/storage/" + s.Name}, "Datastore.AllocateTemplate", "Datastore.Allocate")
+	for _, content := range slices.Sorted(maps.Keys(f.uploads)) {
+		need("proxmox.token", "", []string{"/storage/" + f.uploads[content].Name}, "Datastore.AllocateTemplate", "Datastore.Allocate")
 	}
 	if f.order.Boots {
 		need("proxmox.token", orPool, vms, "VM.PowerMgmt", "VM.Clone", f.api.Version().AgentPrivilege("Audit"))
 	}
-	if len(hosts) > 1 || f.source.Host != "" && f.source.Host != f.home {
+	if f.order.Installs {
+		need("iso", orPool, vms, "VM.PowerMgmt", "VM.Config.CDROM", "VM.Console")
+	}
+	sourceElsewhere := f.source.Host != "" && f.source.Host != f.home
+	if len(hosts) > 1 || sourceElsewhere {
 		need("hosts", ", or name a single host, or use shared storage", vms, "VM.Clone", "VM.Migrate")
 	}
 	// Before Sys.AccessNetwork existed, Sys.Modify on / allowed downloads, and it still does.

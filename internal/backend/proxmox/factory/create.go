@@ -3,7 +3,6 @@ package factory
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -11,195 +10,211 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// firstID keeps templates apart from nodes, whose ids count up from 100.
-const firstID = 9000
+const (
+	// firstID keeps templates apart from nodes, whose ids count up from 100.
+	firstID = 9000
+	// extent is the most by which a storage rounds a volume up.
+	extent = 4 << 20
+)
 
 var (
-	macForm = regexp.MustCompile(`^([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}$`)
-	notDNS  = regexp.MustCompile(`[^A-Za-z0-9]+`)
+	macForm      = regexp.MustCompile(`([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}`)
+	notDNS       = regexp.MustCompile(`[^A-Za-z0-9]+`)
+	cloudInitKey = regexp.MustCompile(`^(ciuser|cipassword|cicustom|sshkeys|ipconfig\d+)$`)
 )
 
 // Create makes the build's VM.
 func (f *Factory) Create(ctx context.Context, m mark.Template) (backend.Instance, error) {
-	create := f.fromImage
+	create := f.fromScratch
 	if f.order.Template != "" {
 		create = f.fromTemplate
 	}
-	in, err := create(ctx, m)
+	instance, err := create(ctx, m)
 	if err != nil {
-		return in, err
+		return instance, err
 	}
-	vm := locate(in)
 	// Tags come after the creation, which a pool-scoped token may not do with them.
 	if len(f.order.Tags) > 0 {
-		if err := f.configure(ctx, vm, api.Params{"tags": strings.Join(f.order.Tags, ";")}); err != nil {
-			return in, err
+		if err := f.configure(ctx, locate(instance), api.Params{"tags": strings.Join(f.order.Tags, ";")}); err != nil {
+			return instance, err
 		}
 	}
-	if f.order.Disk > 0 {
-		if err := f.resize(ctx, vm, func(int64) int64 { return f.order.Disk }); err != nil {
-			return in, err
-		}
-	}
-	config, err := f.api.Config(ctx, vm)
-	return instance(vm, config, in.Mark), err
+	return f.finish(ctx, instance, f.diskSize)
 }
 
-// newDisk is the property string that allocates a disk of some GiB, or for 0 imports one.
-func (f *Factory) newDisk(gib int, more ...api.Prop) (string, error) {
-	return append(api.Props{{Value: fmt.Sprintf("%s:%d", f.order.Storage, gib)}, {Key: "format", Value: f.disks[f.home].DiskFormat()}}, more...).Format()
+// diskSize is the order's rule, for a disk that its storage may have rounded up past the size asked for.
+func (f *Factory) diskSize(current int64) (int64, spec.Faults) {
+	if f.order.Disk > 0 && f.order.Disk < current && current-f.order.Disk < extent {
+		return current, nil
+	}
+	return f.order.DiskSize(current)
+}
+
+func bootDiskSize(config api.Config) (int64, error) {
+	return api.ParseSize(config.Props(config.BootDisk()).Get("size"))
+}
+
+// finish gives a new VM's boot disk its size, and learns the MAC that Proxmox chose.
+func (f *Factory) finish(ctx context.Context, instance backend.Instance, sizeFor func(current int64) (int64, spec.Faults)) (backend.Instance, error) {
+	vm := locate(instance)
+	config, err := f.api.Config(ctx, vm)
+	if err != nil {
+		return instance, err
+	}
+	instance.MAC = macForm.FindString(config["net0"])
+	current, err := bootDiskSize(config)
+	if err != nil {
+		return instance, err
+	}
+	size, faults := sizeFor(current)
+	if size == current {
+		return instance, faults.Err()
+	}
+	return instance, f.write(ctx, http.MethodPut, vm.Path("resize"), api.Params{"disk": config.BootDisk(), "size": api.FormatSize(size)}, safeToRepeat)
+}
+
+// newDisk describes a disk of some GiB on the order's storage or, for 0, one to import.
+func (f *Factory) newDisk(gib int64) api.Props {
+	return api.Props{{Value: fmt.Sprintf("%s:%d", f.order.Storage, gib)}}.With("format", f.disks[f.home].DiskFormat())
+}
+
+// formatted turns the property lists among the parameters into Proxmox's strings.
+func formatted(params api.Params) (api.Params, error) {
+	for key, value := range params {
+		if props, ok := value.(api.Props); ok {
+			text, err := props.Format()
+			if err != nil {
+				return nil, err
+			}
+			params[key] = text
+		}
+	}
+	return params, nil
 }
 
 // hardware is the order's settings, over those of the source.
-func (f *Factory) hardware(source api.Config) (api.Params, error) {
-	o := f.order
+func (f *Factory) hardware(source api.Config) api.Params {
 	params := api.Params{}
-	if agent := source.Props("agent"); !api.IsTrue(agent.Get("") + agent.Get("enabled")) {
+	agent := source.Props("agent")
+	if !api.IsTrue(agent.Get("") + agent.Get("enabled")) {
 		params["agent"] = "1"
 	}
 	// Some images panic without a serial port once their disk has been resized.
 	if source["serial0"] == "" {
 		params["serial0"] = "socket"
 	}
-	if o.Cores > 0 {
-		params["cores"] = o.Cores
+	if f.order.Cores > 0 {
+		params["cores"] = f.order.Cores
 	}
-	if o.Memory > 0 {
-		params["memory"] = o.Memory >> 20
+	if f.order.Memory > 0 {
+		params["memory"] = f.order.Memory >> 20
 	}
-	if o.CPU != "" {
-		params["cpu"] = o.CPU
+	if f.order.CPU != "" {
+		params["cpu"] = f.order.CPU
 	}
-	if o.Bridge != "" {
-		nic, err := api.ParseProps(cmp.Or(source["net0"], "virtio")).With("bridge", o.Bridge).Format()
-		if err != nil {
-			return nil, err
-		}
-		params["net0"] = nic
+	if f.order.Bridge != "" {
+		params["net0"] = api.ParseProps(cmp.Or(source["net0"], "virtio")).With("bridge", f.order.Bridge)
 	}
-	for key, value := range o.Proxmox.Options {
+	for key, value := range f.options.Options {
 		params[key] = value
 	}
-	return params, nil
+	return params
 }
 
-func (f *Factory) fromImage(ctx context.Context, m mark.Template) (backend.Instance, error) {
-	slot := cmp.Or(f.order.Proxmox.DiskBus, "scsi") + "0"
-	disk, diskErr := f.newDisk(0, api.Prop{Key: "import-from", Value: cmp.Or(f.order.Volume, m.Image)}, api.Prop{Key: "discard", Value: "on"})
-	efi, efiErr := f.newDisk(1, api.Prop{Key: "efitype", Value: "4m"}, api.Prop{Key: "pre-enrolled-keys", Value: "0"})
-	chosen, err := f.hardware(nil)
-	if err = errors.Join(err, diskErr, efiErr); err != nil {
-		return backend.Instance{}, err
+// fromScratch makes a VM around an imported image or, for an installer, around a blank disk.
+func (f *Factory) fromScratch(ctx context.Context, m mark.Template) (backend.Instance, error) {
+	disk := f.newDisk(0).With("import-from", cmp.Or(f.order.Volume, m.Image))
+	if f.order.Installs {
+		disk = f.newDisk(cmp.Or(f.order.Disk, f.order.LeastDisk) >> 30) // whole GiB; finish adds the rest
 	}
-	params := api.Params{slot: disk, "boot": "order=" + slot, "ostype": "l26", "scsihw": "virtio-scsi-single", "cores": 1, "memory": 1024}
+	slot := cmp.Or(f.options.DiskBus, "scsi") + "0"
+	params := api.Params{slot: disk.With("discard", "on"), "boot": "order=" + slot, "ostype": "l26", "scsihw": "virtio-scsi-single", "cores": 1, "memory": 1024}
 	if f.order.Firmware == "uefi" {
-		params["bios"], params["efidisk0"] = "ovmf", efi
+		params["bios"] = "ovmf"
+		params["efidisk0"] = f.newDisk(1).With("efitype", "4m").With("pre-enrolled-keys", "0")
 	}
-	maps.Copy(params, chosen)
+	maps.Copy(params, f.hardware(nil))
 	return f.claim(ctx, f.home, m, api.Path("nodes", f.home, "qemu"), "vmid", params)
 }
 
 func (f *Factory) fromTemplate(ctx context.Context, m mark.Template) (backend.Instance, error) {
-	in, err := f.fullClone(ctx, f.source, m, f.home)
+	instance, err := f.fullClone(ctx, f.source, m, f.home)
 	if err != nil {
-		return in, err
+		return instance, err
 	}
-	config, err := f.api.Config(ctx, locate(in))
+	config, err := f.api.Config(ctx, locate(instance))
 	if err != nil {
-		return in, err
+		return instance, err
 	}
-	params, err := f.hardware(config)
-	if err != nil {
-		return in, err
-	}
+	params := f.hardware(config)
 	// cloud-init would read an inherited drive before our seed, and nodes would inherit its settings.
 	var inherited []string
-	for key := range config {
-		_, set := params[key]
-		if !set && (cloudInitKey.MatchString(key) || slices.Contains(config.Drives(), key) && strings.Contains(config.Volume(key), "cloudinit")) {
+	for _, key := range slices.Sorted(maps.Keys(config)) {
+		isDrive := slices.Contains(config.Drives(), key) && strings.Contains(config.Volume(key), "cloudinit")
+		if params[key] == nil && (isDrive || cloudInitKey.MatchString(key)) {
 			inherited = append(inherited, key)
 		}
 	}
 	if len(inherited) > 0 {
-		slices.Sort(inherited)
 		params["delete"] = strings.Join(inherited, ",")
 	}
 	if len(params) == 0 {
-		return in, nil
+		return instance, nil
 	}
-	return in, f.configure(ctx, locate(in), params)
+	return instance, f.configure(ctx, locate(instance), params)
 }
-
-var cloudInitKey = regexp.MustCompile(`^(ciuser|cipassword|cicustom|sshkeys|ipconfig\d+)$`)
 
 // claim creates a VM under the first id that it can get. The call that creates it also marks it.
 func (f *Factory) claim(ctx context.Context, host string, m mark.Template, path, idParam string, params api.Params) (backend.Instance, error) {
+	const mostCollisions = 100
 	params["name"] = notDNS.ReplaceAllString(fmt.Sprintf("%.40s-%s", m.Name, m.Build), "-")
-	if pool := f.order.Proxmox.Pool; pool != "" {
-		params["pool"] = pool
+	if f.options.Pool != "" {
+		params["pool"] = f.options.Pool
 	}
 	for collisions := 0; ; collisions++ {
 		id, err := f.freeID(ctx)
 		if err != nil {
 			return backend.Instance{}, err
 		}
-		vm := api.VM{Host: host, ID: id}
-		m.ID, m.Alive = strconv.Itoa(id), time.Now().UTC().Truncate(time.Second)
+		m.ID = strconv.Itoa(id)
+		instance := backend.Instance{ID: m.ID, Host: host, Mark: m}
 		params[idParam], params["description"] = id, m.Describe(f.order.Notes)
-		err = f.write(ctx, http.MethodPost, path, params, func() (bool, error) {
-			config, err := f.settled(context.WithoutCancel(ctx), vm)
+		err = f.write(ctx, http.MethodPost, path, params, func(ctx context.Context) (bool, error) {
+			config, err := f.unlocked(ctx, locate(instance))
 			if api.IsVMMissing(err) || api.IsForbidden(err) {
 				return false, nil
 			}
-			return carries(config, m), err
+			return instance.Owns(markOf(config)), err
 		})
 		if err == nil {
-			return instance(vm, nil, m), nil
+			return instance, nil
 		}
-		if !api.IsIDTaken(err) || collisions == 100 {
-			return backend.Instance{}, fmt.Errorf("creating %s: %w", vm, err)
+		if !api.IsIDTaken(err) || collisions == mostCollisions {
+			return backend.Instance{}, fmt.Errorf("creating %s: %w", locate(instance), err)
 		}
 	}
-}
-
-func carries(config api.Config, m mark.Template) bool {
-	found, err := mark.ReadTemplate(config["description"])
-	return err == nil && found != nil && found.ID == m.ID && found.Name == m.Name && found.Build == m.Build
 }
 
 func (f *Factory) freeID(ctx context.Context) (int, error) {
-	f.ids.Lock()
-	defer f.ids.Unlock()
 	resources, err := f.api.Resources(ctx)
-	for free := false; !free && err == nil; {
-		f.tried = max(f.tried+1, cmp.Or(f.order.Proxmox.VMIDStart, firstID))
-		if !slices.ContainsFunc(resources, func(r api.Resource) bool { return int(r.ID) == f.tried }) {
-			free, err = f.api.IDFree(ctx, f.tried) // the list hides other people's VMs
-		}
+	if err != nil {
+		return 0, err
 	}
-	return f.tried, err
-}
-
-// settled reads a VM's config once no task of a build holds its lock.
-func (f *Factory) settled(ctx context.Context, vm api.VM) (api.Config, error) {
-	const patience = 10 * time.Minute
-	for began := time.Now(); ; {
-		config, err := f.api.Config(ctx, vm)
-		if err != nil || !slices.Contains([]string{"create", "clone", "migrate"}, config["lock"]) {
-			return config, err
+	for {
+		f.lastID = max(f.lastID+1, cmp.Or(f.options.VMIDStart, firstID))
+		if slices.ContainsFunc(resources, func(resource api.Resource) bool { return int(resource.ID) == f.lastID }) {
+			continue
 		}
-		if time.Since(began) > patience {
-			return nil, fmt.Errorf("waited %s for %s to lose its lock (%s); if no task is running, run `qm unlock %d`", patience, vm, config["lock"], vm.ID)
-		}
-		if err := api.Sleep(ctx, 500*time.Millisecond); err != nil {
-			return nil, err
+		free, err := f.api.IDFree(ctx, f.lastID) // the list hides other people's VMs
+		if free || err != nil {
+			return f.lastID, err
 		}
 	}
 }
@@ -211,71 +226,47 @@ func (f *Factory) fullClone(ctx context.Context, source api.VM, m mark.Template,
 	if format := f.disks[source.Host].DiskFormat(); format != "" {
 		params["format"] = format
 	}
-	in, err := f.claim(ctx, source.Host, m, source.Path("clone"), "newid", params)
+	instance, err := f.claim(ctx, source.Host, m, source.Path("clone"), "newid", params)
 	if err != nil {
-		return in, err
+		return instance, err
 	}
-	vm := locate(in)
+	clone := locate(instance)
+	config, err := f.api.Config(ctx, clone)
 	// The clone inherits protection, which would keep a failed build from clearing it away.
-	if config, err := f.api.Config(ctx, vm); err != nil {
-		return in, err
-	} else if config.Bool("protection") {
-		if err := f.configure(ctx, vm, api.Params{"protection": false}); err != nil {
-			return in, err
-		}
+	if config.Bool("protection") {
+		err = f.configure(ctx, clone, api.Params{"protection": false})
 	}
-	if host == source.Host {
-		return in, nil
+	if err != nil || host == source.Host {
+		return instance, err
 	}
-	in.Host = host
-	return in, f.write(ctx, http.MethodPost, vm.Path("migrate"), api.Params{"target": host}, func() (bool, error) {
-		calm := context.WithoutCancel(ctx)
-		if _, err := f.settled(calm, vm); !api.IsVMMissing(err) {
+	instance.Host = host
+	return instance, f.write(ctx, http.MethodPost, clone.Path("migrate"), api.Params{"target": host}, func(ctx context.Context) (bool, error) {
+		if _, err := f.unlocked(ctx, clone); !api.IsVMMissing(err) {
 			return false, err
 		}
-		_, err := f.settled(calm, locate(in))
+		_, err := f.unlocked(ctx, locate(instance))
 		return err == nil, err
 	})
 }
 
 // Copy puts a full copy of a template on another host.
 func (f *Factory) Copy(ctx context.Context, template backend.Instance, host string) (backend.Instance, error) {
-	in, err := f.fullClone(ctx, locate(template), template.Mark, host)
+	instance, err := f.fullClone(ctx, locate(template), template.Mark, host)
 	if err != nil {
-		return in, err
+		return instance, err
 	}
-	return in, f.convert(ctx, locate(in))
+	return instance, f.convert(ctx, locate(instance))
 }
 
 // Sample clones a template, linked where its storage allows, and grows the clone's disk.
 func (f *Factory) Sample(ctx context.Context, template backend.Instance, grow int64) (backend.Instance, error) {
 	source := locate(template)
-	in, err := f.claim(ctx, source.Host, template.Mark, source.Path("clone"), "newid", api.Params{})
+	instance, err := f.claim(ctx, source.Host, template.Mark, source.Path("clone"), "newid", api.Params{})
 	if api.Says(err, "Linked clone feature is not supported") {
-		in, err = f.fullClone(ctx, source, template.Mark, source.Host)
-	}
-	if err == nil {
-		err = f.resize(ctx, locate(in), func(size int64) int64 { return size + grow })
+		instance, err = f.fullClone(ctx, source, template.Mark, source.Host)
 	}
 	if err != nil {
-		return in, err
+		return instance, err
 	}
-	config, err := f.api.Config(ctx, locate(in))
-	return instance(locate(in), config, in.Mark), err
-}
-
-func (f *Factory) resize(ctx context.Context, vm api.VM, to func(size int64) int64) error {
-	config, err := f.api.Config(ctx, vm)
-	if err != nil {
-		return err
-	}
-	disk := config.BootDisk()
-	size, err := api.ParseSize(config.Props(disk).Get("size"))
-	if err != nil || to(size) == size {
-		return err
-	}
-	if to(size) < size {
-		return f.shrinks(size).Err()
-	}
-	return f.write(ctx, http.MethodPut, vm.Path("resize"), api.Params{"disk": disk, "size": api.FormatSize(to(size))}, never)
+	return f.finish(ctx, instance, func(current int64) (int64, spec.Faults) { return current + grow, nil })
 }

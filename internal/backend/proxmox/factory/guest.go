@@ -1,18 +1,20 @@
 package factory
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -20,12 +22,12 @@ import (
 const seedSlot = "virtio15"
 
 // Boot gives the VM its seed as a disk of its own, and starts it.
-func (f *Factory) Boot(ctx context.Context, in backend.Instance, files spec.Seed) error {
-	seed, err := cloudinit.Image(files)
+func (f *Factory) Boot(ctx context.Context, instance backend.Instance, seed spec.Seed) error {
+	image, err := seedImage(seed)
 	if err != nil {
 		return err
 	}
-	vm := locate(in)
+	vm := locate(instance)
 	config, err := f.api.Config(ctx, vm)
 	if err != nil {
 		return err
@@ -33,157 +35,145 @@ func (f *Factory) Boot(ctx context.Context, in backend.Instance, files spec.Seed
 	if config[seedSlot] != "" {
 		return fmt.Errorf("%s has a disk at %s, where the build's seed goes", vm, seedSlot)
 	}
-	u := api.Upload{Host: vm.Host, Storage: f.imports[vm.Host].Name, Content: "import", Name: fileName(in.Mark, "seed"+in.ID, "raw"),
-		Data: seed, Size: seed.Size()}
-	params := api.Params{}
-	if params[seedSlot], err = f.newDisk(0, api.Prop{Key: "import-from", Value: u.Volume()}); err != nil {
+	file, err := f.send(ctx, "import", instance.Mark, "seed"+instance.ID, image)
+	if err != nil {
 		return err
 	}
-	if f.order.VLAN > 0 {
-		if params["net0"], err = config.Props("net0").With("tag", strconv.Itoa(f.order.VLAN)).Format(); err != nil {
-			return err
-		}
-	}
-	if err := f.upload(ctx, u); err != nil {
-		return err
-	}
-	calm := context.WithoutCancel(ctx)
-	err = f.write(ctx, http.MethodPost, vm.Path("config"), params, func() (bool, error) {
+	params := f.withVLAN(api.Params{seedSlot: f.newDisk(0).With("import-from", file)}, config, true)
+	err = f.write(ctx, http.MethodPost, vm.Path("config"), params, func(ctx context.Context) (bool, error) {
 		// A config write queues behind the import, if that is still running.
-		if err := f.Mark(calm, in); err != nil {
+		if err := f.Mark(ctx, instance); err != nil {
 			return false, err
 		}
-		config, err := f.api.Config(calm, vm)
+		config, err := f.api.Config(ctx, vm)
 		return config[seedSlot] != "", err
 	})
-	if err := errors.Join(err, f.api.DeleteVolume(calm, vm.Host, u.Volume())); err != nil {
+	err = errors.Join(err, f.api.DeleteVolume(context.WithoutCancel(ctx), vm.Host, file))
+	if err != nil {
 		return err
 	}
 	return f.power(ctx, vm, "start", nil, "running")
 }
 
-// power takes a VM to a state. The task can fail although the VM got there.
-func (f *Factory) power(ctx context.Context, vm api.VM, action string, params api.Params, state string) error {
-	there := func() (bool, error) {
-		status, err := f.api.Status(context.WithoutCancel(ctx), vm)
-		return status.Status == state, err
-	}
-	if ok, err := there(); ok || err != nil {
-		return err
-	}
-	err := f.write(ctx, http.MethodPost, vm.Path("status", action), params, there)
+// seedImage leaves off most of the image's padding: a proxy in front of Proxmox may take less than 1 MiB.
+func seedImage(seed spec.Seed) (backend.Image, error) {
+	const step = 256 << 10
+	image, err := cloudinit.Image(seed)
 	if err != nil {
-		if ok, _ := there(); ok {
-			return nil
-		}
+		return backend.Image{}, err
 	}
-	return err
+	whole, err := io.ReadAll(image)
+	used := len(bytes.TrimRight(whole, "\x00"))
+	return backend.Image{Format: "raw", Data: image, Size: int64(min(len(whole), (used/step+1)*step))}, err
+}
+
+// withVLAN adds to a config write that the NIC joins the build's VLAN, or leaves it.
+func (f *Factory) withVLAN(params api.Params, config api.Config, join bool) api.Params {
+	switch {
+	case f.order.VLAN == 0:
+	case join:
+		params["net0"] = config.Props("net0").With("tag", strconv.Itoa(f.order.VLAN))
+	default:
+		params["net0"] = config.Props("net0").With("tag", "")
+	}
+	return params
 }
 
 // Addresses are those of the first NIC, IPv4 first.
-func (f *Factory) Addresses(ctx context.Context, in backend.Instance) ([]netip.Addr, error) {
-	interfaces, err := f.api.Interfaces(ctx, locate(in))
+func (f *Factory) Addresses(ctx context.Context, instance backend.Instance) ([]netip.Addr, error) {
+	interfaces, err := f.api.Interfaces(ctx, locate(instance))
 	if api.IsAgentDown(err) || api.IsUnreachable(err) {
 		return nil, nil
 	}
-	var v4, v6 []netip.Addr
-	for _, i := range interfaces {
-		for _, address := range i.Addresses {
-			if !strings.EqualFold(i.MAC, in.MAC) {
-				break
-			} else if address.Is4() {
-				v4 = append(v4, address)
-			} else {
-				v6 = append(v6, address)
-			}
+	var addresses []netip.Addr
+	for _, nic := range interfaces {
+		if strings.EqualFold(nic.MAC, instance.MAC) {
+			addresses = append(addresses, nic.Addresses...)
 		}
 	}
-	return append(v4, v6...), err
+	slices.SortStableFunc(addresses, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
+	return addresses, err
+}
+
+// ReadGuestFile reads a file through the guest's agent.
+func (f *Factory) ReadGuestFile(ctx context.Context, instance backend.Instance, file string) (string, error) {
+	return f.api.ReadGuestFile(ctx, locate(instance), file)
 }
 
 // Freeze shuts the guest down, deletes its seed disk and converts it.
-func (f *Factory) Freeze(ctx context.Context, in backend.Instance) error {
-	vm := locate(in)
+func (f *Factory) Freeze(ctx context.Context, instance backend.Instance) error {
+	vm := locate(instance)
 	if err := f.power(ctx, vm, "shutdown", api.Params{"timeout": 300}, "stopped"); err != nil {
 		return fmt.Errorf("shutting the guest down: %w", err)
 	}
-	config, err := f.api.Config(ctx, vm)
-	if err != nil {
-		return err
-	}
-	if seed := config.Volume(seedSlot); f.order.Boots && seed != "" {
-		params := api.Params{"delete": seedSlot}
-		if f.order.VLAN > 0 {
-			if params["net0"], err = config.Props("net0").With("tag", "").Format(); err != nil {
-				return err
-			}
-		}
-		if err := f.configure(ctx, vm, params); err != nil {
+	if f.order.Boots {
+		if err := f.deleteSeed(ctx, vm); err != nil {
 			return err
-		}
-		// Detaching keeps the volume as unusedN; deleting that key frees it.
-		if config, err = f.api.Config(ctx, vm); err != nil {
-			return err
-		}
-		for key := range config {
-			if strings.HasPrefix(key, "unused") && config.Volume(key) == seed {
-				if err := f.configure(ctx, vm, api.Params{"delete": key}); err != nil {
-					return err
-				}
-			}
 		}
 	}
 	return f.convert(ctx, vm)
 }
 
+func (f *Factory) deleteSeed(ctx context.Context, vm api.VM) error {
+	config, err := f.api.Config(ctx, vm)
+	seed := config.Volume(seedSlot)
+	if seed == "" {
+		return err
+	}
+	if err := f.configure(ctx, vm, f.withVLAN(api.Params{"delete": seedSlot}, config, false)); err != nil {
+		return err
+	}
+	// Detaching keeps the volume as unusedN; deleting that key frees it.
+	config, err = f.api.Config(ctx, vm)
+	for key := range config {
+		if strings.HasPrefix(key, "unused") && config.Volume(key) == seed {
+			return f.configure(ctx, vm, api.Params{"delete": key})
+		}
+	}
+	return err
+}
+
 func (f *Factory) convert(ctx context.Context, vm api.VM) error {
-	return f.write(ctx, http.MethodPost, vm.Path("template"), nil, func() (bool, error) {
-		config, err := f.api.Config(context.WithoutCancel(ctx), vm)
+	return f.write(ctx, http.MethodPost, vm.Path("template"), nil, func(ctx context.Context) (bool, error) {
+		config, err := f.api.Config(ctx, vm)
 		return config.Bool("template"), err
 	})
 }
 
-// Mark rewrites the mark, if the VM is still this build's, and keeps the notes around it.
-func (f *Factory) Mark(ctx context.Context, in backend.Instance) error {
-	config, err := f.api.Config(ctx, locate(in))
+// Mark rewrites the mark, and keeps the notes around it.
+func (f *Factory) Mark(ctx context.Context, instance backend.Instance) error {
+	vm := locate(instance)
+	config, err := f.unlocked(ctx, vm)
 	if err != nil {
 		return err
 	}
-	if !carries(config, in.Mark) {
-		return fmt.Errorf("%s no longer has this build's mark", locate(in))
+	if !instance.Owns(markOf(config)) {
+		return fmt.Errorf("%s no longer has this build's mark", vm)
 	}
-	return f.configure(ctx, locate(in), api.Params{"description": in.Mark.Describe(config["description"])})
+	return f.configure(ctx, vm, api.Params{"description": instance.Mark.Describe(config["description"])})
 }
 
-// Remove deletes a VM whose mark is still the one that was read.
-func (f *Factory) Remove(ctx context.Context, in backend.Instance) error {
-	vm := locate(in)
-	ours := func() (bool, error) {
-		config, err := f.settled(ctx, vm)
+// Remove deletes a VM with the volumes that its config names. Proxmox's sweep for other volumes of
+// that id is left off: it goes through every storage, and fails if one is down.
+func (f *Factory) Remove(ctx context.Context, instance backend.Instance) error {
+	vm := locate(instance)
+	nothingToDo := func(ctx context.Context) (bool, error) {
+		config, err := f.unlocked(ctx, vm)
 		if f.gone(ctx, vm, err) {
-			return false, nil
+			return true, nil
 		}
-		// Someone else's unfinished build must not be removed once it has been promoted.
-		return carries(config, in.Mark) && promoted(config) == in.Mark.Ready, err
+		return err == nil && !instance.Unchanged(markOf(config)), err
 	}
-	if still, err := ours(); !still {
+	done, err := nothingToDo(ctx)
+	if done || err != nil {
 		return err
 	}
 	if err := f.power(ctx, vm, "stop", nil, "stopped"); err != nil {
 		return err
 	}
-	gone := func() (bool, error) {
-		still, err := ours()
-		return !still && err == nil, err
-	}
-	err := f.write(ctx, http.MethodDelete, vm.Path(), api.Params{"purge": true, "destroy-unreferenced-disks": true}, gone)
+	err = f.write(ctx, http.MethodDelete, vm.Path(), api.Params{"purge": true}, nothingToDo)
 	if f.gone(ctx, vm, err) {
 		return nil // a parallel build cleared it too
 	}
 	return err
-}
-
-func promoted(config api.Config) bool {
-	m, err := mark.ReadTemplate(config["description"])
-	return err == nil && m != nil && m.Ready
 }

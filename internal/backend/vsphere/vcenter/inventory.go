@@ -13,6 +13,7 @@ import (
 	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -250,46 +251,29 @@ func BuildOf(vm VM) *mark.Template {
 	if vm.Config == nil {
 		return nil
 	}
-	if m, _ := mark.ReadTemplate(vm.Config.Annotation); m != nil && m.ID == vm.ID() {
-		return m
-	}
-	return nil
+	return mark.OwnTemplate(vm.Config.Annotation, vm.ID())
 }
 
 // Template finds the newest build of a name, a pinned build, or any template by name, path or id.
 // Those of the datacenter come first, so that each can have its own of one name. It may be nil.
 func (inv *Inventory) Template(name string, datacenter *Object, field string, faults *spec.Faults) *Object {
-	known := []string{}
+	var templates backend.Templates[*Object]
 	for _, among := range [][]*Object{Within(inv.Templates, datacenter), inv.Templates} {
-		var newest *Object
-		var plain []*Object
-		for _, o := range among {
-			m := BuildOf(o.VM())
-			switch {
-			case m != nil && !m.Ready:
-				continue
-			case strings.EqualFold(o.VM().ID(), name):
-				return o
-			case m == nil:
-				known = append(known, o.Name)
-			case m.Name != name && m.Name+"@"+m.Build != name:
-				known = append(known, m.Name)
-			case newest == nil || m.Time.After(BuildOf(newest.VM()).Time):
-				newest = o
-			}
-			plain = append(plain, o)
+		templates = backend.SortTemplates(among, func(o *Object) *mark.Template { return BuildOf(o.VM()) })
+		if copies := templates.Copies(name); len(copies) > 0 {
+			return copies[0]
 		}
-		if newest != nil {
-			return newest
+		if i := slices.IndexFunc(templates.Usable, func(o *Object) bool { return strings.EqualFold(o.VM().ID(), name) }); i >= 0 {
+			return templates.Usable[i]
 		}
-		if len(Matches(plain, name)) > 0 {
-			return Pick(plain, "template", name, field, faults)
+		if len(Matches(templates.Usable, name)) > 0 {
+			return Pick(templates.Usable, "template", name, field, faults)
 		}
 	}
 	if len(Matches(inv.VMs, name)) > 0 {
 		faults.Add(field, name+" is a VM, not a template", "convert it to a template")
 	} else {
-		faults.Add(field, fmt.Sprintf("there is no template %q", name), Choice(name, known))
+		faults.Add(field, fmt.Sprintf("there is no template %q", name), templates.Remedy(name, Names(templates.Usable)...))
 	}
 	return nil
 }

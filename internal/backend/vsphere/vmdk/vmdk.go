@@ -92,7 +92,8 @@ func Write(to io.Writer, raw io.Reader, size int64) error {
 			if err != nil {
 				return fmt.Errorf("reading the disk at byte %d: %w", at, err)
 			}
-			if clear(data[n:]); bytes.Equal(data, zeros) {
+			clear(data[n:])
+			if bytes.Equal(data, zeros) {
 				continue
 			}
 			packed.Reset()
@@ -101,9 +102,11 @@ func Write(to io.Writer, raw io.Reader, size int64) error {
 			_ = packer.Close()
 			table[i] = s.put(uint64(at/sector), uint32(packed.Len()), packed.Bytes())
 		}
-		if directory = append(directory, 0); table != [tableGrains]uint32{} {
-			directory[len(directory)-1] = s.marked(tableMarker, table[:])
+		var tableAt uint32 // a table of blank grains is left out
+		if table != [tableGrains]uint32{} {
+			tableAt = s.marked(tableMarker, table[:])
 		}
+		directory = append(directory, tableAt)
 		if err := s.Flush(); err != nil {
 			return err
 		}

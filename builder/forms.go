@@ -1,0 +1,109 @@
+package builder
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/templates"
+)
+
+// form is the shape that a text must have.
+type form struct {
+	*regexp.Regexp
+	remedy string
+}
+
+var (
+	nameForm    = form{regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`), "use up to 63 letters, digits, '-', '_' and '.'"}
+	pathForm    = form{regexp.MustCompile(`^[\w.][\w./-]*$`), "use letters, digits, '-', '_', '.' and '/'"}
+	tagForm     = form{regexp.MustCompile(`^\w[\w+.-]*$`), "use letters, digits, '_', '+', '.' and '-'"}
+	userForm    = form{regexp.MustCompile(`^[A-Za-z_][\w.-]{0,31}$`), "use up to 32 letters, digits, '_', '.' and '-'"}
+	fileForm    = form{regexp.MustCompile(`^\w[\w@+.-]*$`), "give a plain file name"}
+	hostForm    = form{regexp.MustCompile(`^[\w.:-]+$`), "give one host name or address"}
+	packageForm = form{regexp.MustCompile(`^[\w/][!-~]*$`), "give one package an item, and no options"}
+	// These reach sed commands and configuration files in the guest.
+	siteForm = form{regexp.MustCompile(`^https?://[\w.~:/@%+=\[\]-]+$`), "write an http or https URL, and percent-encode any other character"}
+	repoForm = form{regexp.MustCompile(`^(@\w+ )?[\w/][!-~]*$`), "write a URL without spaces"}
+)
+
+// checker collects the faults of a builder's options, so that all are reported together.
+type checker struct{ faults spec.Faults }
+
+// match checks a text, unless it is empty.
+func (c *checker) match(field, value string, want form) {
+	if value != "" && !want.MatchString(value) {
+		c.faults.Add(field, fmt.Sprintf("%.80q will not do", templates.Redacted(value)), want.remedy)
+	}
+}
+
+// require checks a text that may not be empty.
+func (c *checker) require(field, value string, want form) {
+	if value == "" {
+		c.faults.Add(field, "is empty", want.remedy)
+	}
+	c.match(field, value, want)
+}
+
+func (c *checker) matchAll(field string, values []string, want form) {
+	for i, value := range values {
+		c.require(fmt.Sprintf("%s[%d]", field, i), value, want)
+	}
+}
+
+// choice checks an option with a few values, of which the first is the default. It returns the one chosen.
+func (c *checker) choice(field, value string, known ...string) string {
+	value = cmp.Or(strings.ToLower(strings.TrimSpace(value)), known[0])
+	if !slices.Contains(known, value) {
+		c.faults.Add(field, fmt.Sprintf("%q is unknown", value), "use one of "+strings.Join(known, ", "))
+	}
+	return value
+}
+
+// within checks a number, unless it is 0.
+func (c *checker) within(field string, value, least, most int) {
+	if value != 0 && (value < least || value > most) {
+		c.faults.Add(field, fmt.Sprintf("%d is out of range", value), fmt.Sprintf("use %d to %d", least, most))
+	}
+}
+
+func (c *checker) note(field string, err error) {
+	if err != nil {
+		c.faults.Add(field, err.Error(), "")
+	}
+}
+
+// given says of some options, by name, whether each is set.
+type given map[string]bool
+
+// refuse faults each of the options that is set.
+func (c *checker) refuse(options given, problem, remedy string) {
+	for _, field := range slices.Sorted(maps.Keys(options)) {
+		if options[field] {
+			c.faults.Add(field, problem, remedy)
+		}
+	}
+}
+
+// pointless faults each of the options that is set, where another option leaves it without effect.
+func (c *checker) pointless(where string, options given) {
+	c.refuse(options, "has no effect "+where, "remove one of the two")
+}
+
+// hide keeps secrets out of Packer's output. It passes over empty ones.
+var hide = packersdk.LogSecretFilter.Set
+
+// hideLogin hides the user and password in a URL.
+func hideLogin(location string) {
+	parsed, err := url.Parse(location)
+	if err == nil && strings.Contains(parsed.User.String(), ":") {
+		hide(parsed.User.String())
+	}
+}

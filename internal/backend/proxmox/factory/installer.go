@@ -1,0 +1,64 @@
+package factory
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+)
+
+// cdSlots are on the IDE bus, which every firmware boots from and every installer sees.
+var cdSlots = []string{"ide2", "ide3"}
+
+// StageCD uploads an ISO, or has Proxmox download it.
+func (f *Factory) StageCD(ctx context.Context, m mark.Template, role string, cd backend.Image) (string, error) {
+	return f.send(ctx, "iso", m, role, cd)
+}
+
+// StartInstaller inserts the CDs, and starts the VM. Its disk is blank, so it boots from the first CD.
+func (f *Factory) StartInstaller(ctx context.Context, instance backend.Instance, cds []string) error {
+	vm := locate(instance)
+	config, err := f.api.Config(ctx, vm)
+	if err != nil {
+		return err
+	}
+	params := api.Params{"reboot": false, "boot": "order=" + config.BootDisk() + ";" + cdSlots[0]}
+	for i, cd := range cds {
+		params[cdSlots[i]] = api.Props{{Value: cd}}.With("media", "cdrom")
+	}
+	if err := f.configure(ctx, vm, f.withVLAN(params, config, true)); err != nil {
+		return err
+	}
+	return f.power(ctx, vm, "start", nil, "running")
+}
+
+// Press sends one chord.
+func (f *Factory) Press(ctx context.Context, instance backend.Instance, keys []string) error {
+	return f.api.Put(ctx, locate(instance).Path("sendkey"), api.Params{"key": strings.Join(keys, "-")}, nil)
+}
+
+// Running reports whether the VM still runs.
+func (f *Factory) Running(ctx context.Context, instance backend.Instance) (bool, error) {
+	status, err := f.api.Status(ctx, locate(instance))
+	return status.Status != "stopped", err
+}
+
+// EndInstaller takes the CDs' drives away, and lets the VM reboot again.
+func (f *Factory) EndInstaller(ctx context.Context, instance backend.Instance) error {
+	vm := locate(instance)
+	config, err := f.api.Config(ctx, vm)
+	if err != nil {
+		return err
+	}
+	unset := []string{"reboot"}
+	for _, slot := range cdSlots {
+		if config[slot] != "" {
+			unset = append(unset, slot)
+		}
+	}
+	params := api.Params{"delete": strings.Join(unset, ","), "boot": cmp.Or(f.options.Options["boot"], "order="+config.BootDisk())}
+	return f.configure(ctx, vm, f.withVLAN(params, config, false))
+}

@@ -1,0 +1,78 @@
+package factory
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// List reads every VM and template. Each datacenter has its own builds, but their users may be in any.
+func (f *Factory) List(ctx context.Context) (listing backend.Listing, err error) {
+	inventory, err := f.vc.Survey(ctx)
+	if err != nil {
+		return listing, err
+	}
+	all := slices.Concat(inventory.Templates, inventory.VMs)
+	// Only a whole reading has the disks. A VM that went meanwhile fails it, and leaves its links in doubt.
+	if err := f.vc.ReadAll(ctx, inventory, all); err != nil {
+		listing.Unreadable = append(listing.Unreadable, err.Error())
+	}
+	if f.inventory == nil {
+		f.inventory = inventory
+	}
+	datacenter := inventory.Datacenter(f.wish(), nil, new(spec.Faults))
+	if f.place.Datacenter != nil {
+		datacenter = inventory.Object(&f.place.Datacenter.Ref)
+	}
+	templateOf := map[string]string{} // by the file of a disk
+	for _, template := range inventory.Templates {
+		for _, file := range diskFiles(template.VM()) {
+			templateOf[file] = template.VM().ID()
+		}
+	}
+	for _, object := range all {
+		vm := object.VM()
+		if vm.ID() == "" {
+			if vm.Runtime.ConnectionState == types.VirtualMachineConnectionStateDisconnected {
+				listing.Unreadable = append(listing.Unreadable, fmt.Sprintf("VM %s on %s is disconnected", object.Path(), inventory.HostOf(vm)))
+			}
+			continue
+		}
+		f.refs.Store(vm.ID(), vm.Self)
+		entry := backend.Entry{
+			ID: vm.ID(), Name: object.Name, Host: inventory.HostOf(vm), Marks: vm.Extra(vcenter.MarkKey) + "\n" + vm.Config.Annotation,
+			Foreign: datacenter != nil && inventory.DatacenterOf(vm) != datacenter,
+		}
+		for _, file := range diskFiles(vm) {
+			entry.Bases = append(entry.Bases, templateOf[file])
+		}
+		listing.Entries = append(listing.Entries, entry)
+	}
+	return listing, nil
+}
+
+// diskFiles lists the files of a VM's disks, with the parents that they rest on.
+func diskFiles(vm vcenter.VM) (files []string) {
+	if vm.Config == nil {
+		return nil
+	}
+	for _, disk := range vm.Devices().SelectByType((*types.VirtualDisk)(nil)) {
+		switch backing := disk.GetVirtualDevice().Backing.(type) {
+		case *types.VirtualDiskFlatVer2BackingInfo:
+			for ; backing != nil; backing = backing.Parent {
+				files = append(files, backing.FileName)
+			}
+		case *types.VirtualDiskSeSparseBackingInfo:
+			for ; backing != nil; backing = backing.Parent {
+				files = append(files, backing.FileName)
+			}
+		}
+	}
+	return files
+}
