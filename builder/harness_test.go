@@ -199,3 +199,8 @@ func must(t *testing.T, err error) {
 		t.Fatal(err)
 	}
 }
+
+// deployment is the start of a deployment on the shop's lab, whose nodes come from "base".
+func (s *shop) deployment() string {
+	return fmt.Sprintf("{proxmox: {url: %q, token: %q, ca_file: %q}, defaults: {template: base}}", s.URL, s.Token, s.CAFile)
+}

@@ -109,4 +109,14 @@ func TestHarvesterBuilds(t *testing.T) {
 		t.Error(err)
 	}
 	c.Unchanged(t, empty)
+
+	b := &Harvester{Open: harvester.OpenFactory}
+	_, _, err = b.Prepare(options{"harvester": options{"kubeconfig": c.Kubeconfig}, "name": "base", "distro": "debian"})
+	must(t, err)
+	checkWithholding(t, b.platform(), site, func(more options) string {
+		all := options{"communicator": "none"}
+		maps.Copy(all, more)
+		artifact, _ := built(all)
+		return artifact.Id()
+	})
 }

@@ -64,7 +64,7 @@ func TestMissingPrivilegesAreNamedAsTheVersionNamesThem(t *testing.T) {
 func TestNodesStayOnTheirBuildAndNewOnesTakeTheNewest(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, 2)
-	site := contract.Site{T: t, Open: proxmox.Open, Base: fmt.Sprintf("{proxmox: {url: %q, token: %q, ca_file: %q}, defaults: {template: base}}", s.URL, s.Token, s.CAFile)}
+	site := contract.Site{T: t, Open: proxmox.Open, Base: s.deployment()}
 	first := s.imported(nil)
 	site.Expect("create web-0", "sets: {web: {count: 1}}")
 	second := s.imported(options{"keep": 1})
@@ -78,4 +78,24 @@ func TestNodesStayOnTheirBuildAndNewOnesTakeTheNewest(t *testing.T) {
 		}
 	}
 	s.holds(s.imported(options{"keep": 1}), second, first)
+}
+
+func TestVerificationWarnsOfAnAgentThatMayReadNothing(t *testing.T) {
+	sideBySide(t, map[string]labtest.Behaviour{"free": {}, "cat works": {DenyFileRead: true}, "confined": {DenyFileRead: true, DenyExec: true}}, func(t *testing.T, agent labtest.Behaviour) {
+		s := newShop(t, 1)
+		s.provision = func(context.Context) error {
+			s.Behave(s.VMs()[0].Config["name"], agent) // the verifying clone has the same name
+			return nil
+		}
+		s.holds(s.build(nil))
+		warned := strings.Contains(s.said.tail(20), "Warning: nodes from this template could not report how cloud-init ended")
+		if warned != agent.DenyExec {
+			t.Errorf("it said\n%s", s.said.tail(20))
+		}
+	})
+}
+
+func TestTheDataSourceTakesOneConnectionBlock(t *testing.T) {
+	err := new(Template).Configure(options{"name": "base", "proxmox": options{"url": "a"}, "lxd": options{}})
+	fails(t, err, "has no effect beside the")
 }

@@ -12,9 +12,17 @@ import (
 	"time"
 
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
+	registry "github.com/hashicorp/packer-plugin-sdk/packer/registry/image"
+	"github.com/mitchellh/mapstructure"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/versions"
 )
 
 func (s *shop) pathOf(a packersdk.Artifact) string {
@@ -153,5 +161,86 @@ func TestLeftoversAreClearedButARunningBuildIsNot(t *testing.T) {
 	s.Do("PUT", labtest.Path(labtest.VM{Host: "pve1", ID: id})+"/config", labtest.Params{"description": remote.Describe("")})
 	if s.imported(options{"name": "far"}); exists() {
 		t.Error("a build with a stale mark was left")
+	}
+}
+
+// setStanding does what `drover templates retire` and `promote` do.
+func setStanding(t *testing.T, f backend.Factory, pin string, standing mark.Standing) {
+	t.Helper()
+	stock, err := backend.ReadStock(t.Context(), f)
+	must(t, err)
+	warnings, err := versions.SetStanding(t.Context(), f, stock.Find(pin), standing)
+	if err != nil || len(warnings) > 0 {
+		t.Fatal(err, warnings)
+	}
+}
+
+// checkWithholding follows a canary and a retired build on any platform. build imports one more build of
+// "base", and the site has a node web-0 that comes from that name.
+func checkWithholding(t *testing.T, p platform, site contract.Site, build func(options) string) {
+	f, err := p.open(t.Context())
+	must(t, err)
+	defer f.Close()
+	good := build(nil)
+	site.Expect("create web-0")
+	canary := build(options{"promote": false, "keep": 1})
+	site.Expect("")
+	site.Expect("pending replace web-0", fmt.Sprintf("sets: {web: {template: %q}}", canary))
+	build(options{"promote": false, "keep": 1}) // it would clear away a build that looked unfinished
+
+	setStanding(t, f, canary, mark.Promoted)
+	site.Expect("pending replace web-0")
+	setStanding(t, f, canary, mark.Retired)
+	site.Expect("")
+	setStanding(t, f, good, mark.Retired)
+	r := site.Try(t.Context(), apply.Options{Check: true}, "sets: {web: {count: 2}}")
+	if !r.Failed || !strings.Contains(r.Msg, "drover templates promote base@") {
+		t.Errorf("with no promoted build, a new node gives: %s", r.Msg)
+	}
+	site.Expect("", fmt.Sprintf("sets: {web: {template: %q}}", good))
+
+	newest := build(options{"keep": 1})
+	stock, err := backend.ReadStock(t.Context(), f)
+	must(t, err)
+	if got, want := fmt.Sprint(stock.Refs()), fmt.Sprint([]string{"base", newest, good}); got != want {
+		t.Errorf("left %s, want %s", got, want)
+	}
+	site.Expect("remove web-0", "state: absent")
+}
+
+func TestOnlyAPinReachesAWithheldBuild(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, 2)
+	b := &Proxmox{Open: factory.Open}
+	_, _, err := b.Prepare(options{"proxmox": s.connection(), "name": "base", "distro": "debian"})
+	must(t, err)
+	site := contract.Site{T: t, Open: proxmox.Open, Base: strings.Replace(s.deployment(), "{proxmox", "{sets: {web: {count: 1}}, proxmox", 1)}
+	checkWithholding(t, b.platform(), site, func(more options) string { return s.imported(more).Id() })
+}
+
+func TestSkipUnchangedReusesACanaryOnlyForACanary(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, 1)
+	canary := options{"skip_unchanged": true, "promote": false}
+	first, again, promoted := s.imported(canary), s.imported(canary), s.imported(options{"skip_unchanged": true})
+	if again.Id() != first.Id() || promoted.Id() == first.Id() {
+		t.Errorf("built %s, %s and %s", first.Id(), again.Id(), promoted.Id())
+	}
+}
+
+func TestHCPPackerGetsAnImageForEachCopy(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, 2)
+	built := s.imported(nil)
+	// This is how Packer reads it.
+	var images []registry.Image
+	must(t, mapstructure.WeakDecode(built.State(registry.ArtifactStateURI), &images))
+	if len(images) != 2 {
+		t.Fatalf("got %v", images)
+	}
+	second := images[1]
+	must(t, second.Validate())
+	if second.ImageID != built.Id() || second.ProviderRegion != "pve2" || second.SourceImageID != "tiny.qcow2" || second.Labels["id"] != "9001" {
+		t.Errorf("got %+v", second)
 	}
 }

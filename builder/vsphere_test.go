@@ -54,9 +54,13 @@ func (s *vShop) file(name string, data []byte) string {
 	return path
 }
 
+func (s *vShop) connection() options {
+	return options{"url": s.URL, "user": vspheretest.User, "password": vspheretest.Password, "cluster": "DC0_C1"}
+}
+
 func (s *vShop) try(ctx context.Context, more options) (packersdk.Artifact, error) {
 	all := options{"name": "base", "distro": "debian", "image": s.guests.image, "storage": "LocalDS_1",
-		"vsphere": options{"url": s.URL, "user": vspheretest.User, "password": vspheretest.Password, "cluster": "DC0_C1"}}
+		"vsphere": s.connection()}
 	maps.Copy(all, more)
 	b := &VSphere{Open: factory.Open}
 	if _, _, err := b.Prepare(all); err != nil {
@@ -231,5 +235,40 @@ func TestVSphereLeavesNothingOfACancelledBuild(t *testing.T) {
 		if left := s.Inventory(); len(left) > 0 || n > 30 {
 			t.Fatalf("cancelled at write %d (%v), it left %q", n, err, left)
 		}
+	}
+}
+
+func TestVSphereWithholdsBuildsAndDoubtsDamagedMarks(t *testing.T) {
+	t.Parallel()
+	s := newVShop(t)
+	b := &VSphere{Open: factory.Open}
+	_, _, err := b.Prepare(options{"name": "base", "distro": "debian", "vsphere": s.connection()})
+	must(t, err)
+	imported := func(more options) string {
+		all := options{"communicator": "none"}
+		maps.Copy(all, more)
+		return vcenter.BuildOf(s.build(all)).Ref()
+	}
+	checkWithholding(t, b.platform(), contract.Site{T: t, Open: vsphere.Open, Base: s.YAML() + `sets: {web: {count: 1, template: base}}`}, imported)
+
+	old := imported(nil)
+	_, err = s.try(t.Context(), options{"name": "other", "communicator": "none", "extra_config": options{vcenter.MarkKey: `<!-- drover-node {"v":99} -->`}})
+	fails(t, err, "only 0 of the 1 copies") // that VM stays, with a newer Drover's mark
+	imported(options{"keep": 1})
+	if said := s.guests.said.tail(5); !strings.Contains(said, "Keeping "+old+": not all of its users may be known") {
+		t.Errorf("it said\n%s", said)
+	}
+}
+
+func TestVSphereNamesEachPrivilegeThatABuildLacks(t *testing.T) {
+	t.Parallel()
+	s := newVShop(t)
+	lacking := strings.Fields(`VirtualMachine.Config.Memory VirtualMachine.Config.CPUCount VirtualMachine.Config.DiskExtend VApp.ApplicationConfig
+		VirtualMachine.Provisioning.DeployTemplate VirtualMachine.Inventory.CreateFromExisting VirtualMachine.Interact.SetCDMedia`)
+	s.Deny(append(lacking, "Datastore.FileManagement")...)
+	_, err := s.try(t.Context(), options{"cores": 2, "memory": 2048})
+	fails(t, err, append(lacking, "Datastore.FileManagement on /DC0;")...)
+	if len(s.Writes()) > 0 {
+		t.Error("it wrote first")
 	}
 }

@@ -26,15 +26,15 @@ func TestWhatAReferenceStandsFor(t *testing.T) {
 		// want is what "base" and "base@b2" stand for.
 		want string
 	}{
-		"promoted":                {[]Entry{copyOf("2", 2, mark.Promoted)}, "b2 b2"},
-		"unfinished":              {[]Entry{copyOf("2", 2)}, "b1 none"},
-		"unpromoted":              {[]Entry{copyOf("2", 2, mark.Unpromoted)}, "b1 b2"},
-		"retired":                 {[]Entry{copyOf("2", 2, mark.Promoted, mark.Retired)}, "b1 b2"},
-		"promoted on one copy":    {[]Entry{copyOf("3", 2), {ID: "2", Marks: released}}, "b2 b2"},
-		"retired on one copy":     {[]Entry{{ID: "2", Marks: released}, copyOf("3", 2, mark.Retired)}, "b1 b2"},
-		"promoted again on one":   {[]Entry{copyOf("2", 2, mark.Promoted, mark.Retired), copyOf("3", 2, mark.Promoted, mark.Retired, mark.Promoted)}, "b2 b2"},
+		"promoted":                 {[]Entry{copyOf("2", 2, mark.Promoted)}, "b2 b2"},
+		"unfinished":               {[]Entry{copyOf("2", 2)}, "b1 none"},
+		"unpromoted":               {[]Entry{copyOf("2", 2, mark.Unpromoted)}, "b1 b2"},
+		"retired":                  {[]Entry{copyOf("2", 2, mark.Promoted, mark.Retired)}, "b1 b2"},
+		"promoted on one copy":     {[]Entry{copyOf("3", 2), {ID: "2", Marks: released}}, "b2 b2"},
+		"retired on one copy":      {[]Entry{{ID: "2", Marks: released}, copyOf("3", 2, mark.Retired)}, "b1 b2"},
+		"promoted again on one":    {[]Entry{copyOf("2", 2, mark.Promoted, mark.Retired), copyOf("3", 2, mark.Promoted, mark.Retired, mark.Promoted)}, "b2 b2"},
 		"only a copy made by hand": {[]Entry{{ID: "7", Marks: released}}, "b1 none"},
-		"in another namespace":    {[]Entry{{ID: "2", Marks: released, Foreign: true}}, "b1 none"},
+		"in another namespace":     {[]Entry{{ID: "2", Marks: released, Foreign: true}}, "b1 none"},
 	} {
 		stock := NewStock(Listing{Entries: append(c.copies, first)})
 		var got []string

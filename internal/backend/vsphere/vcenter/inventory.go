@@ -272,9 +272,14 @@ func (inv *Inventory) Template(name string, datacenter *Object, field string, fa
 	}
 	if len(Matches(inv.VMs, name)) > 0 {
 		faults.Add(field, name+" is a VM, not a template", "convert it to a template")
-	} else {
-		faults.Add(field, fmt.Sprintf("there is no template %q", name), templates.Remedy(name, Names(templates.Usable)...))
+		return nil
 	}
+	known := Names(templates.Usable)
+	remedy := templates.Remedy(name, known...)
+	if strings.HasSuffix(remedy, "?") { // a guess is followed by the candidates, as in Choice
+		remedy += " Otherwise " + templates.Remedy("", known...)
+	}
+	faults.Add(field, fmt.Sprintf("there is no template %q", name), remedy)
 	return nil
 }
 
