@@ -50,22 +50,6 @@ func run(args []string) int {
 	return cli.Main(ctx, cli.Platforms{Open: open, Factory: openFactory, Survey: surveyProxmox}, args, os.Stdin, os.Stdout, os.Stderr)
 }
 
-// openFactory connects to the builds on a deployment's platform, for `drover templates`.
-func openFactory(ctx context.Context, d *spec.Deployment) (backend.Factory, error) {
-	switch d.Platform() {
-	case "proxmox":
-		return factory.Open(ctx, *cmp.Or(d.Proxmox, &spec.Proxmox{}))
-	case "vsphere":
-		return vspherefactory.Open(ctx, *d.VSphere, backend.VSphereOrder{})
-	case "lxd":
-		return lxdfactory.Open(ctx, *d.LXD)
-	case "harvester":
-		return harvester.OpenFactory(ctx, *d.Harvester, time.Duration(d.Timeout))
-	default:
-		return nil, nil
-	}
-}
-
 // surveyProxmox reads the cluster that the PROXMOX_* variables name.
 func surveyProxmox(ctx context.Context) (*discovery.Site, error) {
 	return survey.Read(ctx, spec.Proxmox{})

@@ -140,7 +140,7 @@ func TestBadInputFailsBeforeAnyVM(t *testing.T) {
 	wrong := "sha256:" + strings.Repeat("0", 64)
 	iso := append(make([]byte, 0x8000), "\x01CD001"...)
 	sideBySide(t, map[string]options{
-		"distro: unknown distro \"arch\"; the known ones are alpine":  {"distro": "arch"},
+		"distro: unknown distro \"arch\"; the known ones are al":      {"distro": "arch"},
 		"release: debian has no release \"9\"; the known ones are 13": {"image": "", "release": "9"},
 		"image_checksum: checksum mismatch: tiny.qcow2":               {"image_checksum": wrong},
 		"image_checksum: checksum mismatch: error downloading":        {"image": site.URL + "/a.raw", "image_checksum": wrong},

@@ -17,7 +17,6 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/discovery"
 	"github.com/drover-infra/packer-plugin-drover/internal/input"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
 )
 

@@ -35,7 +35,7 @@ func (a *app) addStandingCommand(parent *cobra.Command, verb, short string, stan
 			return
 		}
 		if !a.json {
-			a.out.line(printable(result.Msg))
+			a.out.notice(plain, "", result.Msg)
 		}
 		a.end(result)
 	})
