@@ -60,7 +60,7 @@ func (c *composing) addValues() {
 		c.addMissingModules()
 	}
 	if sourcesOf(c.m.Node).network.text == "" {
-		c.ours.add("bootcmd", list(routeCommand(c.m)))
+		c.ours.add("bootcmd", list(routeCommand(c.m, c.needsVersion2())))
 	}
 	c.ours.add("bootcmd", list(diskCommand(c.m.Node)))
 	for _, command := range values.Commands {

@@ -191,6 +191,14 @@ func TestTheFirstNICWinsUnlessAMetricSaysOtherwise(t *testing.T) {
 	}
 }
 
+func TestEachRouteButAPlainGatewayIsAddedAtBootToo(t *testing.T) {
+	has(t, render(t, Options{}, static).UserData, "!ip -4")
+	const first = "networks: [{subnet: 192.0.2.0/24, gateway: 192.0.2.1}, "
+	seed := render(t, Options{Quirks: spec.Quirks{ResolvConf: true}}, first+"{subnet: 10.1.0.0/24, gateway: 10.1.0.1}]")
+	has(t, seed.UserData, "0.0.0.0/0 via 192.0.2.1 dev 'eth0' metric 100", "0.0.0.0/0 via 10.1.0.1 dev 'eth1' metric 101")
+	has(t, render(t, Options{}, first+"{dns: [192.0.2.53]}]").UserData, "0.0.0.0/0 via 192.0.2.1 dev 'eth0' 2>")
+}
+
 func TestSearchDomainsWithoutAServerReachTheResolver(t *testing.T) {
 	has(t, render(t, Options{}, "networks: [{search: example.com}]").UserData, "Domains=example.com")
 	seed := render(t, Options{}, "networks: [{subnet: 192.0.2.0/24, search: example.com}, {dns: [192.0.2.53]}]")

@@ -113,13 +113,15 @@ func defaultRoutesCompete(networks []spec.Network) bool {
 	return gateways4 > 1 || gateways6 > 1 || (gateways4 == 0 && leases > 1)
 }
 
-// routeCommand is the bootcmd that adds what a renderer may lose, or "". eni cannot write a route to
-// the link itself, upstream writes no route for SUSE's sysconfig, and NetworkManager's drops a lease's metric.
-func routeCommand(m spec.Member) string {
+// routeCommand is the bootcmd that adds what a renderer may lose, or "". Only a plain `gateway` of
+// version 1 is safe. eni writes any other route for a program that the guest may lack, upstream
+// writes none for SUSE's sysconfig, and the NetworkManager renderer drops a lease's metric.
+func routeCommand(m spec.Member, isVersion2 bool) string {
 	var commands string
 	for i, nic := range nicsOf(m) {
 		for _, r := range nic.routes() {
-			if !r.isGateway || r.onLink {
+			isPlainGateway := r.isGateway && !r.onLink && r.metric == nil
+			if isVersion2 || !isPlainGateway {
 				commands += r.command(nic.Interface)
 			}
 		}
