@@ -139,7 +139,7 @@ func (c *composing) keepVendorLists() {
 		inUser, inVendor := c.user.lookup(key), c.vendor.lookup(key)
 		switch {
 		case inUser.present && own.Kind == yaml.SequenceNode: // their own list hides it already
-		case inVendor.unread && !inUser.unread && !inUser.present:
+		case inVendor.unread && inUser.isAbsent():
 			c.forVendor.add(key, own)
 			remove(c.ours.joined, key)
 		case inVendor.jinja != "" && !inUser.present:

@@ -30,6 +30,11 @@ func (s setting) takesEntries() bool {
 	return !s.mayBeNoList && !s.null && !isOtherValue
 }
 
+func (s setting) isAbsent() bool { return !s.present && !s.unread }
+
+// isSurelySet reports whether the key has a value, be that known or not.
+func (s setting) isSurelySet() bool { return s.value != nil || (s.present && s.unread) }
+
 // mentioned reports whether the payload shows the key, be its value known or not.
 func (s setting) mentioned() bool { return s.value != nil || s.jinja != "" }
 

@@ -150,15 +150,16 @@ type sources struct {
 func sourcesOf(n *spec.Node) sources {
 	// Where both forms are given, the one nearer to the node overrides the other.
 	pick := func(plainField, plain, templateField, template string) source {
-		plainField, templateField = "cloud_init."+plainField, "cloud_init."+templateField
-		nearer := len(template) - len(plain)
-		if plain != "" && template != "" {
-			nearer = cmp.Compare(level(n, templateField), level(n, plainField))
+		asPlain := source{field: "cloud_init." + plainField, text: plain}
+		asTemplate := source{field: "cloud_init." + templateField, text: template, templated: true}
+		if template == "" {
+			return asPlain
 		}
-		if nearer > 0 {
-			return source{field: templateField, text: template, templated: true}
+		if plain == "" || level(n, asTemplate.field) > level(n, asPlain.field) {
+			return asTemplate
 		}
-		return source{field: plainField, text: plain, twice: nearer == 0 && plain != ""}
+		asPlain.twice = level(n, asTemplate.field) == level(n, asPlain.field)
+		return asPlain
 	}
 	c := n.CloudInit
 	s := sources{
@@ -174,13 +175,15 @@ func sourcesOf(n *spec.Node) sources {
 	return s
 }
 
-// level grows from defaults to set to node.
+// level says where a field is declared: 0 in defaults, 1 on the set, and 2 on the node.
 func level(n *spec.Node, field string) int {
-	layer := strings.TrimSuffix(n.Path(field), field)
-	if layer == "defaults." {
+	switch n.Path(field) {
+	case "defaults." + field:
 		return 0
+	case "sets." + n.Set + "." + field:
+		return 1
 	}
-	return len(layer) + len("defaults.")
+	return 2
 }
 
 func (s sources) all() []source {

@@ -25,27 +25,34 @@ func (c *composing) addUsers() {
 		c.addToDefaultUser(login)
 	}
 	inUser, inVendor := c.user.lookup("users"), c.vendor.lookup("users")
-	mayList := inUser.present || inUser.unread || inVendor.present || inVendor.unread
+	mayList := !inUser.isAbsent() || !inVendor.isAbsent()
 	if len(accounts) == 0 && (!usesDefault || !mayList) {
 		return
 	}
 
-	theirs := inUser
-	if !inUser.present && !inUser.unread {
-		theirs = inVendor
-	}
 	// A list without "default" drops the image's user. Theirs may do that, and so may a named login user.
-	surelyListed := inUser.value != nil || inVendor.value != nil || (theirs.present && theirs.unread)
+	surelyListed := inUser.isSurelySet() || inVendor.value != nil || (inVendor.isSurelySet() && inUser.isAbsent())
 	keepsDefault := usesDefault
 	if !surelyListed {
 		keepsDefault = login.Name == "" || c.reliesOnDefaultUser()
 	}
+	c.joinUsers(accounts, keepsDefault)
+}
 
+// joinUsers puts the accounts where cloud-init will take `users` from. A list that we can read is
+// written anew, and one that we cannot is appended to.
+func (c *composing) joinUsers(accounts []spec.User, keepsDefault bool) {
+	inUser, inVendor := c.user.lookup("users"), c.vendor.lookup("users")
+	theirs := inUser
+	if inUser.isAbsent() {
+		theirs = inVendor
+	}
+	sources := sourcesOf(c.m.Node)
 	// Written as a mapping, the vendor's `users` wins over a list in user-data.
 	vendorWins := isKind(inVendor.value, yaml.MappingNode) || inVendor.mayBeNoList
 	switch {
 	case vendorWins && (inVendor.unread || inUser.unread):
-		c.fault(sourcesOf(c.m.Node).vendor.field, "its `users` is not a list, and would take the place of Drover's users", "write it as a list")
+		c.fault(sources.vendor.field, "its `users` is not a list, and would take the place of Drover's users", "write it as a list")
 	case vendorWins:
 		both := slices.Concat(listedUsers(inUser.value), listedUsers(inVendor.value))
 		entries := c.completeList(userEntries(sequence(both)), accounts, keepsDefault)
@@ -54,15 +61,15 @@ func (c *composing) addUsers() {
 	case !theirs.unread:
 		set(c.ours.replaced, "users", c.completeList(userEntries(theirs.value), accounts, keepsDefault))
 	case !inUser.unread:
-		c.checkAppendable(inVendor, accounts, sourcesOf(c.m.Node).vendor.field)
+		c.checkAppendable(inVendor, accounts, sources.vendor.field)
 		c.forVendor.add("users", c.completeList(nil, accounts, keepsDefault))
 	case inUser.present:
-		c.checkAppendable(inUser, accounts, sourcesOf(c.m.Node).user.field)
+		c.checkAppendable(inUser, accounts, sources.user.field)
 		c.ours.add("users", c.completeList(nil, accounts, keepsDefault))
 	case inVendor.jinja != "":
 		c.refuseUnread("users")
 	default: // user-data may turn out to have no list, and then ours would hide the vendor's
-		c.checkAppendable(inUser, accounts, sourcesOf(c.m.Node).user.field)
+		c.checkAppendable(inUser, accounts, sources.user.field)
 		c.ours.add("users", c.completeList(userEntries(inVendor.value), accounts, keepsDefault))
 	}
 }
