@@ -225,7 +225,7 @@ func TestLeastPrivileges(t *testing.T) {
 }
 
 // The steps of a booted build on two hosts take this many writes, up to the one that promotes it.
-const writesUntilPromotion = 22
+const writesUntilPromotion = 23
 
 func eachWrite() map[string]int64 {
 	cases := map[string]int64{}
@@ -317,4 +317,22 @@ func TestASilentGuestNamesTheLikelyCauses(t *testing.T) {
 	if fails(t, err, "boot: timed out after 200ms waiting for the guest agent", "no cloud-init", "build_address"); s.contents() != "" {
 		t.Errorf("left %s", s.contents())
 	}
+}
+
+func TestABootedImageGetsItsRecipesLeastDisk(t *testing.T) {
+	type build struct {
+		more options
+		size string
+	}
+	sideBySide(t, map[string]build{
+		"by default":     {options{"distro": "leap"}, "size=4G"},
+		"as declared":    {options{"distro": "leap", "disk": "2GiB"}, "size=2G"},
+		"a plain import": {options{"distro": "leap", "communicator": "none"}, "size=1G"},
+	}, func(t *testing.T, b build) {
+		s := newShop(t, 1)
+		s.build(b.more)
+		if disk := s.VMs()[0].Config["scsi0"]; !strings.Contains(disk, b.size) {
+			t.Errorf("the disk is %s", disk)
+		}
+	})
 }

@@ -41,10 +41,16 @@ func (r *run) check(ctx context.Context) (err error) {
 		return err
 	}
 	r.mark.Inputs, err = r.inputsDigest()
-	if err == nil && r.SkipUnchanged && !r.PackerForce {
+	if err != nil {
+		return err
+	}
+	if r.SkipUnchanged && !r.PackerForce {
 		r.skipIfUnchanged()
 	}
-	return err
+	if r.result != nil {
+		return nil
+	}
+	return r.verifySignature(ctx)
 }
 
 // startMark names the build, and dates it after every finished build of its name.
@@ -75,9 +81,12 @@ func (r *run) skipIfUnchanged() {
 		return
 	}
 	newest := r.stock.Builds[i]
-	if r.mark.SourceDigest == "" {
+	switch {
+	case r.mark.SourceDigest == "":
 		r.ui.Say("Building despite skip_unchanged, as the source has no digest to compare")
-	} else if newest.Inputs == r.mark.Inputs && len(newest.Copies) >= len(r.hosts) {
+	case r.Signature == signatureRequired && newest.Signature != mark.SignatureVerified:
+		r.ui.Sayf("Building despite skip_unchanged, as the signature of %s was not verified", newest.Ref())
+	case newest.Inputs == r.mark.Inputs && len(newest.Copies) >= len(r.hosts):
 		r.ui.Sayf("%s has the same inputs, so there is nothing to build", newest.Ref())
 		r.result = r.artifactOf(newest)
 		r.result.reused = true
@@ -91,6 +100,7 @@ func (r *run) chooseRecipe() (err error) {
 	if build := r.stock.Find(r.SourceTemplate); build != nil {
 		base = build.Template
 		r.order.Template, r.mark.Source, r.mark.SourceDigest = base.Ref(), base.Ref(), "build:"+base.Build
+		r.mark.Signature, r.mark.Signer = base.Signature, base.Signer
 	}
 	if r.recipe != nil {
 		r.mark.Distro, r.mark.Quirks = r.recipe.Name, r.recipe.Quirks
@@ -102,7 +112,10 @@ func (r *run) chooseRecipe() (err error) {
 		}
 	}
 	if r.SourceTemplate == "" {
-		r.order.CPU = cmp.Or(r.order.CPU, r.recipe.CPU[r.Arch])
+		r.order.CPU = cmp.Or(r.order.CPU, r.recipe.CPUType(r.Release, r.Arch))
+	}
+	if r.SourceTemplate == "" && r.boots() {
+		r.order.LeastDisk = max(r.order.LeastDisk, int64(r.recipe.MinDisk))
 	}
 	r.mark.Recipe, r.mark.Release = r.recipe.Digest(), cmp.Or(r.mark.Release, base.Release)
 	r.mark.Packages = slices.Compact(slices.Sorted(slices.Values(slices.Concat(base.Packages, r.Packages))))

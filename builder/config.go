@@ -34,6 +34,16 @@ type Config struct {
 	// The checksum of the image as published: `sha256:HEX`, `sha512:HEX`, `file:` and the URL or path of
 	// a checksum file, or `none`. A URL in `image` needs it; with the catalog, it pins the image.
 	ImageChecksum string `mapstructure:"image_checksum"`
+	// What to do about the OpenPGP signature of the image or ISO. `auto` (the default) checks it, and warns if it or
+	// its key cannot be had; `required` fails then; `none` skips the check. Otherwise a bad signature always fails.
+	Signature string `mapstructure:"signature"`
+	// The URL or path of a signature, in place of the vendor's. It signs the checksum file in `image_checksum`, or the
+	// image itself if it is named after that or there is no such file. For a clear-signed checksum file, name that file.
+	SignatureFile string `mapstructure:"signature_file"`
+	// The public key to trust, in place of the vendor's: its text, or a URL or path.
+	SignatureKey string `mapstructure:"signature_key"`
+	// The fingerprint that `signature_key` must have. Give it if that key is downloaded.
+	SignatureFingerprint string `mapstructure:"signature_fingerprint"`
 	// Who downloads the image: `packer` (the default), which then uploads it, or `platform`.
 	Download string `mapstructure:"download"`
 	// A template to start from, in place of an image: a build's name, `name@build`, or any template's name or id.

@@ -76,6 +76,10 @@ type FlatHarvesterConfig struct {
 	Mirror                    *string           `mapstructure:"mirror" cty:"mirror" hcl:"mirror"`
 	Image                     *string           `mapstructure:"image" cty:"image" hcl:"image"`
 	ImageChecksum             *string           `mapstructure:"image_checksum" cty:"image_checksum" hcl:"image_checksum"`
+	Signature                 *string           `mapstructure:"signature" cty:"signature" hcl:"signature"`
+	SignatureFile             *string           `mapstructure:"signature_file" cty:"signature_file" hcl:"signature_file"`
+	SignatureKey              *string           `mapstructure:"signature_key" cty:"signature_key" hcl:"signature_key"`
+	SignatureFingerprint      *string           `mapstructure:"signature_fingerprint" cty:"signature_fingerprint" hcl:"signature_fingerprint"`
 	Download                  *string           `mapstructure:"download" cty:"download" hcl:"download"`
 	SourceTemplate            *string           `mapstructure:"source_template" cty:"source_template" hcl:"source_template"`
 	Packages                  []string          `mapstructure:"packages" cty:"packages" hcl:"packages"`
@@ -184,6 +188,10 @@ func (*FlatHarvesterConfig) HCL2Spec() map[string]hcldec.Spec {
 		"mirror":                       &hcldec.AttrSpec{Name: "mirror", Type: cty.String, Required: false},
 		"image":                        &hcldec.AttrSpec{Name: "image", Type: cty.String, Required: false},
 		"image_checksum":               &hcldec.AttrSpec{Name: "image_checksum", Type: cty.String, Required: false},
+		"signature":                    &hcldec.AttrSpec{Name: "signature", Type: cty.String, Required: false},
+		"signature_file":               &hcldec.AttrSpec{Name: "signature_file", Type: cty.String, Required: false},
+		"signature_key":                &hcldec.AttrSpec{Name: "signature_key", Type: cty.String, Required: false},
+		"signature_fingerprint":        &hcldec.AttrSpec{Name: "signature_fingerprint", Type: cty.String, Required: false},
 		"download":                     &hcldec.AttrSpec{Name: "download", Type: cty.String, Required: false},
 		"source_template":              &hcldec.AttrSpec{Name: "source_template", Type: cty.String, Required: false},
 		"packages":                     &hcldec.AttrSpec{Name: "packages", Type: cty.List(cty.String), Required: false},
@@ -285,6 +293,10 @@ type FlatLXDConfig struct {
 	Mirror                    *string           `mapstructure:"mirror" cty:"mirror" hcl:"mirror"`
 	Image                     *string           `mapstructure:"image" cty:"image" hcl:"image"`
 	ImageChecksum             *string           `mapstructure:"image_checksum" cty:"image_checksum" hcl:"image_checksum"`
+	Signature                 *string           `mapstructure:"signature" cty:"signature" hcl:"signature"`
+	SignatureFile             *string           `mapstructure:"signature_file" cty:"signature_file" hcl:"signature_file"`
+	SignatureKey              *string           `mapstructure:"signature_key" cty:"signature_key" hcl:"signature_key"`
+	SignatureFingerprint      *string           `mapstructure:"signature_fingerprint" cty:"signature_fingerprint" hcl:"signature_fingerprint"`
 	Download                  *string           `mapstructure:"download" cty:"download" hcl:"download"`
 	SourceTemplate            *string           `mapstructure:"source_template" cty:"source_template" hcl:"source_template"`
 	Packages                  []string          `mapstructure:"packages" cty:"packages" hcl:"packages"`
@@ -397,6 +409,10 @@ func (*FlatLXDConfig) HCL2Spec() map[string]hcldec.Spec {
 		"mirror":                       &hcldec.AttrSpec{Name: "mirror", Type: cty.String, Required: false},
 		"image":                        &hcldec.AttrSpec{Name: "image", Type: cty.String, Required: false},
 		"image_checksum":               &hcldec.AttrSpec{Name: "image_checksum", Type: cty.String, Required: false},
+		"signature":                    &hcldec.AttrSpec{Name: "signature", Type: cty.String, Required: false},
+		"signature_file":               &hcldec.AttrSpec{Name: "signature_file", Type: cty.String, Required: false},
+		"signature_key":                &hcldec.AttrSpec{Name: "signature_key", Type: cty.String, Required: false},
+		"signature_fingerprint":        &hcldec.AttrSpec{Name: "signature_fingerprint", Type: cty.String, Required: false},
 		"download":                     &hcldec.AttrSpec{Name: "download", Type: cty.String, Required: false},
 		"source_template":              &hcldec.AttrSpec{Name: "source_template", Type: cty.String, Required: false},
 		"packages":                     &hcldec.AttrSpec{Name: "packages", Type: cty.List(cty.String), Required: false},
@@ -502,6 +518,10 @@ type FlatProxmoxConfig struct {
 	Mirror                    *string           `mapstructure:"mirror" cty:"mirror" hcl:"mirror"`
 	Image                     *string           `mapstructure:"image" cty:"image" hcl:"image"`
 	ImageChecksum             *string           `mapstructure:"image_checksum" cty:"image_checksum" hcl:"image_checksum"`
+	Signature                 *string           `mapstructure:"signature" cty:"signature" hcl:"signature"`
+	SignatureFile             *string           `mapstructure:"signature_file" cty:"signature_file" hcl:"signature_file"`
+	SignatureKey              *string           `mapstructure:"signature_key" cty:"signature_key" hcl:"signature_key"`
+	SignatureFingerprint      *string           `mapstructure:"signature_fingerprint" cty:"signature_fingerprint" hcl:"signature_fingerprint"`
 	Download                  *string           `mapstructure:"download" cty:"download" hcl:"download"`
 	SourceTemplate            *string           `mapstructure:"source_template" cty:"source_template" hcl:"source_template"`
 	Packages                  []string          `mapstructure:"packages" cty:"packages" hcl:"packages"`
@@ -632,6 +652,10 @@ func (*FlatProxmoxConfig) HCL2Spec() map[string]hcldec.Spec {
 		"mirror":                       &hcldec.AttrSpec{Name: "mirror", Type: cty.String, Required: false},
 		"image":                        &hcldec.AttrSpec{Name: "image", Type: cty.String, Required: false},
 		"image_checksum":               &hcldec.AttrSpec{Name: "image_checksum", Type: cty.String, Required: false},
+		"signature":                    &hcldec.AttrSpec{Name: "signature", Type: cty.String, Required: false},
+		"signature_file":               &hcldec.AttrSpec{Name: "signature_file", Type: cty.String, Required: false},
+		"signature_key":                &hcldec.AttrSpec{Name: "signature_key", Type: cty.String, Required: false},
+		"signature_fingerprint":        &hcldec.AttrSpec{Name: "signature_fingerprint", Type: cty.String, Required: false},
 		"download":                     &hcldec.AttrSpec{Name: "download", Type: cty.String, Required: false},
 		"source_template":              &hcldec.AttrSpec{Name: "source_template", Type: cty.String, Required: false},
 		"packages":                     &hcldec.AttrSpec{Name: "packages", Type: cty.List(cty.String), Required: false},
@@ -734,6 +758,7 @@ type FlatTemplateFacts struct {
 	Packages     []string          `mapstructure:"packages" cty:"packages" hcl:"packages"`
 	Source       *string           `mapstructure:"source" cty:"source" hcl:"source"`
 	SourceDigest *string           `mapstructure:"source_digest" cty:"source_digest" hcl:"source_digest"`
+	Signature    *string           `mapstructure:"signature" cty:"signature" hcl:"signature"`
 }
 
 // FlatMapstructure returns a new FlatTemplateFacts.
@@ -758,6 +783,7 @@ func (*FlatTemplateFacts) HCL2Spec() map[string]hcldec.Spec {
 		"packages":      &hcldec.AttrSpec{Name: "packages", Type: cty.List(cty.String), Required: false},
 		"source":        &hcldec.AttrSpec{Name: "source", Type: cty.String, Required: false},
 		"source_digest": &hcldec.AttrSpec{Name: "source_digest", Type: cty.String, Required: false},
+		"signature":     &hcldec.AttrSpec{Name: "signature", Type: cty.String, Required: false},
 	}
 	return s
 }
@@ -854,6 +880,10 @@ type FlatVSphereConfig struct {
 	Mirror                    *string           `mapstructure:"mirror" cty:"mirror" hcl:"mirror"`
 	Image                     *string           `mapstructure:"image" cty:"image" hcl:"image"`
 	ImageChecksum             *string           `mapstructure:"image_checksum" cty:"image_checksum" hcl:"image_checksum"`
+	Signature                 *string           `mapstructure:"signature" cty:"signature" hcl:"signature"`
+	SignatureFile             *string           `mapstructure:"signature_file" cty:"signature_file" hcl:"signature_file"`
+	SignatureKey              *string           `mapstructure:"signature_key" cty:"signature_key" hcl:"signature_key"`
+	SignatureFingerprint      *string           `mapstructure:"signature_fingerprint" cty:"signature_fingerprint" hcl:"signature_fingerprint"`
 	Download                  *string           `mapstructure:"download" cty:"download" hcl:"download"`
 	SourceTemplate            *string           `mapstructure:"source_template" cty:"source_template" hcl:"source_template"`
 	Packages                  []string          `mapstructure:"packages" cty:"packages" hcl:"packages"`
@@ -965,6 +995,10 @@ func (*FlatVSphereConfig) HCL2Spec() map[string]hcldec.Spec {
 		"mirror":                       &hcldec.AttrSpec{Name: "mirror", Type: cty.String, Required: false},
 		"image":                        &hcldec.AttrSpec{Name: "image", Type: cty.String, Required: false},
 		"image_checksum":               &hcldec.AttrSpec{Name: "image_checksum", Type: cty.String, Required: false},
+		"signature":                    &hcldec.AttrSpec{Name: "signature", Type: cty.String, Required: false},
+		"signature_file":               &hcldec.AttrSpec{Name: "signature_file", Type: cty.String, Required: false},
+		"signature_key":                &hcldec.AttrSpec{Name: "signature_key", Type: cty.String, Required: false},
+		"signature_fingerprint":        &hcldec.AttrSpec{Name: "signature_fingerprint", Type: cty.String, Required: false},
 		"download":                     &hcldec.AttrSpec{Name: "download", Type: cty.String, Required: false},
 		"source_template":              &hcldec.AttrSpec{Name: "source_template", Type: cty.String, Required: false},
 		"packages":                     &hcldec.AttrSpec{Name: "packages", Type: cty.List(cty.String), Required: false},

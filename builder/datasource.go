@@ -50,6 +50,8 @@ type TemplateFacts struct {
 	Source string `mapstructure:"source"`
 	// That image's checksum.
 	SourceDigest string `mapstructure:"source_digest"`
+	// How the check of its signature came out: `verified`, `unavailable`, `unsigned` or `skipped`. It is empty if none was due.
+	Signature string `mapstructure:"signature"`
 }
 
 // queryTimeout bounds the data source, which Packer gives no context.
@@ -113,6 +115,7 @@ func (d *Template) Execute() (cty.Value, error) {
 	facts := TemplateFacts{
 		Ref: build.Ref(), Build: build.Build, ID: build.Copies[0].ID, IDs: map[string]string{}, Time: build.Time.Format(time.RFC3339),
 		Distro: build.Distro, Release: build.Release, Packages: append([]string{}, build.Packages...), Source: build.Source, SourceDigest: build.SourceDigest,
+		Signature: build.Signature,
 	}
 	for _, instance := range build.Copies {
 		facts.IDs[instance.Host] = instance.ID

@@ -215,7 +215,7 @@ func (g *guest) rebootIfNeeded(ctx context.Context) error {
 	if err != nil || oldBoot == "" {
 		return err
 	}
-	g.run.ui.Say("Rebooting into what was installed")
+	g.run.ui.Say("Rebooting the guest")
 	connected := true
 	err = wait.Until(ctx, g.run.BootTimeout, "the guest to reboot", func(ctx context.Context) (bool, error) {
 		if !connected {

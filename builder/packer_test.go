@@ -207,3 +207,14 @@ func TestUploadingTwoGiBTakesUnder100MB(t *testing.T) {
 		t.Fail()
 	}
 }
+
+func TestPackerValidatesISOInstalls(t *testing.T) {
+	t.Parallel()
+	u := e2e.Installed(t)
+	for _, example := range []string{"iso-alpine", "iso-leap"} {
+		u.Run("packer", "validate", e2e.Path("examples", example))
+		u.Run("packer", "fmt", "-check", e2e.Path("examples", example))
+	}
+	source := "distro = \"alpine\"\niso = \"local:iso/a.iso\"\nboot_command = [\"{{ .HTTPIP }}<entr>\", \"ß\"]"
+	packerFails(t, u, []string{"validate", packerFile(u, "keys", source, "")}, "<entr> is no key", "no key for 'ß'")
+}

@@ -80,8 +80,9 @@ func newSettings(c *Config) *settings {
 	return s
 }
 
-// prepared is what a builder's Prepare returns.
+// prepared ends the checks, and gives what a builder's Prepare returns.
 func (s *settings) prepared() (generated, warnings []string, err error) {
+	s.checkSignature()
 	return slices.Sorted(maps.Keys(generatedData(backend.Build{}, ""))), nil, s.faults.Err()
 }
 

@@ -1,6 +1,7 @@
 package builder
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"fmt"
@@ -21,8 +22,11 @@ import (
 type source struct {
 	// url is where it is published, and file where it is on this machine. Either may be empty.
 	url, file string
-	sum       templates.Checksum
+	// sum is the checksum that the file is held to, and vendorSum the one that the catalog's site gives.
+	sum, vendorSum templates.Checksum
 }
+
+func (s source) location() string { return cmp.Or(s.url, s.file) }
 
 func (s source) name() string {
 	if s.url == "" {
@@ -42,6 +46,7 @@ func (r *run) findSource(ctx context.Context) (err error) {
 		return nil
 	case r.origin.location == "":
 		source.url, source.sum, err = r.recipe.Resolve(ctx, r.flavour(), r.Mirror)
+		source.vendorSum = source.sum
 		// With a checksum of the user's own, the vendor's checksum file is not needed.
 		if err != nil && (source.url == "" || r.origin.checksum == "") {
 			return spec.Fault{Path: "release", Problem: err.Error(), Remedy: "check the release and the mirror, or give an image"}
@@ -79,6 +84,14 @@ func (r *run) readChecksum(ctx context.Context) (err error) {
 		r.source.sum, _ = templates.ParseChecksum(r.origin.checksum) // it is valid, or "none"
 	}
 	return nil
+}
+
+// fetchOnce brings the file to this machine, unless findSource has.
+func (r *run) fetchOnce(ctx context.Context) error {
+	if r.source.file != "" {
+		return nil
+	}
+	return r.fetch(ctx)
 }
 
 // fetch brings the file to this machine and checks it. Where there is no checksum, it takes one.

@@ -20,7 +20,7 @@ type stager func(backend.Image) (string, error)
 
 // stageImage puts the image on the platform, unless an earlier build left it there.
 func (r *run) stageImage(ctx context.Context) (err error) {
-	if r.source.url == "" && r.source.file == "" {
+	if r.source.location() == "" {
 		return nil
 	}
 	r.mark.Image, err = r.reusableImage(ctx)
@@ -61,10 +61,8 @@ func (r *run) haveDownloaded(format string, stage stager) (id string, err error)
 
 // uploadSource brings the source to this machine, checks what it holds and sends it on.
 func (r *run) uploadSource(ctx context.Context, open opener, stage stager) (id string, err error) {
-	if r.source.file == "" {
-		if err := r.fetch(ctx); err != nil {
-			return "", err
-		}
+	if err := r.fetchOnce(ctx); err != nil {
+		return "", err
 	}
 	disk, err := open(ctx, r.source.file, r.ui)
 	if err != nil {

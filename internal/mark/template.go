@@ -37,12 +37,25 @@ type Template struct {
 	Inputs string `json:"inputs,omitempty"`
 	// Image is the file on the platform that holds the source, for later builds to reuse.
 	Image string `json:"image,omitempty"`
-	// Signature says how the check of the source's signature came out.
+	// Signature says how the check of the source's signature came out, and Signer is the fingerprint of
+	// the key that made a good one. A layer has those of the build below it.
 	Signature string `json:"signature,omitempty"`
+	Signer    string `json:"signer,omitempty"`
 	Verified  bool   `json:"verified,omitempty"`
 	// Alive is renewed while the build runs, so that others can tell it from one that was killed.
 	Alive time.Time `json:"alive,omitzero"`
 }
+
+// The outcomes of the check of a source's signature.
+const (
+	SignatureVerified = "verified"
+	// SignatureUnavailable: the signature or its key could not be had.
+	SignatureUnavailable = "unavailable"
+	// SignatureUnknown: neither the recipe nor the user names one.
+	SignatureUnknown = "unsigned"
+	// SignatureSkipped: the build had `signature = "none"`.
+	SignatureSkipped = "skipped"
+)
 
 // Standing says which references reach a build.
 type Standing string

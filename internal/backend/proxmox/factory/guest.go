@@ -1,11 +1,9 @@
 package factory
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -23,7 +21,7 @@ const seedSlot = "virtio15"
 
 // Boot gives the VM its seed as a disk of its own, and starts it.
 func (f *Factory) Boot(ctx context.Context, instance backend.Instance, seed spec.Seed) error {
-	image, err := seedImage(seed)
+	disk, err := cloudinit.DiskImage(seed)
 	if err != nil {
 		return err
 	}
@@ -35,7 +33,7 @@ func (f *Factory) Boot(ctx context.Context, instance backend.Instance, seed spec
 	if config[seedSlot] != "" {
 		return fmt.Errorf("%s has a disk at %s, where the build's seed goes", vm, seedSlot)
 	}
-	file, err := f.send(ctx, "import", instance.Mark, "seed"+instance.ID, image)
+	file, err := f.send(ctx, "import", instance.Mark, "seed"+instance.ID, backend.Image{Format: "qcow2", Data: disk, Size: disk.Size()})
 	if err != nil {
 		return err
 	}
@@ -53,18 +51,6 @@ func (f *Factory) Boot(ctx context.Context, instance backend.Instance, seed spec
 		return err
 	}
 	return f.power(ctx, vm, "start", nil, "running")
-}
-
-// seedImage leaves off most of the image's padding: a proxy in front of Proxmox may take less than 1 MiB.
-func seedImage(seed spec.Seed) (backend.Image, error) {
-	const step = 256 << 10
-	image, err := cloudinit.Image(seed)
-	if err != nil {
-		return backend.Image{}, err
-	}
-	whole, err := io.ReadAll(image)
-	used := len(bytes.TrimRight(whole, "\x00"))
-	return backend.Image{Format: "raw", Data: image, Size: int64(min(len(whole), (used/step+1)*step))}, err
 }
 
 // withVLAN adds to a config write that the NIC joins the build's VLAN, or leaves it.

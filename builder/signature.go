@@ -1,0 +1,155 @@
+package builder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/templates"
+)
+
+// The values of `signature`.
+const (
+	signatureAuto     = "auto"
+	signatureRequired = "required"
+	signatureNone     = "none"
+)
+
+var fingerprintForm = form{regexp.MustCompile(`^(0[xX])?( *[0-9A-Fa-f]){40}(( *[0-9A-Fa-f]){24})? *$`), "give the key's whole fingerprint, as gpg prints it"}
+
+func (s *settings) signatureOptions() given {
+	return given{"signature_file": s.SignatureFile != "", "signature_key": s.SignatureKey != "", "signature_fingerprint": s.SignatureFingerprint != ""}
+}
+
+// checkSignature refuses the signature options that could not take effect. It runs once the source is settled.
+func (s *settings) checkSignature() {
+	s.Signature = s.choice("signature", s.Signature, signatureAuto, signatureRequired, signatureNone)
+	s.match("signature_fingerprint", s.SignatureFingerprint, fingerprintForm)
+	hideLogin(s.SignatureFile)
+	hideLogin(s.SignatureKey)
+	required := given{"signature": s.Signature == signatureRequired}
+	switch {
+	case s.Signature == signatureNone:
+		s.pointless(`with signature = "none"`, s.signatureOptions())
+	case s.SourceTemplate != "" || s.order.Volume != "":
+		const where = "on a source that the platform holds or fetches by name"
+		s.pointless(where, s.signatureOptions())
+		s.pointless(where, required)
+	case s.SignatureFingerprint != "" && s.SignatureKey == "":
+		s.faults.Add("signature_key", "is missing beside signature_fingerprint", "give the key's text, URL or path")
+	case s.SignatureFile != "":
+		if s.SignatureKey == "" && !s.vendorSigns() {
+			s.faults.Add("signature_key", "is missing, and the recipe names no key", "give the key's text, URL or path")
+		}
+	case s.origin.location != "" || !s.vendorSigns():
+		required["signature_key"] = s.SignatureKey != ""
+		s.refuse(required, "no signature of this "+s.origin.field+" is known", "name one in signature_file, or remove the option")
+	}
+}
+
+func (s *settings) vendorSigns() bool {
+	if s.recipe == nil {
+		return false
+	}
+	_, signs := s.recipe.SigningOf(s.flavour(), s.Mirror, "")
+	return signs
+}
+
+// verifySignature checks the source's signature, and records the outcome in the mark.
+func (r *run) verifySignature(ctx context.Context) error {
+	if r.source.location() == "" {
+		return nil
+	}
+	if r.Signature == signatureNone {
+		r.mark.Signature = mark.SignatureSkipped
+		return nil
+	}
+	signing := r.signing()
+	if len(signing.Signatures) == 0 {
+		r.mark.Signature = mark.SignatureUnknown
+		return nil
+	}
+	var signer string
+	image, err := r.signedImage(ctx)
+	if err == nil {
+		signer, err = signing.Verify(ctx, image)
+	}
+	switch {
+	case err == nil:
+		r.ui.Sayf("%s is signed by the key %s", r.source.name(), signer)
+		r.mark.Signature, r.mark.Signer = mark.SignatureVerified, signer
+		return nil
+	case !errors.Is(err, templates.ErrUnavailable):
+		return spec.Fault{Path: "signature", Problem: err.Error(), Remedy: "do not use this " + r.origin.field + " until you know why"}
+	case r.Signature == signatureRequired:
+		return spec.Fault{Path: "signature", Problem: err.Error(), Remedy: "give signature_file or signature_key from where Packer can read them"}
+	}
+	r.warn("%v. The build goes on without that check", err)
+	r.mark.Signature = mark.SignatureUnavailable
+	return nil
+}
+
+// signing is the vendor's signatures and keys, or in place of either the user's own.
+func (r *run) signing() templates.Signing {
+	signing, _ := r.recipe.SigningOf(r.flavour(), r.Mirror, r.source.url)
+	if r.SignatureFile != "" {
+		signing.Signatures = []templates.Signature{{File: r.SignatureFile, Signs: r.signedFile()}}
+	} else if r.origin.location != "" {
+		signing.Signatures = nil // the recipe's are those of its catalog
+	}
+	if strings.Contains(r.SignatureKey, "-----BEGIN") {
+		signing.Keys = []templates.Key{{Text: r.SignatureKey, Fingerprint: r.SignatureFingerprint}}
+	} else if r.SignatureKey != "" {
+		signing.Keys = []templates.Key{{URL: r.SignatureKey, Fingerprint: r.SignatureFingerprint}}
+	}
+	return signing
+}
+
+// signedFile is what signature_file signs. That is the checksum file, unless there is none or the
+// signature is named after the source itself. It is "" if the checksum file carries its own signature.
+func (r *run) signedFile() string {
+	checksums, inFile := r.origin.checksumFile()
+	name := path.Base(templates.Redacted(r.SignatureFile))
+	switch {
+	case !inFile || strings.TrimSuffix(name, path.Ext(name)) == r.source.name():
+		return r.source.location()
+	case strings.TrimPrefix(checksums, "file://") == strings.TrimPrefix(r.SignatureFile, "file://"):
+		return ""
+	}
+	return checksums
+}
+
+// signedImage describes the source to the check. It is downloaded only if the check needs its bytes.
+func (r *run) signedImage(ctx context.Context) (templates.Image, error) {
+	image := templates.Image{Location: r.source.location(), Checksum: r.source.sum}
+	if !r.order.Downloads {
+		image.Open = func() (io.ReadCloser, error) {
+			if err := r.fetchOnce(ctx); err != nil {
+				return nil, err
+			}
+			return os.Open(r.source.file)
+		}
+	}
+	algorithm := r.source.vendorSum.Algorithm
+	if algorithm == "" || algorithm == image.Checksum.Algorithm {
+		return image, nil
+	}
+	// The user's checksum is of another kind than the one that the vendor signs.
+	if image.Open == nil {
+		return image, fmt.Errorf("%w: the platform is not given the %s checksum that the vendor signs", templates.ErrUnavailable, algorithm)
+	}
+	content, err := image.Open()
+	if err != nil {
+		return image, err
+	}
+	defer content.Close()
+	image.Checksum, err = checksumOf(ctx, content, algorithm)
+	return image, err
+}
