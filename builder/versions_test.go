@@ -22,6 +22,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 	"github.com/drover-infra/packer-plugin-drover/internal/versions"
 )
 
@@ -186,6 +187,17 @@ func checkWithholding(t *testing.T, p platform, site contract.Site, build func(o
 	canary := build(options{"promote": false, "keep": 1})
 	site.Expect("")
 	site.Expect("pending replace web-0", fmt.Sprintf("sets: {web: {template: %q}}", canary))
+	asked := &Template{Open: func(ctx context.Context, d *spec.Deployment) (backend.Factory, error) {
+		if d.Platform() != p.name {
+			return nil, errors.New("the data source asked " + d.Platform())
+		}
+		return p.open(ctx)
+	}}
+	must(t, asked.Configure(options{"name": "base", p.name: options{}}))
+	facts, err := asked.Execute()
+	if err != nil || facts.GetAttr("ref").AsString() != good {
+		t.Errorf("the data source gave %#v, %v", facts, err)
+	}
 	build(options{"promote": false, "keep": 1}) // it would clear away a build that looked unfinished
 
 	setStanding(t, f, canary, mark.Promoted)

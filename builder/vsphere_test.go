@@ -17,6 +17,7 @@ import (
 
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
 	"github.com/vmware/govmomi/simulator"
+	"github.com/vmware/govmomi/vim25/types"
 	govmdk "github.com/vmware/govmomi/vmdk"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
@@ -249,9 +250,20 @@ func TestVSphereWithholdsBuildsAndDoubtsDamagedMarks(t *testing.T) {
 		maps.Copy(all, more)
 		return vcenter.BuildOf(s.build(all)).Ref()
 	}
-	checkWithholding(t, b.platform(), contract.Site{T: t, Open: vsphere.Open, Base: s.YAML() + `sets: {web: {count: 1, template: base}}`}, imported)
+	site := contract.Site{T: t, Open: vsphere.Open, Base: s.YAML() + `sets: {web: {count: 1, template: base}}`}
+	checkWithholding(t, b.platform(), site, imported)
 
+	// A linked clone holds its build even when it has lost its mark.
 	old := imported(nil)
+	site.Expect("create web-0", "sets: {web: {vsphere: {clone: linked}}}")
+	unmarked := types.VirtualMachineConfigSpec{Annotation: "Mine", ExtraConfig: []types.BaseOptionValue{&types.OptionValue{Key: vcenter.MarkKey, Value: "none"}}}
+	s.Wait(s.Handle("web-0").Reconfigure(t.Context(), unmarked))
+	imported(options{"keep": 1})
+	if said := s.guests.said.tail(5); !strings.Contains(said, "Keeping "+old+": it is used by web-0") {
+		t.Errorf("it said\n%s", said)
+	}
+
+	old = imported(nil)
 	_, err = s.try(t.Context(), options{"name": "other", "communicator": "none", "extra_config": options{vcenter.MarkKey: `<!-- drover-node {"v":99} -->`}})
 	fails(t, err, "only 0 of the 1 copies") // that VM stays, with a newer Drover's mark
 	imported(options{"keep": 1})

@@ -21,7 +21,7 @@ const longhorn = "driver.longhorn.io"
 // A class that cannot be read is taken to be Harvester's own.
 func (inv *inventory) backs(class string) bool {
 	o := inv.get(kube.StorageClass, class)
-	return o == nil || o.Text("provisioner") == longhorn && o.Text("parameters.dataEngine") != "v2"
+	return o == nil || (o.Text("provisioner") == longhorn && o.Text("parameters.dataEngine") != "v2")
 }
 
 // newImage has no source yet. Harvester's webhook copies the class's parameters into it.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/vmware/govmomi/property"
+	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
@@ -19,9 +21,9 @@ func (f *Factory) List(ctx context.Context) (listing backend.Listing, err error)
 		return listing, err
 	}
 	all := slices.Concat(inventory.Templates, inventory.VMs)
-	// Only a whole reading has the disks. A VM that went meanwhile fails it, and leaves its links in doubt.
-	if err := f.vc.ReadAll(ctx, inventory, all); err != nil {
-		listing.Unreadable = append(listing.Unreadable, err.Error())
+	files, err := f.readDiskFiles(ctx, all)
+	if err != nil { // a VM that went meanwhile is enough, and leaves the links of all in doubt
+		listing.Unreadable = append(listing.Unreadable, vcenter.Failed("reading the VMs' disks", err).Error())
 	}
 	if f.inventory == nil {
 		f.inventory = inventory
@@ -32,7 +34,7 @@ func (f *Factory) List(ctx context.Context) (listing backend.Listing, err error)
 	}
 	templateOf := map[string]string{} // by the file of a disk
 	for _, template := range inventory.Templates {
-		for _, file := range diskFiles(template.VM()) {
+		for _, file := range files[template.Ref.Value] {
 			templateOf[file] = template.VM().ID()
 		}
 	}
@@ -49,12 +51,30 @@ func (f *Factory) List(ctx context.Context) (listing backend.Listing, err error)
 			ID: vm.ID(), Name: object.Name, Host: inventory.HostOf(vm), Marks: vm.Extra(vcenter.MarkKey) + "\n" + vm.Config.Annotation,
 			Foreign: datacenter != nil && inventory.DatacenterOf(vm) != datacenter,
 		}
-		for _, file := range diskFiles(vm) {
+		for _, file := range files[object.Ref.Value] {
 			entry.Bases = append(entry.Bases, templateOf[file])
 		}
 		listing.Entries = append(listing.Entries, entry)
 	}
 	return listing, nil
+}
+
+// readDiskFiles gives each VM's diskFiles by its reference, in one call. The survey leaves devices out.
+func (f *Factory) readDiskFiles(ctx context.Context, vms []*vcenter.Object) (map[string][]string, error) {
+	if len(vms) == 0 {
+		return nil, nil
+	}
+	refs := make([]vcenter.Ref, len(vms))
+	for i, vm := range vms {
+		refs[i] = vm.Ref
+	}
+	var read []mo.VirtualMachine
+	err := property.DefaultCollector(f.vc.Client).Retrieve(ctx, refs, []string{"config.hardware.device"}, &read)
+	files := map[string][]string{}
+	for i := range read {
+		files[read[i].Self.Value] = diskFiles(vcenter.VM{VirtualMachine: &read[i]})
+	}
+	return files, err
 }
 
 // diskFiles lists the files of a VM's disks, with the parents that they rest on.
