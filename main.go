@@ -3,33 +3,22 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
 	"strings"
 	"syscall"
-	"time"
 
-	"github.com/hashicorp/packer-plugin-sdk/plugin"
-	sdkversion "github.com/hashicorp/packer-plugin-sdk/version"
-
-	"github.com/drover-infra/packer-plugin-drover/builder"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd"
-	lxdfactory "github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/survey"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere"
-	vspherefactory "github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/cli"
 	"github.com/drover-infra/packer-plugin-drover/internal/discovery"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
-	"github.com/drover-infra/packer-plugin-drover/internal/version"
 	"github.com/drover-infra/packer-plugin-drover/module"
 )
 
@@ -61,22 +50,6 @@ func run(args []string) int {
 	return cli.Main(ctx, cli.Platforms{Open: open, Factory: openFactory, Survey: surveyProxmox}, args, os.Stdin, os.Stdout, os.Stderr)
 }
 
-// openFactory connects to the builds on a deployment's platform, for `drover templates`.
-func openFactory(ctx context.Context, d *spec.Deployment) (backend.Factory, error) {
-	switch d.Platform() {
-	case "proxmox":
-		return factory.Open(ctx, *cmp.Or(d.Proxmox, &spec.Proxmox{}))
-	case "vsphere":
-		return vspherefactory.Open(ctx, *d.VSphere, backend.VSphereOrder{})
-	case "lxd":
-		return lxdfactory.Open(ctx, *d.LXD)
-	case "harvester":
-		return harvester.OpenFactory(ctx, *d.Harvester, time.Duration(d.Timeout))
-	default:
-		return nil, nil
-	}
-}
-
 // surveyProxmox reads the cluster that the PROXMOX_* variables name.
 func surveyProxmox(ctx context.Context) (*discovery.Site, error) {
 	return survey.Read(ctx, spec.Proxmox{})
@@ -90,21 +63,6 @@ func open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 		"vsphere":   vsphere.Open,
 		"lxd":       lxd.Open,
 	}[d.Platform()](ctx, d)
-}
-
-func servePacker() int {
-	set := plugin.NewSet()
-	set.RegisterBuilder("proxmox", &builder.Proxmox{Open: factory.Open})
-	set.RegisterBuilder("vsphere", &builder.VSphere{Open: vspherefactory.Open})
-	set.RegisterBuilder("lxd", &builder.LXD{Open: lxdfactory.Open})
-	set.RegisterBuilder("harvester", &builder.Harvester{Open: harvester.OpenFactory})
-	set.RegisterDatasource("template", &builder.Template{Open: factory.Open})
-	set.SetVersion(sdkversion.NewRawVersion(version.Version))
-	if err := set.Run(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	return 0
 }
 
 type mode int

@@ -71,7 +71,7 @@ func TestPackerImportsLayersAndRecords(t *testing.T) {
 	if _, secret, _ := strings.Cut(s.Token, "="); strings.Contains(out, secret) {
 		t.Error("the token is in Packer's log")
 	}
-	ref := s.stock().Find("base", "").Ref()
+	ref := s.stock().Find("base").Ref()
 	e2e.Expect(t, u.Read("seen"), ref)
 	e2e.Expect(t, u.Read("packer-manifest.json"), `"artifact_id": "`+ref, `"host": "pve1"`)
 	e2e.Expect(t, u.Run("packer", "build", file), "(unchanged)")
@@ -85,7 +85,7 @@ source "drover-proxmox" "layer" {
   communicator    = "none"
 }
 build { sources = ["source.drover-proxmox.layer"] }`))
-	if b := s.stock().Find("layer", ""); b.Source != ref || !strings.Contains(fmt.Sprint(s.VMs()), "from VM 9001") {
+	if b := s.stock().Find("layer"); b.Source != ref || !strings.Contains(fmt.Sprint(s.VMs()), "from VM 9001") {
 		t.Errorf("the layer is %+v", b)
 	}
 }
@@ -206,4 +206,15 @@ func TestUploadingTwoGiBTakesUnder100MB(t *testing.T) {
 	if t.Logf("the plugin's peak was %d MB", megabytes); megabytes == 0 || megabytes >= 100 {
 		t.Fail()
 	}
+}
+
+func TestPackerValidatesISOInstalls(t *testing.T) {
+	t.Parallel()
+	u := e2e.Installed(t)
+	for _, example := range []string{"iso-alpine", "iso-leap"} {
+		u.Run("packer", "validate", e2e.Path("examples", example))
+		u.Run("packer", "fmt", "-check", e2e.Path("examples", example))
+	}
+	source := "distro = \"alpine\"\niso = \"local:iso/a.iso\"\nboot_command = [\"{{ .HTTPIP }}<entr>\", \"ß\"]"
+	packerFails(t, u, []string{"validate", packerFile(u, "keys", source, "")}, "<entr> is no key", "no key for 'ß'")
 }

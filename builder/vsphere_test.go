@@ -17,6 +17,7 @@ import (
 
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
 	"github.com/vmware/govmomi/simulator"
+	"github.com/vmware/govmomi/vim25/types"
 	govmdk "github.com/vmware/govmomi/vmdk"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
@@ -54,9 +55,13 @@ func (s *vShop) file(name string, data []byte) string {
 	return path
 }
 
+func (s *vShop) connection() options {
+	return options{"url": s.URL, "user": vspheretest.User, "password": vspheretest.Password, "cluster": "DC0_C1"}
+}
+
 func (s *vShop) try(ctx context.Context, more options) (packersdk.Artifact, error) {
 	all := options{"name": "base", "distro": "debian", "image": s.guests.image, "storage": "LocalDS_1",
-		"vsphere": options{"url": s.URL, "user": vspheretest.User, "password": vspheretest.Password, "cluster": "DC0_C1"}}
+		"vsphere": s.connection()}
 	maps.Copy(all, more)
 	b := &VSphere{Open: factory.Open}
 	if _, _, err := b.Prepare(all); err != nil {
@@ -231,5 +236,51 @@ func TestVSphereLeavesNothingOfACancelledBuild(t *testing.T) {
 		if left := s.Inventory(); len(left) > 0 || n > 30 {
 			t.Fatalf("cancelled at write %d (%v), it left %q", n, err, left)
 		}
+	}
+}
+
+func TestVSphereWithholdsBuildsAndDoubtsDamagedMarks(t *testing.T) {
+	t.Parallel()
+	s := newVShop(t)
+	b := &VSphere{Open: factory.Open}
+	_, _, err := b.Prepare(options{"name": "base", "distro": "debian", "vsphere": s.connection()})
+	must(t, err)
+	imported := func(more options) string {
+		all := options{"communicator": "none"}
+		maps.Copy(all, more)
+		return vcenter.BuildOf(s.build(all)).Ref()
+	}
+	site := contract.Site{T: t, Open: vsphere.Open, Base: s.YAML() + `sets: {web: {count: 1, template: base}}`}
+	checkWithholding(t, b.platform(), site, imported)
+
+	// A linked clone holds its build even when it has lost its mark.
+	old := imported(nil)
+	site.Expect("create web-0", "sets: {web: {vsphere: {clone: linked}}}")
+	unmarked := types.VirtualMachineConfigSpec{Annotation: "Mine", ExtraConfig: []types.BaseOptionValue{&types.OptionValue{Key: vcenter.MarkKey, Value: "none"}}}
+	s.Wait(s.Handle("web-0").Reconfigure(t.Context(), unmarked))
+	imported(options{"keep": 1})
+	if said := s.guests.said.tail(5); !strings.Contains(said, "Keeping "+old+": it is used by web-0") {
+		t.Errorf("it said\n%s", said)
+	}
+
+	old = imported(nil)
+	_, err = s.try(t.Context(), options{"name": "other", "communicator": "none", "extra_config": options{vcenter.MarkKey: `<!-- drover-node {"v":99} -->`}})
+	fails(t, err, "only 0 of the 1 copies") // that VM stays, with a newer Drover's mark
+	imported(options{"keep": 1})
+	if said := s.guests.said.tail(5); !strings.Contains(said, "Keeping "+old+": not all of its users may be known") {
+		t.Errorf("it said\n%s", said)
+	}
+}
+
+func TestVSphereNamesEachPrivilegeThatABuildLacks(t *testing.T) {
+	t.Parallel()
+	s := newVShop(t)
+	lacking := strings.Fields(`VirtualMachine.Config.Memory VirtualMachine.Config.CPUCount VirtualMachine.Config.DiskExtend VApp.ApplicationConfig
+		VirtualMachine.Provisioning.DeployTemplate VirtualMachine.Inventory.CreateFromExisting VirtualMachine.Interact.SetCDMedia`)
+	s.Deny(append(lacking, "Datastore.FileManagement")...)
+	_, err := s.try(t.Context(), options{"cores": 2, "memory": 2048})
+	fails(t, err, append(lacking, "Datastore.FileManagement on /DC0;")...)
+	if len(s.Writes()) > 0 {
+		t.Error("it wrote first")
 	}
 }

@@ -67,7 +67,10 @@ func TestAcceptance(t *testing.T) {
 	}
 
 	t.Run("contract", func(t *testing.T) {
-		contract.Run(t, contract.Platform{Open: proxmox.Open, Base: base, Inventory: site.inventory})
+		contract.Run(t, contract.Platform{
+			Open: proxmox.Open, Base: base, Inventory: site.inventory,
+			AddDisk: site.addDisk, AddNIC: site.addNIC, Snapshot: site.snapshot, Protect: site.protect,
+		})
 	})
 }
 

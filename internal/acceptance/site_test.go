@@ -16,8 +16,8 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// mostNodes is how many nodes exist at once, beside a template on each host.
-const mostNodes = 5
+// mostNodes is how many VMs exist at once, with those that lend a replacement its disk, beside a template on each host.
+const mostNodes = 7
 
 // site is the part of a cluster that the user has handed over: the VMs of one pool, within a range of ids that was free.
 type site struct {
@@ -44,8 +44,12 @@ func claim(t *testing.T) *site {
 	t.Cleanup(s.api.Close)
 
 	granted, err := s.api.Permissions(t.Context())
-	if s.must(err); !granted.Has("/pool/"+*pool, "Pool.Audit") {
+	s.must(err)
+	if !granted.Has("/pool/"+*pool, "Pool.Audit") {
 		t.Fatalf("the token lacks Pool.Audit on /pool/%s, and so cannot tell which VMs to clean up", *pool)
+	}
+	if !granted.Has("/pool/"+*pool, "VM.Snapshot") && !granted.Has("/vms", "VM.Snapshot") {
+		t.Fatalf("the token lacks VM.Snapshot on /pool/%s, which the suite needs to play a person who takes one", *pool)
 	}
 	nodes, err := s.api.Nodes(t.Context())
 	s.must(err)
@@ -62,7 +66,8 @@ func claim(t *testing.T) *site {
 	s.last = s.first + need - 1
 	for id := s.first; id <= s.last; id++ {
 		free, err := s.api.IDFree(t.Context(), id)
-		if s.must(err); !free {
+		s.must(err)
+		if !free {
 			t.Fatalf("IDS=%s is not free: there is a VM %d", *ids, id)
 		}
 	}
@@ -98,7 +103,7 @@ func (s *site) volumes(visit func(host string, v api.Volume)) {
 			volumes, err := s.api.Volumes(context.Background(), host, storage.Name, "")
 			s.must(err)
 			for _, v := range volumes {
-				if v.Content == "images" && s.holds(v.VMID) || ourFile.MatchString(v.ID) {
+				if (v.Content == "images" && s.holds(v.VMID)) || ourFile.MatchString(v.ID) {
 					visit(host, v)
 				}
 			}
@@ -120,7 +125,8 @@ func (s *site) clear() {
 	for _, templates := range []bool{false, true} { // clones go first
 		for _, vm := range s.vms() {
 			status, err := s.api.Status(ctx, vm.VM())
-			if s.must(err); bool(status.Template) != templates {
+			s.must(err)
+			if bool(status.Template) != templates {
 				continue
 			}
 			if status.Status == "running" {

@@ -60,7 +60,7 @@ func (c *composing) addValues() {
 		c.addMissingModules()
 	}
 	if sourcesOf(c.m.Node).network.text == "" {
-		c.ours.add("bootcmd", list(routeCommand(c.m)))
+		c.ours.add("bootcmd", list(routeCommand(c.m, c.needsVersion2())))
 	}
 	c.ours.add("bootcmd", list(diskCommand(c.m.Node)))
 	for _, command := range values.Commands {
@@ -139,7 +139,7 @@ func (c *composing) keepVendorLists() {
 		inUser, inVendor := c.user.lookup(key), c.vendor.lookup(key)
 		switch {
 		case inUser.present && own.Kind == yaml.SequenceNode: // their own list hides it already
-		case inVendor.unread && !inUser.unread && !inUser.present:
+		case inVendor.unread && inUser.isAbsent():
 			c.forVendor.add(key, own)
 			remove(c.ours.joined, key)
 		case inVendor.jinja != "" && !inUser.present:

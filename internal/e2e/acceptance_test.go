@@ -28,6 +28,7 @@ func documentedToken(t *testing.T, l *labtest.Lab, without string) string {
 		}
 	}
 	delete(grants, without)
+	grants["/pool/drover"] = append(grants["/pool/drover"], "VM.Snapshot") // only the suite takes snapshots
 	return l.NewToken(grants)
 }
 

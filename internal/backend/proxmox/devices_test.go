@@ -112,6 +112,7 @@ func TestAMissingPoolIsCreatedWhereTheTokenMay(t *testing.T) {
 	t.Parallel()
 	const inPool = `defaults: {proxmox: {pool: prod}}`
 	s := layoutSite(t, "lvmthin", 1)
+	s.lab.Grant(labtest.GuideUser, "/pool", "Pool.Audit")
 	s.refuses([]string{"proxmox.pool", "Pool.Allocate"}, oneDB, inPool)
 	s.lab.Grant(labtest.GuideUser, "/pool", "Pool.Allocate", "Pool.Audit")
 	s.Apply(oneDB, inPool)

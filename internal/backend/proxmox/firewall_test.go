@@ -72,24 +72,30 @@ func TestTheFirewallIsInPlaceBeforeTheFirstBoot(t *testing.T) {
 	}
 }
 
-// TestAChangeNeverLeavesTheRulesHalfThere cuts a change off after each write. The two inputs reach the same
+// TestAChangeNeverLeavesTheRulesHalfThere looks after each write. The two inputs reach the same
 // verdicts by other rules and policies, so no verdict may ever change.
 func TestAChangeNeverLeavesTheRulesHalfThere(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, lab.Options{})
 	s.Apply(oneDB, closed)
 	s.byHand("db-0", "POST", "/firewall/rules", labtest.Params{"type": "in", "action": "REJECT", "proto": "tcp", "dport": "443", "enable": 1})
-	for _, input := range []string{open, closed} {
-		for reached, cuts := true, 0; reached; cuts++ {
+	for _, inputs := range [][2]string{{open, closed}, {closed, open}} {
+		// Each run gets one write further than the one before, and so starts from what a cut has left.
+		for n, reached := 1, true; reached; n++ {
 			ctx, kill := context.WithCancel(t.Context())
-			restore := s.lab.Cut(1, true, kill)
-			s.Try(ctx, applyNow, oneDB, input)
+			restore := s.lab.Cut(n, true, kill)
+			s.Try(ctx, applyNow, oneDB, inputs[0])
 			reached = restore()
 			kill()
-			if got := s.verdicts(); got != "ACCEPT DROP DROP ACCEPT REJECT" || cuts > 50 {
-				t.Fatalf("after %d writes the verdicts are %s: %v", cuts+1, got, s.firewall("rules"))
-			}
 		}
+		s.lab.SetHook(func(r labtest.Request, hasRun bool) *labtest.Reply {
+			if got := s.verdicts(); hasRun && got != "ACCEPT DROP DROP ACCEPT REJECT" {
+				t.Errorf("after %s %s the verdicts are %s: %v", r.Method, r.Path, got, s.firewall("rules"))
+			}
+			return nil
+		})
+		s.Apply(oneDB, inputs[1])
+		s.lab.SetHook(nil)
 		if rules, _ := s.firewall("rules").([]any); len(rules) != 5 {
 			t.Errorf("the rules are %v", rules)
 		}

@@ -3,11 +3,9 @@ package proxmox
 import (
 	"context"
 	"strings"
-	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
 // Probe reads cloud-init's status file through the guest agent. It runs no program where it can
@@ -54,45 +52,13 @@ func (b *Backend) probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 	return guest, err
 }
 
-// ReadFile falls back on cat where the agent may not open files.
+// ReadFile reads a file through the guest agent.
 func (b *Backend) ReadFile(ctx context.Context, m *backend.Machine, file string) (string, error) {
-	const missing = "No such file"
-	vm := locate(m)
-	text, err := b.api.ReadFile(ctx, vm, file)
-	if api.Says(err, missing) {
-		return "", backend.ErrNoFile
-	}
-	if !api.IsAgentError(err) && !api.IsForbidden(err) {
-		return text, err
-	}
-	p, err := b.exec(ctx, vm, "cat", file)
-	switch {
-	case err == nil && strings.Contains(p.Stderr, missing):
-		return "", backend.ErrNoFile
-	case err == nil && p.Code != 0, api.IsAgentError(err), api.IsForbidden(err):
-		return "", backend.ErrUnreadable
-	}
-	return p.Stdout, err
+	return b.api.ReadGuestFile(ctx, locate(m), file)
 }
 
 // Exec runs a shell command through the guest agent.
 func (b *Backend) Exec(ctx context.Context, m *backend.Machine, command string) (string, int, error) {
-	p, err := b.exec(ctx, locate(m), "/bin/sh", "-c", command)
+	p, err := b.api.RunInGuest(ctx, locate(m), "/bin/sh", "-c", command)
 	return p.Stdout + p.Stderr, p.Code, failed("run a command in", locate(m), err)
-}
-
-// commandTime bounds a command in a guest. The caller's own deadline is usually shorter.
-const commandTime = time.Hour
-
-func (b *Backend) exec(ctx context.Context, vm api.VM, command ...string) (api.Process, error) {
-	var process api.Process
-	pid, err := b.api.Exec(ctx, vm, command...)
-	if err != nil {
-		return process, err
-	}
-	err = wait.Until(ctx, commandTime, "the command to end", func(ctx context.Context) (exited bool, err error) {
-		process, err = b.api.ExecStatus(ctx, vm, pid)
-		return process.Exited, err
-	})
-	return process, err
 }

@@ -123,6 +123,8 @@ func (k *call) checkImageStorage(name string) error {
 
 func (k *call) checkDrivePrivileges(id int, d drive) error {
 	switch {
+	case d.hostDevice() && !k.who.root():
+		return fail("Only root can pass arbitrary filesystem paths.")
 	case d.cloudInit():
 		return cmp.Or(k.needOnVM(id, "VM.Config.Cloudinit"), k.needOnVM(id, "VM.Config.CDROM"))
 	case d.cdrom():
@@ -133,7 +135,7 @@ func (k *call) checkDrivePrivileges(id int, d drive) error {
 
 // makeDrive allocates what a drive option asks for. It returns the value to store, and the volume if it is new.
 func (k *call) makeDrive(v *vm, slot string, d drive) (string, *volume, error) {
-	if d.empty() {
+	if d.empty() || d.hostDevice() {
 		return d.String(), nil, nil
 	}
 	if existing := k.findVolume(k.host, d["file"]); existing != nil {
@@ -235,3 +237,6 @@ func (c *Cluster) deactivate(v *vm) {
 		}
 	}
 }
+
+// hostDevice reports whether the drive is a disk of the host. The lab never opens it, so its guest does not see it.
+func (d drive) hostDevice() bool { return strings.HasPrefix(d["file"], "/dev/") }

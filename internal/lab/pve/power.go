@@ -62,7 +62,7 @@ func (k *call) hardware(v *vm) (guest.Spec, error) {
 	order := v.bootOrder()
 	for _, slot := range slots(v.config, buses...) {
 		d := v.drive(slot)
-		if d.empty() {
+		if d.empty() || d.hostDevice() {
 			continue
 		}
 		if s, err := k.findStorage(d.storage()); err == nil && s.down[k.host] {
