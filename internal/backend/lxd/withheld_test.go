@@ -22,14 +22,25 @@ func TestANameAndItsAliasFollowRetireAndPromote(t *testing.T) {
 		return regexp.MustCompile(`Template (app@[\w-]+)`).FindStringSubmatch(out)[1]
 	}
 	u.Write("site.yml", "{name: x, lxd: {project: withheld, socket: "+s.Socket+"}}")
-	query := u.Write("query/a.pkr.hcl", fmt.Sprintf("data \"drover-template\" \"a\" {\n  name = \"app\"\n  lxd {\n    socket = %q\n    project = \"withheld\"\n  }\n}", s.Socket))
+	query := u.Write("query.pkr.hcl", fmt.Sprintf(`
+data "drover-template" "a" {
+  name = "app"
+  lxd {
+    socket  = %q
+    project = "withheld"
+  }
+}
+source "null" "a" { communicator = "none" }
+build {
+  sources = ["source.null.a"]
+  provisioner "shell-local" { inline = ["echo ${data.drover-template.a.ref}"] }
+}`, s.Socket))
 	standsFor := func(pin string) {
 		t.Helper()
 		_, id, _ := strings.Cut(pin, "@")
 		e2e.Expect(t, s.LXC("image", "info", "app"), "drover-"+id)
-		e2e.Expect(t, u.Run("packer", "inspect", filepath.Dir(query)), pin)
+		e2e.Expect(t, u.Run("packer", "build", query), pin)
 	}
-	u.Write("query/b.pkr.hcl", "locals { ref = data.drover-template.a.ref }")
 
 	const app = `defaults: {template: app}`
 	good := build("")
