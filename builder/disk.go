@@ -34,8 +34,9 @@ type disk struct {
 	backend.Image
 	file *os.File
 	// head is enough of the file's start to tell an ISO. That of a shorter file is padded.
-	head     []byte
-	unpacked bool
+	head []byte
+	// derived is set if the file was made here, so that the source's checksum is not its own.
+	derived bool
 }
 
 func (d *disk) close() { _ = d.file.Close() }
@@ -157,7 +158,7 @@ func (d *disk) unpack(ctx context.Context, unpack unpacker, ui packersdk.Ui) (*d
 	packed := ui.TrackProgress("unpacking", 0, d.Size, d.file)
 	defer packed.Close()
 	unpacked, err := scratchDisk(func(file *os.File) error {
-		plain, err := unpack(bufio.NewReaderSize(packed, 1<<20))
+		plain, err := unpack(bufio.NewReaderSize(packed, progressStep))
 		if err == nil {
 			_, err = io.Copy(file, cancellable{ctx, plain})
 		}
@@ -166,7 +167,6 @@ func (d *disk) unpack(ctx context.Context, unpack unpacker, ui packersdk.Ui) (*d
 	if err != nil {
 		return nil, fmt.Errorf("unpacking it: %w", err)
 	}
-	unpacked.unpacked = true
 	return unpacked, nil
 }
 
@@ -185,7 +185,11 @@ func scratchDisk(write func(*os.File) error) (*disk, error) {
 		_ = file.Close()
 		return nil, err
 	}
-	return newDisk(file)
+	d, err := newDisk(file)
+	if err == nil {
+		d.derived = true
+	}
+	return d, err
 }
 
 // scratchFolder is in Packer's cache, which is on a disk where the temporary folder is often in memory.

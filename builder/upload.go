@@ -12,6 +12,9 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
+// progressStep is how much is read through a progress bar at a time. Each read is a call to Packer.
+const progressStep = 1 << 20
+
 // formatByExtension is for a file that only the platform sees, and checks. Ubuntu's .img files are qcow2.
 var formatByExtension = map[string]string{".qcow2": "qcow2", ".img": "qcow2", ".raw": "raw", ".vmdk": "vmdk"}
 
@@ -73,7 +76,7 @@ func (r *run) uploadSource(ctx context.Context, open opener, stage stager) (id s
 		return "", faults
 	}
 	sum := r.source.sum
-	if disk.unpacked || sum.Algorithm != "sha256" {
+	if disk.derived || sum.Algorithm != "sha256" {
 		sum, err = checksumOf(ctx, io.NewSectionReader(disk.Data, 0, disk.Size), "sha256")
 		if err != nil {
 			return "", err
@@ -90,7 +93,7 @@ func (r *run) upload(name string, image backend.Image, stage stager) (id string,
 	bar := r.ui.TrackProgress(name, 0, image.Size, io.NopCloser(endless{}))
 	defer bar.Close()
 	var shown int64
-	chunk := make([]byte, 1<<20) // each read is a call to Packer, so the bar moves a MiB at a time
+	chunk := make([]byte, progressStep)
 	image.Progress = func(sent int64) {
 		for sent-shown >= int64(len(chunk)) || (sent == image.Size && shown < sent) {
 			n, _ := bar.Read(chunk[:min(sent-shown, int64(len(chunk)))])

@@ -73,11 +73,7 @@ func (b *VSphere) Prepare(raws ...any) (generated, warnings []string, err error)
 }
 
 // Run builds the template.
-func (b *VSphere) Run(ctx context.Context, ui packersdk.Ui, hook packersdk.Hook) (_ packersdk.Artifact, err error) {
-	b.options.Scratch, err = scratchFolder()
-	if err != nil {
-		return nil, err
-	}
+func (b *VSphere) Run(ctx context.Context, ui packersdk.Ui, hook packersdk.Hook) (packersdk.Artifact, error) {
 	return build(ctx, b.settings, b.platform(), ui, hook)
 }
 
@@ -85,7 +81,7 @@ func (b *VSphere) platform() platform {
 	return platform{
 		name:      "vsphere",
 		open:      func(ctx context.Context) (backend.Factory, error) { return b.Open(ctx, b.config.VSphere, b.options) },
-		openImage: openDiskOrOVA,
+		openImage: openAsVMDK,
 		logIn:     (*guest).ssh,
 		agent:     "vmware",
 		// VMware comes first, so that a vApp environment left on a clone cannot hide its guestinfo.

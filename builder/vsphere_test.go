@@ -24,9 +24,9 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/factory"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vmdk"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vspheretest"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
+	"github.com/drover-infra/packer-plugin-drover/internal/vmdk"
 )
 
 // vShop runs the real steps against the vCenter simulator, with a scripted guest.
@@ -187,7 +187,7 @@ func TestVSphereConvertsCompressedQcow2(t *testing.T) {
 	whole, err := os.ReadFile(raw + ".qcow2")
 	s.Must(err)
 	_, err = s.try(t.Context(), options{"image": s.file("cut.qcow2", whole[:len(whole)*3/4]), "communicator": "none"})
-	fails(t, err, "image: converting it")
+	fails(t, err, "image: cut.qcow2: converting it")
 }
 
 func TestVSphereRefusesBadInputBeforeAnyWrite(t *testing.T) {

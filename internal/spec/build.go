@@ -17,8 +17,6 @@ type VSphereBuild struct {
 	Hardware int
 	// ExtraConfig goes into the template.
 	ExtraConfig map[string]string
-	// Scratch is the folder in which an image is converted.
-	Scratch string
 }
 
 // LXDBuild holds the options of a template build that only LXD has.

@@ -8,23 +8,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"strings"
 
-	"github.com/klauspost/compress/zstd"
-	"github.com/lima-vm/go-qcow2reader/image/qcow2"
 	"github.com/vmware/govmomi/nfc"
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/ovf"
 	"github.com/vmware/govmomi/task"
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
-	govmdk "github.com/vmware/govmomi/vmdk"
+	"github.com/vmware/govmomi/vmdk"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vmdk"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -40,82 +36,36 @@ type appliance struct {
 	bare bool
 }
 
-// meter reports reading as one part of the image's progress, and ends it with the context.
+// meter reports the files that are sent as the image's progress, and ends the sending with the context.
 type meter struct {
-	ctx   context.Context
-	image backend.Image
-	// from and to bound that part, as shares of the whole.
-	from, to    float64
-	read, total int64
+	ctx      context.Context
+	progress func(sent int64)
+	sent     int64
 }
 
 func (m *meter) Write(p []byte) (int, error) {
-	m.read += int64(len(p))
-	share := m.from + (m.to-m.from)*float64(m.read)/float64(m.total)
-	m.image.Progress(int64(float64(m.image.Size) * share))
+	m.sent += int64(len(p))
+	m.progress(m.sent)
 	return len(p), m.ctx.Err()
 }
 
-// Stage imports the image as the build's VM, for Create to finish. No file is left to reuse, so its id is empty.
+// Stage imports an OVA or a VMDK as the build's VM, for Create to finish. No file is left to reuse, so its id is empty.
 func (f *Factory) Stage(ctx context.Context, m mark.Template, image backend.Image) (string, error) {
-	var unpacked *appliance
-	var err error
-	upload := &meter{ctx: ctx, image: image, to: 1}
-	switch whole := io.NewSectionReader(image.Data, 0, image.Size); image.Format {
-	case "ova":
-		unpacked, err = readOVA(whole)
-	case "vmdk":
-		unpacked, err = wrapDisk(whole)
-	default:
-		// An upload states its length, so the conversion goes to a file first.
-		file, createErr := os.CreateTemp(f.options.Scratch, "vmdk")
-		if createErr != nil {
-			return "", createErr
-		}
-		_ = os.Remove(file.Name()) // an open file stays readable, and so even a kill leaves nothing
-		defer file.Close()
-		upload.from = 0.5
-		unpacked, err = convert(file, image, &meter{ctx: ctx, image: image, to: upload.from, total: image.DiskSize})
+	read := wrapDisk
+	if image.Format == "ova" {
+		read = readOVA
 	}
+	content, err := read(io.NewSectionReader(image.Data, 0, image.Size))
 	if err != nil {
-		return "", cmp.Or[error](ctx.Err(), spec.Fault{Path: "image", Problem: err.Error()})
+		return "", spec.Fault{Path: "image", Problem: err.Error()}
 	}
-	return "", vcenter.Failed("importing the image", f.deploy(ctx, m, unpacked, upload))
-}
-
-// convert writes a raw or qcow2 image to a file as a stream-optimised disk, and wraps that.
-func convert(to *os.File, image backend.Image, progress io.Writer) (*appliance, error) {
-	raw := image.Data
-	if image.Format == "qcow2" {
-		qcow2.SetDecompressor(qcow2.CompressionTypeZstd, func(r io.Reader) (io.ReadCloser, error) {
-			unpacker, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
-			if err != nil {
-				return nil, err
-			}
-			return unpacker.IOReadCloser(), nil
-		})
-		disk, err := qcow2.Open(image.Data, nil) // one with a backing file has been refused
-		if err == nil {
-			raw, err = disk, disk.Readable()
-		}
-		if err != nil {
-			return nil, fmt.Errorf("reading it as qcow2: %w", err)
-		}
-	}
-	if err := vmdk.Write(to, io.TeeReader(io.NewSectionReader(raw, 0, image.DiskSize), progress), image.DiskSize); err != nil {
-		return nil, fmt.Errorf("converting it: %w", err)
-	}
-	size, err := to.Seek(0, io.SeekCurrent)
-	if err != nil {
-		return nil, err
-	}
-	return wrapDisk(io.NewSectionReader(to, 0, size))
+	return "", vcenter.Failed("importing the image", f.deploy(ctx, m, content, &meter{ctx: ctx, progress: image.Progress}))
 }
 
 // wrapDisk describes the least VM that holds a stream-optimised disk.
 func wrapDisk(disk *io.SectionReader) (*appliance, error) {
-	info, err := govmdk.Seek(io.NewSectionReader(disk, 0, disk.Size()))
-	if errors.Is(err, govmdk.ErrInvalidFormat) {
+	info, err := vmdk.Seek(io.NewSectionReader(disk, 0, disk.Size()))
+	if errors.Is(err, vmdk.ErrInvalidFormat) {
 		return nil, errors.New("it is a VMDK that is not stream-optimised; give the qcow2 or raw image, or convert it with `qemu-img convert -O qcow2`")
 	}
 	if info == nil {
@@ -224,7 +174,6 @@ func (f *Factory) sendFiles(ctx context.Context, lease *nfc.Lease, files []types
 	f.imported = info.Entity
 	for i, item := range info.Items {
 		info.Items[i].Size = a.files[path.Clean(item.Path)].Size()
-		progress.total += info.Items[i].Size
 	}
 	defer lease.StartUpdater(ctx, info).Done() // without news, vCenter ends the lease after five minutes
 	for _, item := range info.Items {
