@@ -51,8 +51,8 @@ func start(t *testing.T) (*harvestertest.Cluster, contract.Site) {
 	return c, s
 }
 
-// chores gives the plan's changes to the site.
-func chores(r *apply.Result) string {
+// siteChanges gives the plan's changes to the site.
+func siteChanges(r *apply.Result) string {
 	var parts []string
 	for _, c := range r.Plan {
 		if c.Set == "" {

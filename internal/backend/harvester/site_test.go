@@ -39,7 +39,7 @@ func each(action string, titles []string) string {
 func TestSite(t *testing.T) {
 	c, s := start(t)
 	order := strings.Split(objects, ", ")
-	equal(t, "the plan", chores(s.Plan(site)), each("create", order))
+	equal(t, "the plan", siteChanges(s.Plan(site)), each("create", order))
 	equal(t, "check mode's writes", c.Writes(), "[]")
 	s.Expect("create web-0", site)
 	c.Writes()
@@ -74,7 +74,7 @@ func TestSite(t *testing.T) {
 	})
 	const edited = `harvester: {volumes: {archive: {size: 6}}, networks: {lan: {subnet: 192.0.2.0/24, gateway: 192.0.2.1}}}`
 	r := s.Expect("", site, edited)
-	equal(t, "the plan", chores(r), "update VLAN config up, update network harvester-public/lan, update volume default/archive")
+	equal(t, "the plan", siteChanges(r), "update VLAN config up, update network harvester-public/lan, update volume default/archive")
 	equal(t, "the reason", r.Plan[0].Reason, "nics: eno9 -> eno2,eno3")
 	has(t, c.Get(t, kube.VLANConfig, "up"), map[string]string{"metadata.labels": `{"tag.harvesterhci.io/mine": "yes"}`})
 	s.Fails([]string{"harvester.volumes.archive.size", "harvester.storage_classes.fast.replicas", "from 2 to 3", "harvester.images.leap.url"},
@@ -82,13 +82,13 @@ func TestSite(t *testing.T) {
 
 	// The site stays as long as a node does, and a volume until the input gives it up.
 	s.Expect("create db-0", site, edited, `sets: {db: {count: 1}}`)
-	equal(t, "the plan", chores(s.Expect("remove web-0", site, "state: absent")), "")
+	equal(t, "the plan", siteChanges(s.Expect("remove web-0", site, "state: absent")), "")
 	r = s.Expect("remove db-0", site, absent, `harvester: {volumes: {archive: {delete_data: false}}}`)
 	slices.Reverse(order)
-	equal(t, "the plan", chores(r), each("remove", order[3:]))
+	equal(t, "the plan", siteChanges(r), each("remove", order[3:]))
 	contract.Warns(t, r, "volume default/archive stays, with its data")
 	contract.Warns(t, r, "image harvester-public/leap stays, as it is used by volume default/archive")
-	equal(t, "the plan", chores(s.Apply(site, absent)), each("remove", order[:3]))
+	equal(t, "the plan", siteChanges(s.Apply(site, absent)), each("remove", order[:3]))
 }
 
 func TestObjectsOfOthersAreUsedAndNeverChanged(t *testing.T) {
@@ -110,9 +110,9 @@ harvester:
 	ours := c.Get(t, kube.Key, "default/ops")
 	c.Create(t, kube.Key, kube.Key.New("default/copy", kube.Object{"spec": ours["spec"], "metadata.annotations": ours.Get("metadata.annotations")}))
 	defer c.Delete(t, kube.Key, "default/copy")
-	equal(t, "the plan", chores(s.Apply(keys, absent, "name: other")), "")
+	equal(t, "the plan", siteChanges(s.Apply(keys, absent, "name: other")), "")
 	contract.Warns(t, s.Expect(""), "SSH key default/ops: not in the input")
-	equal(t, "the plan", chores(s.Apply("{prune: true, sets: {web: {count: 0}}}")), "remove SSH key default/ops")
+	equal(t, "the plan", siteChanges(s.Apply("{prune: true, sets: {web: {count: 0}}}")), "remove SSH key default/ops")
 }
 
 func TestPruneFollowsTheNodes(t *testing.T) {
@@ -121,7 +121,7 @@ func TestPruneFollowsTheNodes(t *testing.T) {
 	s.Apply(web, `harvester: {networks: {old: {vlan: 2}}, images: {old: {url: "https://images.invalid/old.img"}}}`)
 	const moved = `{prune: true, sets: {web: {template: cloud, networks: [{bridge: vlan1}]}}}`
 	contract.Warns(t, s.Apply(web, moved), "network default/old stays, as it is used by VM default/web-0")
-	equal(t, "the plan", chores(s.Apply(web, moved, allow)), "remove image default/old, remove network default/old")
+	equal(t, "the plan", siteChanges(s.Apply(web, moved, allow)), "remove image default/old, remove network default/old")
 }
 
 func TestFailedDownload(t *testing.T) {
@@ -134,7 +134,7 @@ func TestFailedDownload(t *testing.T) {
 		}
 	}
 	equal(t, "the VMs", c.List(t, kube.VM), "[]")
-	equal(t, "the plan", chores(s.Apply(web, `harvester: {images: {leap: {url: "https://images.invalid/leap.qcow2"}}}`)), "replace image default/leap")
+	equal(t, "the plan", siteChanges(s.Apply(web, `harvester: {images: {leap: {url: "https://images.invalid/leap.qcow2"}}}`)), "replace image default/leap")
 }
 
 // cut runs the inputs as a process would that is killed as the server takes its nth write.

@@ -25,6 +25,7 @@ func TestAKillAtAnyWriteLeavesNoOrphan(t *testing.T) {
 		"create":         {[]string{absent}, []string{node}},
 		"replace":        {[]string{node}, []string{node, edited, allow}},
 		"replace linked": {[]string{node, linked}, []string{node, linked, edited, allow}},
+		"go back":        {[]string{node}, []string{node, allow}},
 		"restart":        {[]string{node}, []string{node, allow, `defaults: {cores: 4}`}},
 		"remove":         {[]string{node}, []string{absent}},
 		"keep":           {[]string{node, kept}, []string{absent}},
@@ -47,6 +48,9 @@ func TestAKillAtAnyWriteLeavesNoOrphan(t *testing.T) {
 				}
 				same(t, "what is left", fmt.Sprint(s.Inventory()), empty)
 				s.Try(ctx, apply.Options{}, c.from...)
+				if name == "go back" {
+					s.Try(ctx, apply.Options{}, node, edited, allow, `defaults: {update: {keep_previous: true}}`)
+				}
 			}
 			reset()
 			s.Writes()

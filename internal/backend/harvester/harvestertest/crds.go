@@ -36,7 +36,7 @@ var OwnFields = map[kube.Kind]string{
 		spec.clusterNetwork string
 		spec.nodeSelector object
 		spec.uplink.bondOptions.miimon integer -1
-		spec.uplink.bondOptions.mode string
+		spec.uplink.bondOptions.mode string "active-backup"
 		spec.uplink.linkAttributes.mtu integer
 		spec.uplink.linkAttributes.txQLen integer -1
 		spec.uplink.nics[] string`,

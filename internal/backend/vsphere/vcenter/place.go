@@ -72,7 +72,8 @@ func (inv *Inventory) Place(w Wish, datacenter *Object, template VM, faults *spe
 	}
 	p.Cluster = choose(Within(inv.Clusters, datacenter), "cluster", w.Cluster, w.Field("cluster"), faults, near...)
 	if p.Cluster != nil && p.Pool == nil {
-		if pools := Within(inv.Pools, p.Cluster); w.ResourcePool != "" {
+		pools := Within(inv.Pools, p.Cluster)
+		if w.ResourcePool != "" {
 			p.Pool = Pick(pools, "resource pool", w.ResourcePool, w.Field("resource_pool"), faults)
 		} else {
 			root := slices.DeleteFunc(slices.Clone(pools), func(o *Object) bool { return o.Parent != p.Cluster })
