@@ -21,13 +21,14 @@ const longhorn = "driver.longhorn.io"
 // A class that cannot be read is taken to be Harvester's own.
 func (inv *inventory) backs(class string) bool {
 	o := inv.get(kube.StorageClass, class)
-	return o == nil || o.Text("provisioner") == longhorn && o.Text("parameters.dataEngine") != "v2"
+	return o == nil || (o.Text("provisioner") == longhorn && o.Text("parameters.dataEngine") != "v2")
 }
 
 // newImage has no source yet. Harvester's webhook copies the class's parameters into it.
+// It names no backend: Harvester 1.4 has no such field, and later releases default to a backing image.
 func newImage(id, sourceType, class string) kube.Object {
 	_, name := kube.Split(id)
-	image := kube.Image.New(id, kube.Object{"spec": kube.Object{"displayName": name, "sourceType": sourceType, "backend": "backingimage"}})
+	image := kube.Image.New(id, kube.Object{"spec": kube.Object{"displayName": name, "sourceType": sourceType}})
 	if class != "" {
 		image.Annotate(imageClassKey, class)
 	}
@@ -37,8 +38,9 @@ func newImage(id, sourceType, class string) kube.Object {
 // imageFailure is Harvester's message once it has given an image up. While it still retries, it is "".
 func imageFailure(image kube.Object) string {
 	for _, kind := range []string{initialized, imported} {
-		if c := image.Condition(kind); c.Text("status") == "False" && c.Text("message") != "" {
-			return redact(image, c.Text("message"))
+		condition := image.Condition(kind)
+		if condition.Text("status") == "False" && condition.Text("message") != "" {
+			return redact(image, condition.Text("message"))
 		}
 	}
 	return ""
@@ -58,19 +60,22 @@ func (c cluster) awaitImage(ctx context.Context, id string) (kube.Object, error)
 
 // awaitImageAt waits for a condition. The timeout starts again with each percent, as images are large.
 func (c cluster) awaitImageAt(ctx context.Context, id, condition string) (image kube.Object, err error) {
-	for best := int64(0); err == nil && !image.Is(condition); best = image.Int("status.progress") {
-		err = kube.Await(ctx, c.timeout, func(ctx context.Context) (_ string, err error) {
-			switch image, err = c.Get(ctx, kube.Image, id); {
+	for err == nil && !image.Is(condition) {
+		reached := image.Int("status.progress")
+		err = kube.Await(ctx, c.timeout, func(ctx context.Context) (awaited string, err error) {
+			image, err = c.Get(ctx, kube.Image, id)
+			switch {
 			case err != nil:
 				return "", err
 			case image == nil:
 				return "", fmt.Errorf("image %s has been deleted", id)
 			case imageFailure(image) != "":
 				return "", fmt.Errorf("harvester could not import %s: %s", id, imageFailure(image))
-			case image.Is(condition) || image.Int("status.progress") > best:
+			case image.Is(condition) || image.Int("status.progress") > reached:
 				return "", nil
 			}
-			return fmt.Sprintf("image %s to be imported, at %d%%%s", id, best, detail(redact(image, image.Condition("RetryLimitExceeded").Text("message")))), nil
+			lastRetry := redact(image, image.Condition("RetryLimitExceeded").Text("message"))
+			return fmt.Sprintf("image %s to be imported, at %d%%%s", id, reached, detail(lastRetry)), nil
 		})
 	}
 	return image, err
