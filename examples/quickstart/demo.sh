@@ -95,7 +95,7 @@ stage "Removing the nodes"
 run "${play[@]}" -e state=absent
 pause
 
-stage "Done. The same two files run against a real cluster: see docs/getting-started.md"
+stage "Done. The same two files run against a real cluster: see docs/guides/first-cluster.md"
 if [[ -x ${DROVER_TOOLS:-none}/bin/packer ]]; then
 	echo "To use the tools that were installed for it: export PATH=$DROVER_TOOLS/bin:\$PATH"
 fi

@@ -1,5 +1,5 @@
 // Package mark reads and writes what Drover records on VMs and templates. It is all the state there is.
-// The format is released: add fields, and never change the meaning of one. See docs/marks.md.
+// The format is released: add fields, and never change the meaning of one. See docs/concepts/marks.md.
 package mark
 
 import (

@@ -61,7 +61,7 @@ func TestMountsAreRefused(t *testing.T) {
 // documentedRole reads the privileges for node sets from the manual.
 func documentedRole(t *testing.T) []string {
 	t.Helper()
-	page, err := os.ReadFile("../../../docs/vsphere.md")
+	page, err := os.ReadFile("../../../docs/platforms/vsphere.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -42,10 +42,10 @@ func (l *Lab) userToken(user string, separated bool, ofUser, ofToken Privileges)
 	return id + "=" + secret
 }
 
-// GuideUser is the user that docs/getting-started.md makes.
+// GuideUser is the user that docs/guides/first-cluster.md makes.
 const GuideUser = "drover@pve"
 
-// GuidePrivileges are those that docs/getting-started.md grants, with the layout's storage for disks.
+// GuidePrivileges are those that docs/guides/first-cluster.md grants, with the layout's storage for disks.
 func (l *Lab) GuidePrivileges() Privileges {
 	vms := strings.Fields(`VM.Allocate VM.Clone VM.Audit VM.PowerMgmt VM.Migrate VM.Config.Disk VM.Config.CPU
 		VM.Config.Memory VM.Config.Network VM.Config.HWType VM.Config.Options`)
@@ -64,7 +64,7 @@ func (l *Lab) GuidePrivileges() Privileges {
 	return privileges
 }
 
-// GuideToken returns the token of docs/getting-started.md. Grant adds to its GuideUser.
+// GuideToken returns the token of docs/guides/first-cluster.md. Grant adds to its GuideUser.
 func (l *Lab) GuideToken() string {
 	l.t.Helper()
 	return l.UnseparatedToken(GuideUser, l.GuidePrivileges())
