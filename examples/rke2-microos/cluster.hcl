@@ -56,6 +56,17 @@ deployment {
     }
     nodes = { for name, fqdn in var.vms[each.key].nodes : name => { fqdn = fqdn, proxmox = { shutdown_timeout = "2m" } } }
 
+    # A Kubernetes node is drained before it goes down, and must be healthy again before the next one goes.
+    dynamic "update" {
+      for_each = each.value.kind == "rke2_nodes" && local.drains ? [each.key] : []
+      content {
+        before    = local.drain
+        check     = each.key == "controlplane" ? "${local.node_is_ready} && ${local.etcd_is_healthy}" : local.node_is_ready
+        min_ready = var.min_ready
+        after     = local.uncordon
+      }
+    }
+
     dynamic "network" {
       for_each = local.nics[each.key]
       iterator = nic
@@ -138,6 +149,26 @@ locals {
   )
 }
 
+# These run where Drover runs, with your kubectl and its KUBECONFIG.
+locals {
+  # Without a token, RKE2 is not started, so there is no cluster to ask.
+  drains = var.drain && nonsensitive(var.rke2_token != "")
+
+  # A node that loses its disk must also leave Kubernetes. RKE2 then drops its etcd member and its node
+  # password, either of which would keep the new disk from joining.
+  drain = <<-END
+    set -e
+    known=$(kubectl get node "$DROVER_NODE" --ignore-not-found -o name)
+    [ -n "$known" ] || exit 0
+    kubectl drain "$DROVER_NODE" --ignore-daemonsets --delete-emptydir-data --timeout=5m
+    case $DROVER_ACTION in replace | remove) kubectl delete node "$DROVER_NODE" ;; esac
+  END
+
+  node_is_ready   = "kubectl wait --for=condition=Ready \"node/$DROVER_NODE\" --timeout=5s"
+  etcd_is_healthy = "kubectl -n kube-system wait --for=condition=Ready \"pod/etcd-$DROVER_NODE\" --timeout=5s && kubectl get --raw=/readyz/etcd"
+  uncordon        = "[ \"$DROVER_ACTION\" = remove ] || kubectl uncordon \"$DROVER_NODE\""
+}
+
 # What the playbook writes to running balancers.
 output "haproxy_cfg" {
   value = templatefile("templates/haproxy.cfg.tftpl", { peers = { controlplane = [for name in keys(var.vms.controlplane.nodes) : nodes[name]] } })
@@ -167,6 +198,18 @@ variable "rke2_token" {
   type        = string
   default     = ""
   sensitive   = true
+}
+
+variable "drain" {
+  description = "Drain each Kubernetes node before it goes down. Turn it off to remove the whole cluster."
+  type        = bool
+  default     = true
+}
+
+variable "min_ready" {
+  description = "How long a node must stay healthy before the next goes down. Kubernetes may show a stale Ready for 50 seconds."
+  type        = string
+  default     = "1m"
 }
 
 variable "cloud_provider" {

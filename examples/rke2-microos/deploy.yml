@@ -20,6 +20,7 @@
       drover.infra.nodesets:
         src: cluster.hcl
         var_files: ["{{ tfvars }}"]
+        variables: "{{ {'drain': false} if state == 'absent' else {} }}"
         state: "{{ state }}"
         defaults:
           update: "{{ allow }}"

@@ -55,16 +55,21 @@ func (d *demo) stage() string {
 	return printed
 }
 
-// holdings lists every VM, disk and upload of the demo's lab.
-func (d *demo) holdings() []string {
+func (d *demo) lab() lab.Info {
 	var info lab.Info
 	must(d.t, json.Unmarshal([]byte(d.user.Read("lab/lab.json")), &info))
+	return info
+}
+
+// holdings lists every VM, disk and upload of the demo's lab.
+func (d *demo) holdings() []string {
+	info := d.lab()
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(d.user.Read(info.CAFile)))
 	client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}}
 
 	var all []string
-	for _, path := range []string{"qemu", "storage/local/content", "storage/local-lvm/content", "storage/shared/content"} {
+	for _, path := range []string{"qemu", "storage/local/content", "storage/local-zfs/content", "storage/shared/content"} {
 		request, err := http.NewRequest(http.MethodGet, strings.TrimSuffix(info.URL, "/api2/json")+"/api2/json/nodes/pve1/"+path, nil)
 		must(d.t, err)
 		request.Header.Set("Authorization", "PVEAPIToken="+info.Token)
@@ -83,9 +88,10 @@ func (d *demo) holdings() []string {
 }
 
 // TestTheDemo boots four real guests: the build's, the clone that verifies it, and two nodes.
+// Those nodes then go through day two, as a boot is too slow to spend on them again.
 func TestTheDemo(t *testing.T) {
 	Need(t, "packer", "ansible-playbook", "qemu-system-x86_64")
-	cmd := (&User{Dir: Path(), Env: os.Environ(), t: t}).Command("make", "demo", "PAUSE=1", "DISTRO=")
+	cmd := (&User{Dir: Path(), Env: os.Environ(), t: t}).Command("make", "demo", "PAUSE=1", "DISTRO=", "STORAGE=zfs")
 	in, err := cmd.StdinPipe()
 	must(t, err)
 	out, err := cmd.StdoutPipe()
@@ -111,6 +117,11 @@ func TestTheDemo(t *testing.T) {
 	if n := strings.Count(requests, "\n"); n == 0 || n != strings.Count(requests, `"method":"GET"`) {
 		t.Errorf("the second run sent more than reads:\n%s", requests)
 	}
+
+	day := newDayTwo(t, d)
+	day.shipABadBuild()
+	day.keepInTheEditThatRemoves()
+	template = slices.DeleteFunc(d.holdings(), func(name string) bool { return strings.HasPrefix(name, "web-") || strings.Contains(name, "vm-") })
 
 	d.stage()
 	if left := d.holdings(); !slices.Equal(left, template) {

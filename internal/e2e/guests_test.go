@@ -119,12 +119,18 @@ func TestRealGuestsRollOneAtATimeAndKeepTheirData(t *testing.T) {
 	}
 
 	g.lab.ForgetRequests()
-	if g.Expect("pending replace by-disk, pending replace by-snippets", sets, login, second); len(g.lab.Writes()) > 0 {
+	g.Expect("pending replace by-disk, pending replace by-snippets", sets, login, second)
+	if len(g.lab.Writes()) > 0 {
 		t.Fatalf("without update.replace it sent %v", g.lab.Writes())
 	}
 
 	var order []string
-	out := g.Try(t.Context(), apply.Options{Progress: func(e apply.Event) { order = append(order, e.Node) }},
+	note := func(e apply.Event) {
+		if e.Stage != apply.StagePreparing { // the next node's disk is made meanwhile
+			order = append(order, e.Node)
+		}
+	}
+	out := g.Try(t.Context(), apply.Options{Progress: note},
 		sets, login, second, `defaults: {update: {replace: true, health: "test -f /etc/theirs"}}`)
 	if out.Failed || !slices.Equal(slices.Compact(order), []string{"by-disk", "by-snippets"}) {
 		t.Fatalf("the order was %v: %s", order, out.Msg)
@@ -135,7 +141,8 @@ func TestRealGuestsRollOneAtATimeAndKeepTheirData(t *testing.T) {
 			t.Errorf("%+v became %+v, with %q on its disk", before[i], n, kept)
 		}
 	}
-	if g.Apply(login, `state: absent`); len(g.lab.VMs()) != 1 || len(g.lab.Volumes()) != 2 {
+	g.Apply(login, `state: absent`)
+	if len(g.lab.VMs()) != 1 || len(g.lab.Volumes()) != 2 {
 		t.Errorf("left %v", g.lab.Volumes())
 	}
 }
@@ -143,7 +150,7 @@ func TestRealGuestsRollOneAtATimeAndKeepTheirData(t *testing.T) {
 func TestRealGuestsFromOtherSeedsAndAFailingCommand(t *testing.T) {
 	g := startRealGuests(t)
 	files := strings.Replace(strings.ReplaceAll(fmt.Sprintf(ownFiles, "only", `"exit 7"`), "\n  ", "\n    "), "defaults:", "sets:\n  iso:", 1)
-	out := g.Fails([]string{"iso-0: cloud-init failed", "Runparts: 1 failures (runcmd)"}, files,
+	out := g.Fails([]string{"iso-0: cloud-init failed", "runcmd", "drover logs"}, files,
 		`sets: {iso: {count: 1, proxmox: {seed: iso}}, native: {count: 1, proxmox: {seed: native}}}`)
 	nodes := contract.ByName(out)
 	g.hasOwnFiles(nodes["iso-0"], "192.0.2.10", "only")
