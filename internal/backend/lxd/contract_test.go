@@ -25,9 +25,10 @@ defaults:
   networks: [{subnet: 192.0.2.0/24, offset: %d, gateway: %s}]`, connection, image, offset, lxdtest.Gateway)
 }
 
+// runContract uses guests that start at once, as it boots dozens. Other tests have guests with cloud-init.
 func runContract(t *testing.T, s *lxdtest.Server, bridge, base string) {
 	contract.Run(t, contract.Platform{
-		Open: lxd.Open, Base: base, Inventory: s.Inventory, SharesForeignDisks: true,
+		Open: lxd.Open, Base: base + "\nwait: running", Inventory: s.Inventory, SharesForeignDisks: true,
 		AddDisk: func(n apply.Node) string {
 			s.LXC("storage", "volume", "create", lxdtest.Pool, "mine")
 			s.LXC("storage", "volume", "attach", lxdtest.Pool, "mine", string(n.ID), "/mnt/mine")
@@ -53,16 +54,15 @@ func runContract(t *testing.T, s *lxdtest.Server, bridge, base string) {
 	})
 }
 
-// The guests here start at once. The other contract has those with cloud-init.
 func TestContractOverTheSocket(t *testing.T) {
 	t.Parallel()
 	s := lxdtest.Start(t).Project("socket", "features.storage.volumes=true")
-	runContract(t, s, "socket", base("project: socket, socket: "+s.Socket, lxdtest.Tiny, 10)+"\nwait: running")
+	runContract(t, s, "socket", base("project: socket, socket: "+s.Socket, lxdtest.Tiny, 10))
 }
 
 func TestContractOverTLS(t *testing.T) {
 	t.Parallel()
 	s := lxdtest.Start(t).Project("tls", "features.storage.volumes=true")
 	runContract(t, s, "tls", base(fmt.Sprintf("project: tls, url: '%s', ca_file: %s, client_cert_file: %[3]s/client.crt, client_key_file: %[3]s/client.key",
-		lxdtest.URL, s.ServerCert, s.ConfigDir), lxdtest.Seeded, 20))
+		lxdtest.URL, s.ServerCert, s.ConfigDir), lxdtest.Tiny, 20))
 }

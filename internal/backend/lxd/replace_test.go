@@ -33,6 +33,19 @@ sets:
 	site.Settled(good)
 }
 
+// Such an image's seed is written at its first start, which for a successor comes after its rename.
+func TestAnImageWithSeedTemplatesIsReplacedAndSwappedBackIn(t *testing.T) {
+	site, s := site(t, "seeded", 25)
+	version := func(name string) string {
+		return `{wait: cloud-init, sets: {web: {count: 1, template: ` + lxdtest.Seeded + `, cloud_init: {commands: ["echo ` + name + ` $(hostname) >>/log"]}}}}`
+	}
+	site.Apply(version("first"))
+	site.Expect("replace web-0", version("second"), allow, keepPrevious)
+	equal(t, s.LXC("exec", "web-0", "--", "cat", "/log"), "second web-0")
+	site.Expect("replace web-0", version("first"), allow)
+	equal(t, s.LXC("exec", "web-0", "--", "cat", "/log"), "first web-0")
+}
+
 func TestASpareIsParkedAndGoesWithItsNode(t *testing.T) {
 	site, s := site(t, "spares", 20, "features.storage.volumes=true")
 	s.LXC("launch", lxdtest.Tiny, "web-0")
