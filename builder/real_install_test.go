@@ -77,7 +77,7 @@ func TestARealInstallerIsTypedAtAndItsTemplateDeployed(t *testing.T) {
 	}
 
 	site := contract.Site{T: t, Open: proxmox.Open, Base: s.deployment()}
-	node := site.Expect("create web-0", "sets: {web: {count: 1}}").Nodes[0]
+	node := site.Expect("create web-0", "{timeout: 20m, sets: {web: {count: 1}}}").Nodes[0]
 	if len(node.Addresses) == 0 || len(node.SSHHostKeys) == 0 {
 		t.Errorf("the node is %+v", node)
 	}
