@@ -11,8 +11,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
 var fakeISO = append(append(make([]byte, 0x8000), "\x01CD001"...), make([]byte, 2042)...)
@@ -83,9 +85,12 @@ func TestAnInstallLeavesATemplateWithoutItsCDs(t *testing.T) {
 	}, func(t *testing.T, source options) {
 		s := newShop(t, 2)
 		own := s.Upload("pve1", "local", "iso", "own.iso", fakeISO)
+		const cleanup = 2 * time.Second
+		s.SetCleanup(cleanup, time.Millisecond)
+		s.provision = func(ctx context.Context) error { return wait.Sleep(ctx, cleanup) } // the guest runs when that is due
 		var during map[string]string
 		s.finishOnEnter(func(vm labtest.VM) { during = vm.Config })
-		all := s.installing(options{"cd_content": options{"answers": "yes"}, "disk": "1536MiB", "build_vlan": 7})
+		all := s.installing(options{"cd_content": options{"answers": "yes"}, "disk": "1536MiB", "build_vlan": 7, "verify": false})
 		maps.Copy(all, source)
 		s.holds(s.build(all))
 		if during["reboot"] != "0" || !strings.HasPrefix(during["boot"], "order=scsi0;ide2") || !strings.Contains(during["ide3"], ".answers.iso") || !strings.Contains(during["net0"], "tag=7") {
@@ -97,7 +102,11 @@ func TestAnInstallLeavesATemplateWithoutItsCDs(t *testing.T) {
 				t.Errorf("VM %d is %v", vm.ID, c)
 			}
 		}
-		if left := s.contents(); len(s.Volumes()) != 3 || !strings.Contains(left, own) {
+		if s.EarlyStarts() > 0 {
+			t.Error("the VM was started before Proxmox had cleaned up after the installer")
+		}
+		left := s.contents()
+		if len(s.Volumes()) != 3 || !strings.Contains(left, own) {
 			t.Errorf("want two disks and the user's ISO, got %s", left)
 		}
 	})

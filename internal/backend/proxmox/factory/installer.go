@@ -4,14 +4,19 @@ import (
 	"cmp"
 	"context"
 	"strings"
+	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
 // cdSlots are on the IDE bus, which every firmware boots from and every installer sees.
 var cdSlots = []string{"ide2", "ide3"}
+
+// cleanupTime lets Proxmox clean up after a VM that has stopped. A start before that locks the VM for 30 s.
+const cleanupTime = 3 * time.Second
 
 // StageCD uploads an ISO, or has Proxmox download it.
 func (f *Factory) StageCD(ctx context.Context, m mark.Template, role string, cd backend.Image) (string, error) {
@@ -48,6 +53,9 @@ func (f *Factory) Running(ctx context.Context, instance backend.Instance) (bool,
 
 // EndInstaller takes the CDs' drives away, and lets the VM reboot again.
 func (f *Factory) EndInstaller(ctx context.Context, instance backend.Instance) error {
+	if err := wait.Sleep(ctx, cleanupTime); err != nil {
+		return err
+	}
 	vm := locate(instance)
 	config, err := f.api.Config(ctx, vm)
 	if err != nil {
