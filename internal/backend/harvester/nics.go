@@ -138,7 +138,3 @@ func awaited(vm kube.Object, n *spec.Node) (names []string) {
 	}
 	return names
 }
-
-func macsOf(vm, instance kube.Object) []string {
-	return (&backend.Machine{NICs: nicsOf(vm, instance, false)}).MACs()
-}

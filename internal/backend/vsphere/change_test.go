@@ -202,3 +202,27 @@ func TestARunThatLosesTheRaceForANodeMakesNoSecond(t *testing.T) {
 	same(t, "the failure", result.Failed, false)
 	same(t, "the number of VMs", len(s.VMs()), 2)
 }
+
+func TestARenamedVMThatLostItsMarkStillBlocksItsNode(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 1)
+	s.Apply(one)
+	s.byHand("web-0", func(d *vcenter.Draft) {
+		d.Set(vcenter.MarkKey, "")
+		d.Spec.Name = "renamed"
+	})
+	contract.Warns(t, s.Expect("pending blocked web-0", one), "adopt")
+}
+
+func TestANodeIsNotTouchedIfItsNewDiskCannotBeMade(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 1)
+	s.Apply(one)
+	s.deleteFile(s.file("base", "scsi0:0"))
+	before := fmt.Sprint(s.Inventory())
+	s.Writes()
+	s.Fails([]string{"copy the template's disk"}, one, edited, allow)
+	same(t, "it was shut down", strings.Contains(fmt.Sprint(s.Writes()), "ShutdownGuest"), false)
+	same(t, "what there is", fmt.Sprint(s.Inventory()), before)
+	s.Expect("", one)
+}

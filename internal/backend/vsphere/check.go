@@ -91,11 +91,14 @@ func (b *Backend) newChecker(work []*backend.Work) *checker {
 	return c
 }
 
-// newID derives the id from the node's name, so that check mode shows the one that apply gives.
+// derivedID comes from the node's name, so that check mode shows the id that apply gives.
+func (b *Backend) derivedID(n *spec.Node, try int) string {
+	return uuid.NewSHA1(uuid.NameSpaceURL, fmt.Appendf(nil, "drover:%s/%s/%d", b.deployment.Name, n.Name, try)).String()
+}
+
 func (c *checker) newID(n *spec.Node) string {
 	for try := 0; ; try++ {
-		id := uuid.NewSHA1(uuid.NameSpaceURL, fmt.Appendf(nil, "drover:%s/%s/%d", c.deployment.Name, n.Name, try)).String()
-		if !c.ids[id] {
+		if id := c.derivedID(n, try); !c.ids[id] {
 			return id
 		}
 	}

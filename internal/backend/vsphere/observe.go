@@ -33,6 +33,7 @@ func (b *Backend) Observe(ctx context.Context) (world *backend.World, err error)
 	for _, n := range b.deployment.Nodes() {
 		wanted.add(n.VMName)
 		wanted.add(n.Adopt)
+		wanted.add(b.derivedID(n, 0)) // a VM that has lost both its mark and its name still has the node's MACs
 	}
 	timeout := b.deployment.Timeout.Or(time.Duration(spec.DefaultTimeout))
 	// The looks keep the run's own context, as a short timeout is meant for guests and not for a large inventory.
