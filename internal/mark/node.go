@@ -11,25 +11,6 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// Stage says how far a node has come, so that the next run can finish the job.
-type Stage string
-
-// The stages of a node. A stage says what is left to do. It never gives leave to delete anything.
-const (
-	// Cloned: the VM exists, and Drover has not started it.
-	Cloned Stage = "cloned"
-	// Swapping: a change of its boot disk was begun, and the mark may not describe the disk that it has.
-	Swapping Stage = "swapping"
-	// Made: its disks and seed are in place, and it has not yet been seen ready.
-	Made Stage = "made"
-	// Rolled: it was restarted or replaced, and has not yet been seen ready and healthy.
-	Rolled Stage = "rolled"
-	// Done: creation finished.
-	Done Stage = "done"
-	// Holder: the node was removed, and the stopped VM only holds its kept disks.
-	Holder Stage = "holder"
-)
-
 // Node is the mark of a VM that belongs to a deployment.
 type Node struct {
 	V int `json:"v"`
@@ -159,19 +140,6 @@ func (m Node) WithoutWayBack() Node {
 	return m
 }
 
-// Proven is the mark of a node that has been seen ready and healthy. That ends the trial of its boot disk,
-// but does not show that a swap was finished.
-func (m Node) Proven(keepPrevious *bool) Node {
-	if m.Trial && !m.Previous().Outlasts(keepPrevious) {
-		m = m.WithoutWayBack()
-	}
-	m.Trial = false
-	if m.Stage != Swapping {
-		m.Stage = Done
-	}
-	return m
-}
-
 // Surplus lists the spares that are of no further use.
 func (m Node) Surplus() []Spare {
 	return slices.DeleteFunc(slices.Clone(m.Spares), func(s Spare) bool { return s.Previous })
@@ -185,17 +153,6 @@ func (m Node) Held() []netip.Addr {
 	}
 	return held
 }
-
-// Unfinished reports that a run may be at work on the node's boot disk and seed.
-func (m Node) Unfinished() bool {
-	return m.Stage == Cloned || m.Stage == Swapping || len(m.Surplus()) > 0
-}
-
-// FirstBoot reports that the node's boot disk and seed have not been seen to work yet.
-func (m Node) FirstBoot() bool { return m.Stage == Made || m.Trial }
-
-// Removed reports that the VM is no node any more, and only holds disks.
-func (m Node) Removed() bool { return m.Stage == Holder }
 
 // Describe is notes with this mark in place of any that they held.
 func (m Node) Describe(notes string) string {

@@ -91,7 +91,7 @@ func (p *planner) finishCreation(w *backend.Work, want spec.Allocation) {
 // lacksBootDisk reports that the VM's boot disk was given up by an earlier run.
 func lacksBootDisk(w *backend.Work) bool {
 	_, hasOne := w.Machine.Disk(backend.BootDisk, "")
-	return w.Mark.Removed() || (w.Mark.Stage == mark.Swapping && !hasOne)
+	return w.Mark.Removed() || (w.Mark.MidSwap() && !hasOne)
 }
 
 // revive plans a node whose VM only holds disks.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -186,7 +185,7 @@ func (p *planner) notePower(w *backend.Work) {
 	switch {
 	case w.Has(backend.Finish) && w.Mark.Trial && !w.Mark.Previous().Outlasts(w.Group.Update.KeepPrevious):
 		p.note(w, Resume, "it has not been seen ready since it was rolled; its old boot disk goes once it is")
-	case w.Has(backend.Finish) && w.Mark.Stage == mark.Rolled:
+	case w.Has(backend.Finish) && w.Mark.MidRoll():
 		p.note(w, Resume, "it has not been seen ready since it was rolled")
 	case w.Has(backend.Undrain):
 		p.note(w, Resume, "update.after has not run since its "+w.Mark.Owed)

@@ -86,7 +86,7 @@ func progress(m *backend.Machine) int {
 	switch {
 	case Untouched(m):
 		return neverBooted
-	case m.Mark.Stage == mark.Cloned && !m.Running:
+	case m.Mark.Unconfigured() && !m.Running:
 		return mayHaveBooted
 	}
 	return inService
@@ -96,7 +96,7 @@ func progress(m *backend.Machine) int {
 // The stage alone does not show that, as a person may have booted the VM since.
 func Untouched(m *backend.Machine) bool {
 	changedByHand := m.Running || m.Protected || m.Snapshots || len(unlistedDisks(m)) > 0
-	return m.Mark.Stage == mark.Cloned && m.NeverBooted && !changedByHand
+	return m.Mark.Unconfigured() && m.NeverBooted && !changedByHand
 }
 
 // claim gives each wanted node its VM, and takes that VM out of ours, which leaves the unclaimed ones.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -29,7 +28,7 @@ func (p *planner) budgetOf(g *spec.Group, size int) *budget {
 // serves reports whether taking the node down costs its set a working member.
 func serves(w *backend.Work) bool {
 	m := w.Machine
-	return m.Running && m.Marked() && m.Mark.Stage == mark.Done
+	return m.Running && m.Marked() && m.Mark.InService()
 }
 
 // outOfScope says why this run may not take the node down in any way, or "" if it may.

@@ -19,7 +19,7 @@ func (p *planner) causes(w *backend.Work, stale, diffs []backend.Diff) []backend
 			causes = append(causes, diff)
 		}
 	}
-	if w.Mark.Stage == mark.Swapping {
+	if w.Mark.MidSwap() {
 		// Such a mark may already describe the new disk while the VM still has the old one.
 		causes = append(causes, backend.Diff{Field: "disk", Why: "may be from before a replacement that did not finish", Class: backend.Replace})
 	}
@@ -80,7 +80,7 @@ func (p *planner) replace(w *backend.Work, want spec.Allocation, causes []backen
 	p.refuseBlank(w, Replace, blankFields(causes)...)
 	m := w.Machine
 	w.Outgoing = mark.Spare{Boot: m.Mark.Boot, Hardware: new(m.Hardware)}
-	if m.Mark.Stage == mark.Swapping {
+	if m.Mark.MidSwap() {
 		w.Outgoing.Digest, w.Outgoing.Fields = unknownDigest, nil
 	}
 	// A disk that never proved itself is no way back, if the node has a better one.

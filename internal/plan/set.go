@@ -53,7 +53,7 @@ func (p *planner) node(w *backend.Work, want spec.Allocation) (placed bool) {
 	switch {
 	case w.Machine == nil:
 		return p.create(w, want)
-	case w.Mark.Stage == mark.Cloned:
+	case w.Mark.Unconfigured():
 		p.finishCreation(w, want)
 	case lacksBootDisk(w):
 		p.revive(w, want)

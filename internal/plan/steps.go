@@ -4,24 +4,15 @@ import (
 	"cmp"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 // restartSteps takes a running node down, changes it, and brings it back.
 func restartSteps(w *backend.Work, move *migration) {
 	w.Steps = append(w.Steps, downSteps(w, move)...)
-	w.Mark.Stage = rolledStage(w.Mark.Stage)
+	w.Mark = w.Mark.Restarted()
 	w.Steps = append(w.Steps, backend.Update)
 	w.Steps = append(w.Steps, upSteps(w)...)
-}
-
-// rolledStage is the stage of a node that is about to boot again. A restart does not finish a swap.
-func rolledStage(stage mark.Stage) mark.Stage {
-	if stage == mark.Swapping {
-		return stage
-	}
-	return mark.Rolled
 }
 
 // downSteps take a node out of service, and move it if it must.
@@ -71,10 +62,10 @@ func keepRunningSteps(w *backend.Work, move *migration, writes, stops bool) {
 		return
 	}
 	settlesDebt := w.Mark.Owed != "" && w.Group.Update.After != ""
-	unproven := w.Mark.Stage == mark.Made || w.Mark.Stage == mark.Rolled
+	unproven := w.Mark.Unproven()
 	add(!w.Machine.Running, backend.Start)
 	add(true, backend.Await)
-	add(w.Mark.Stage == mark.Rolled || settlesDebt || move != nil, backend.Verify)
+	add(w.Mark.MidRoll() || settlesDebt || move != nil, backend.Verify)
 	add(settlesDebt, backend.Undrain)
 	add(unproven || settlesDebt, backend.Finish)
 	add(unproven && w.Mark.Previous() != nil, backend.Discard)

@@ -102,7 +102,7 @@ func (r reading) disks(m *mark.Node) []backend.Disk {
 		slot, doubtful := r.record.locate(r.vm, name)
 		claim := claimOf(r.vm, slot)
 		// A node that never booted has no say over a disk that it took over.
-		takenOver := m != nil && m.Stage == mark.Cloned && r.volumes[claim].Annotation(keptKey) != ""
+		takenOver := m != nil && m.Unconfigured() && r.volumes[claim].Annotation(keptKey) != ""
 		add(backend.Disk{Role: backend.DataDisk, Name: name, Slot: slot, Volume: claim, Keep: r.record.Disks[name] || takenOver, Doubtful: doubtful})
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.record.Detached)) {
@@ -171,7 +171,7 @@ func (b *Backend) examine(ctx context.Context, vm kube.Object, around surroundin
 		}
 		around.volumes[claim] = found
 	}
-	if m.BelongsTo(b.deployment.Name) && m.Mark.Stage == mark.Swapping && len(readingOf(m).record.OldRoots) > 0 {
+	if m.BelongsTo(b.deployment.Name) && m.Mark.MidSwap() && len(readingOf(m).record.OldRoots) > 0 {
 		_, name := seedOf(vm)
 		secret, err := b.Get(ctx, kube.Secret, kube.ID(vm.Namespace(), name))
 		if err != nil {

@@ -139,7 +139,7 @@ func (inst *instance) rootIsGivenUp(m *backend.Machine) bool {
 	if !m.Marked() || m.Snapshots {
 		return false
 	}
-	return m.Mark.Removed() || (m.Mark.Stage == mark.Swapping && inst.record.Succeeds != "" && m.NeverBooted)
+	return m.Mark.Removed() || (m.Mark.MidSwap() && inst.record.Succeeds != "" && m.NeverBooted)
 }
 
 func firmwareOf(kind string, secureBoot bool) mark.Hardware {

@@ -12,7 +12,6 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -75,7 +74,7 @@ func (inst *instance) dataDisks(m *backend.Machine) []backend.Disk {
 		if !exists && slot == "" {
 			continue
 		}
-		isNew := m.Marked() && m.Mark.Stage == mark.Cloned && m.NeverBooted
+		isNew := m.Marked() && m.Mark.Unconfigured() && m.NeverBooted
 		if slot == "" && (v.InTransit || isNew) {
 			slot = devicePrefix + name
 		}

@@ -199,7 +199,7 @@ func (id *identification) bootDisk(own *mark.Node) {
 		slot, how = id.bootDiskBySlot(first)
 	}
 	// With a swap under way the disk may rightly be missing. Otherwise something has taken its place.
-	if how == noMatch && own != nil && !own.Removed() && own.Stage != mark.Swapping {
+	if how == noMatch && own != nil && !own.Removed() && !own.MidSwap() {
 		slot, how = first, doubtful
 	}
 	if slot == "" || how == noMatch {

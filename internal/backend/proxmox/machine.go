@@ -61,7 +61,7 @@ func (c *cluster) describeAs(earlier *backend.Machine, vm api.VM, config api.Con
 	m.Disks, s.record = identify(config, r, own, template)
 
 	// Proxmox copies `protection` from a template to its clones. Until the first write, which clears it, it is not a person's.
-	unwritten := own != nil && own.Stage == mark.Cloned && r.BootDisk.Volume == ""
+	unwritten := own != nil && own.Unconfigured() && r.BootDisk.Volume == ""
 	s.inheritedProtection = unwritten && template.Bool("protection") && !m.Running && !hasForeignDisk(m)
 	m.Protected = config.Bool("protection") && !s.inheritedProtection
 	return m

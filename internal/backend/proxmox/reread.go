@@ -9,7 +9,6 @@ import (
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 )
 
 // maxFollows bounds how often a read chases a VM that keeps migrating.
@@ -88,7 +87,7 @@ func (b *Backend) completeSnapshots(ctx context.Context, m *backend.Machine) (ch
 // proveNeverBooted looks for a start in the hosts' lists of tasks. Those show other people's tasks only with Sys.Audit.
 func (b *Backend) proveNeverBooted(ctx context.Context, m *backend.Machine) error {
 	m.NeverBooted = false
-	if !m.Marked() || m.Mark.Stage != mark.Cloned || m.Running {
+	if !m.Marked() || !m.Mark.Unconfigured() || m.Running {
 		return nil
 	}
 	var lastStart, lastDestroy api.Int

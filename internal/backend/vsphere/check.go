@@ -13,7 +13,6 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -84,7 +83,7 @@ func (b *Backend) newChecker(work []*backend.Work) *checker {
 	}
 	for _, w := range work {
 		// A leftover clone goes before any new one is made, so its name is free.
-		if w.Has(backend.Delete) && w.Action == "" && w.Mark.Stage == mark.Cloned {
+		if w.Has(backend.Delete) && w.Action == "" && w.Mark.Unconfigured() {
 			delete(c.names, nameKey(b.inv.Object(vmOf(w.Machine).Parent), w.Machine.Name))
 		}
 	}

@@ -137,7 +137,7 @@ func (b *Backend) examine(ctx context.Context, vm vcenter.VM) (*backend.Machine,
 	if len(missing) > 0 {
 		m = b.describe(vm, missing...)
 	}
-	m.NeverBooted = m.Mark.Stage == mark.Cloned && b.vc.NeverPoweredOn(ctx, vm)
+	m.NeverBooted = m.Mark.Unconfigured() && b.vc.NeverPoweredOn(ctx, vm)
 	return m, nil
 }
 

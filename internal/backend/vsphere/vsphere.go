@@ -12,7 +12,6 @@ import (
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -51,7 +50,7 @@ func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 	guest := backend.Guest{Addresses: vm.Addresses()}
 	static := m.Mark.Addresses()
 	switch state := vm.Runtime.ConnectionState; {
-	case state != types.VirtualMachineConnectionStateConnected && m.Mark.Stage == mark.Done:
+	case state != types.VirtualMachineConnectionStateConnected && m.Mark.InService():
 		return backend.Guest{NoAddresses: true, Warnings: []string{fmt.Sprintf("its VM on %s is %s, so nothing is known of the guest", m.Host, state)}}, nil
 	case !vm.Running():
 		guest.Waiting = "the VM to run: it has been powered off"
