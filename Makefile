@@ -17,7 +17,7 @@ export CHECKPOINT_DISABLE := 1
 SOURCES := $(shell find $(wildcard *.go go.* builder hcl internal module templates) \( -name collection -o -name testdata \) -prune -o ! -name '*_test.go' -print)
 SCRIPTS = $(shell git grep -lE --untracked '^.!.*[/ ](ba)?sh$$' -- '*.sh' ':(glob).ci/*')
 
-.PHONY: build install lint generate test-setup test demo bench dist ee acceptance clean
+.PHONY: build install lint generate check test-setup test demo bench dist ee acceptance clean
 
 build: bin/drover
 
@@ -43,9 +43,11 @@ install: bin/drover
 # golangci-lint gets a cache of its own: a shared one replays findings under another checkout's paths.
 lint:
 	@.ci/tools lint
+	go mod tidy -diff
 	go vet -tags e2e,acceptance ./...
 	GOLANGCI_LINT_CACHE="$(CURDIR)/.cache/golangci-lint" env golangci-lint run --allow-parallel-runners
 	env shellcheck $(SCRIPTS)
+	env actionlint .github/workflows/*.yml
 	env ruff check
 	env ruff format --check
 	env mypy
@@ -56,13 +58,17 @@ lint:
 generate:
 	go generate ./...
 
+# The inner loop. It needs only Go, and repeats only the tests that a change can affect.
+check:
+	@go run ./internal/testreport -short -vet=off ./...
+
 test-setup:
 	@.ci/tools use demo
 	@.ci/tools test ee || { [ "$$CI" != true ] && echo "Going on: the tests that need those will be skipped."; }
 	@internal/lab/images.sh >/dev/null
 
 test: bin/drover test-setup
-	go test -tags e2e -vet=off -count=1 -timeout 40m ./...
+	go run ./internal/testreport -tags e2e -vet=off -count=1 -timeout 40m ./...
 
 demo: bin/drover
 	@.ci/tools use demo

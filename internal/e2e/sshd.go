@@ -8,9 +8,11 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"os/user"
 	"path/filepath"
 	"strings"
+	"testing"
 )
 
 // SSHD is a real OpenSSH server on loopback, which lets in the account that runs the tests.
@@ -25,7 +27,6 @@ type SSHD struct {
 // StartSSHD runs a server until the test ends.
 func (u *User) StartSSHD() SSHD {
 	u.t.Helper()
-	Need(u.t, "/usr/sbin/sshd")
 	me, err := user.Current()
 	must(u.t, err)
 	return u.StartSSHDFor(me.Username)
@@ -34,6 +35,7 @@ func (u *User) StartSSHD() SSHD {
 // StartSSHDFor lets in another account, which must be able to read the working folder. Only root can do that.
 func (u *User) StartSSHDFor(account string) SSHD {
 	u.t.Helper()
+	program, helpers := findSSHD(u.t)
 	if os.Geteuid() == 0 {
 		must(u.t, os.MkdirAll("/run/sshd", 0o755))
 	}
@@ -57,9 +59,9 @@ StrictModes no
 PasswordAuthentication no
 KbdInteractiveAuthentication no
 Subsystem sftp internal-sftp
-`, s.Port, u.Dir, s.KeyFile, s.User, s.Home))
+%s`, s.Port, u.Dir, s.KeyFile, s.User, s.Home, helpers))
 
-	cmd := u.Command("/usr/sbin/sshd", "-D", "-e", "-f", config)
+	cmd := u.Command(program, "-D", "-e", "-f", config)
 	log, err := cmd.StderrPipe()
 	must(u.t, err)
 	must(u.t, cmd.Start())
@@ -69,4 +71,22 @@ Subsystem sftp internal-sftp
 	}
 	go func() { _, _ = io.Copy(io.Discard, log) }()
 	return s
+}
+
+// findSSHD returns the server's path, and lines for its configuration. Since OpenSSH 9.8 it runs helper
+// programs, which a package that was only unpacked does not have in their usual place.
+func findSSHD(t testing.TB) (program, config string) {
+	t.Helper()
+	Need(t, "sshd")
+	program, err := exec.LookPath("sshd")
+	must(t, err)
+	program, err = filepath.EvalSymlinks(program)
+	must(t, err)
+	for option, name := range map[string]string{"SshdSessionPath": "sshd-session", "SshdAuthPath": "sshd-auth"} {
+		helper := filepath.Join(filepath.Dir(program), "../lib/openssh", name)
+		if _, err := os.Stat(helper); err == nil {
+			config += option + " " + helper + "\n"
+		}
+	}
+	return program, config
 }

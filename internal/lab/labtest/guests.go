@@ -13,12 +13,10 @@ import (
 	"golang.org/x/net/proxy"
 )
 
-func inCI() bool { return os.Getenv("CI") == "true" }
-
-// Missing skips a test that lacks something, or fails it where CI=true.
+// Missing skips a test that lacks a tool. Where CI=true it fails the test, unless it is a short run, which needs no tools.
 func Missing(t testing.TB, what string) {
 	t.Helper()
-	if inCI() {
+	if os.Getenv("CI") == "true" && !testing.Short() {
 		t.Fatal(what)
 	}
 	t.Skip(what)

@@ -1,9 +1,10 @@
 package labtest
 
 import (
-	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -16,14 +17,18 @@ import (
 	"unicode/utf8"
 )
 
-const dataFolder = "../shared/data/proxmox"
+const (
+	dataFolder = "../shared/data/proxmox"
+	noSchemas  = "Proxmox's published schemas are not in " + dataFolder
+)
 
 // Data returns the path of Proxmox's published schemas or recorded replies, which lie beside the checkout.
+// They are no part of the project, so a test that lacks them is skipped, in CI too.
 func Data(t testing.TB, name string) string {
 	t.Helper()
 	file := filepath.Join(checkout, dataFolder, name)
 	if _, err := os.Stat(file); err != nil {
-		Missing(t, dataFolder+" has no "+name)
+		t.Skip("Proxmox's recorded " + name + " are not in " + dataFolder)
 	}
 	return file
 }
@@ -47,7 +52,10 @@ var schemas = sync.OnceValues(func() (map[int]Schema, error) {
 	for _, version := range []int{8, 9} {
 		var s Schema
 		text, err := os.ReadFile(filepath.Join(checkout, dataFolder, fmt.Sprintf("pve%d-api.json", version)))
-		if err = cmp.Or(err, json.Unmarshal(text, &s)); err != nil {
+		if err != nil {
+			return nil, err
+		}
+		if err := json.Unmarshal(text, &s); err != nil {
 			return nil, err
 		}
 		all[version] = s
@@ -59,23 +67,26 @@ var schemas = sync.OnceValues(func() (map[int]Schema, error) {
 func LoadSchema(t testing.TB, version int) Schema {
 	t.Helper()
 	all, err := schemas()
+	if errors.Is(err, fs.ErrNotExist) {
+		t.Skip(noSchemas)
+	}
 	if err != nil {
-		Missing(t, err.Error())
+		t.Fatal(err)
 	}
 	return all[version]
 }
 
 // CheckSchemas fails the test for each request, from now on, that breaks the published schema of
 // Proxmox 8 or 9. HA differs between the two, and is held only to the version that the lab plays.
-// Without the schemas the rest of the test still runs, except where CI=true.
+// Without the schemas the rest of the test still runs.
 func (l *Lab) CheckSchemas() *Lab {
 	l.t.Helper()
 	all, err := schemas()
-	if err != nil && inCI() {
-		l.t.Fatal(err)
-	} else if err != nil {
-		l.t.Log("requests are not checked:", err)
+	if errors.Is(err, fs.ErrNotExist) {
+		l.t.Log("skipped in part: the requests are not compared, as " + noSchemas) // `make test` lists these
+		return l
 	}
+	l.must(err)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.schemas = all
