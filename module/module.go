@@ -50,8 +50,7 @@ func (m Module) run(ctx context.Context, args []string, stdin io.Reader, stderr 
 		return input.Fail(err)
 	}
 	if info {
-		// The sets are left unread, so that one set of module_defaults serves both modules.
-		d, err := in.DecodeConnection()
+		d, err := in.DecodeForListing()
 		if err != nil {
 			return in.Fail(err)
 		}

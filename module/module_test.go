@@ -69,6 +69,29 @@ func TestEveryWayOfCallingTheModule(t *testing.T) {
 	}
 }
 
+func TestAPlanIDBindsTheRunAndInfoSaysWhatIsPending(t *testing.T) {
+	l := labtest.Start(t, lab.Options{})
+	l.AddTemplate(labtest.Template{Name: "base"})
+	options := func(cores int, more string) string {
+		return fmt.Sprintf(`{"name": "prod", "proxmox": {"url": %q, "token": %q, "ca_file": %q},
+			"sets": {"web": {"count": 1, "template": "base", "cores": %d}} %s}`, l.URL, l.Token, l.CAFile, cores, more)
+	}
+	planned, _ := call(t, proxmox.Open, options(1, `, "_ansible_check_mode": true`))
+	bound := fmt.Sprintf(`, "plan_id": %q`, planned.PlanID)
+	l.ForgetRequests()
+	for _, input := range []string{options(2, bound), options(1, `, "plan_id": ""`)} {
+		if refused, _ := call(t, proxmox.Open, input); !strings.HasPrefix(refused.Msg, "plan_id: ") || len(l.Writes()) > 0 {
+			t.Fatalf("another plan gave %+v", refused)
+		}
+	}
+	if done, _ := call(t, proxmox.Open, options(1, bound)); done.Msg != "created 1" {
+		t.Fatalf("the same plan gave %+v", done)
+	}
+	if _, line := call(t, proxmox.Open, options(2, ""), "module", "info"); !strings.Contains(line, `"pending":["restart"]`) {
+		t.Errorf("info gave %s", line)
+	}
+}
+
 // FuzzInput holds that any input gets one JSON object, and never a panic.
 func FuzzInput(f *testing.F) {
 	for _, seed := range []string{

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/input"
 )
 
 const (
@@ -22,11 +23,12 @@ const (
 type progress struct {
 	mu     sync.Mutex
 	stages map[string]string
+	waits  input.Waits
 	done   chan struct{}
 }
 
 func newProgress(out io.Writer) *progress {
-	p := &progress{stages: map[string]string{}, done: make(chan struct{})}
+	p := &progress{stages: map[string]string{}, waits: input.Waits{}, done: make(chan struct{})}
 	go func() {
 		began, last, quiet := time.Now(), "", 0
 		for {
@@ -50,6 +52,7 @@ func (p *progress) note(e apply.Event) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.stages[e.Node] = e.Stage
+	p.waits.Note(e)
 }
 
 func (p *progress) stop() { p.done <- struct{}{} }
@@ -68,5 +71,5 @@ func (p *progress) line() string {
 	for _, stage := range slices.Sorted(maps.Keys(counts)) {
 		parts = append(parts, fmt.Sprintf("%d %s", counts[stage], stage))
 	}
-	return strings.Join(parts, ", ")
+	return strings.Join(parts, ", ") + p.waits.Suffix()
 }

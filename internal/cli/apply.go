@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -16,13 +17,15 @@ import (
 
 func (a *app) addPlan(root *cobra.Command) {
 	var detailed bool
+	var out string
 	cmd := a.command(root, "plan FILE", "Show what apply would do", func(ctx context.Context, in *input.Input) {
-		r := a.plan(ctx, in)
+		r := a.plan(ctx, in, out)
 		if detailed && (r.Changed || len(r.Plan) > 0) {
 			a.code = exitChanges
 		}
 		a.end(r)
 	})
+	cmd.Flags().StringVarP(&out, "out", "o", "", "save the plan as `PLAN`, for apply --plan")
 	a.addRunFlags(cmd)
 	a.addRebuildFlag(cmd)
 	cmd.Flags().BoolVar(&detailed, "detailed-exitcode", false, "exit with 2 if any change is due or pending")
@@ -33,7 +36,7 @@ func (a *app) addApply(root *cobra.Command) {
 	cmd := a.command(root, "apply FILE", "Create and change nodes, and wait until they are ready", a.apply)
 	a.addRunFlags(cmd)
 	a.addRebuildFlag(cmd)
-	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask first")
+	a.addConsentFlags(cmd)
 }
 
 func (a *app) addDestroy(root *cobra.Command) {
@@ -42,7 +45,12 @@ func (a *app) addDestroy(root *cobra.Command) {
 		a.apply(ctx, in)
 	})
 	a.addRunFlags(cmd)
+	a.addConsentFlags(cmd)
+}
+
+func (a *app) addConsentFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask first")
+	cmd.Flags().StringVar(&a.planFile, "plan", "", "do exactly what the saved `PLAN` says, or nothing")
 }
 
 // run decodes the input as the flags change it, and runs it.
@@ -56,7 +64,12 @@ func (a *app) run(ctx context.Context, in *input.Input, opts apply.Options) *app
 	return in.Finish(apply.Run(ctx, a.Open, d, opts))
 }
 
-func (a *app) plan(ctx context.Context, in *input.Input) *apply.Result {
+func (a *app) plan(ctx context.Context, in *input.Input, out string) *apply.Result {
+	if out != "" {
+		if err := checkPlanTarget(out); err != nil {
+			return in.Fail(err)
+		}
+	}
 	stop := a.err.busy("Planning")
 	r := a.run(ctx, in, apply.Options{Check: true})
 	stop()
@@ -64,10 +77,41 @@ func (a *app) plan(ctx context.Context, in *input.Input) *apply.Result {
 	if planned && !a.json {
 		a.showPlan(a.out, r)
 	}
+	if out != "" && !r.Failed {
+		if err := a.savePlan(out, r); err != nil {
+			r.Failed, r.Msg = true, "the plan was not saved: "+err.Error()
+		}
+	}
 	return r
 }
 
 func (a *app) apply(ctx context.Context, in *input.Input) {
+	if a.planFile == "" {
+		a.end(a.carryOut(ctx, in, nil))
+		return
+	}
+	saved, err := readPlan(a.planFile)
+	if err != nil {
+		a.end(in.Fail(err))
+		return
+	}
+	r := a.carryOut(ctx, in, &saved.SavedPlan)
+	if len(r.Faults) > 0 && !slices.Equal(saved.Flags, a.overrides.flags()) {
+		flags := cmp.Or(input.Printable(strings.Join(saved.Flags, " ")), "none of --allow, --only and --rebuild")
+		r.Warnings = append(r.Warnings, "the saved plan was made with "+flags+"; give this run the same")
+	}
+	a.end(r)
+}
+
+// mustAsk spares a pipeline the question if its plan was reviewed. A person is still asked before a loss.
+func (a *app) mustAsk(preview *apply.Result, reviewed bool) bool {
+	if reviewed && !a.yes {
+		return isTerminal(a.stdin) && destroys(preview)
+	}
+	return !a.yes
+}
+
+func (a *app) carryOut(ctx context.Context, in *input.Input, saved *apply.SavedPlan) *apply.Result {
 	view := a.out
 	if a.json {
 		view = a.err
@@ -79,11 +123,12 @@ func (a *app) apply(ctx context.Context, in *input.Input) {
 		stop()
 		preview := in.Finish(raw)
 		warned = slices.Clone(preview.Warnings)
-		if !a.json || !a.yes {
+		asks := a.mustAsk(preview, saved != nil)
+		if asks || !a.json {
 			a.showPlan(view, preview)
 			a.warn(preview.Warnings)
 		}
-		if !a.yes && !a.ask(ctx, view, preview) {
+		if asks && !a.ask(ctx, view, preview) {
 			return false
 		}
 		progress = startProgress(view, preview.Plan)
@@ -94,7 +139,7 @@ func (a *app) apply(ctx context.Context, in *input.Input) {
 			progress.note(e)
 		}
 	}
-	r := a.run(ctx, in, apply.Options{Confirm: confirm, Progress: note})
+	r := a.run(ctx, in, apply.Options{Confirm: confirm, Progress: note, Expect: saved})
 	stop()
 	if progress != nil {
 		progress.stop()
@@ -103,7 +148,7 @@ func (a *app) apply(ctx context.Context, in *input.Input) {
 		r.Warnings = slices.DeleteFunc(r.Warnings, func(w string) bool { return slices.Contains(warned, w) })
 		a.showOutcome(r, progress != nil)
 	}
-	a.end(r)
+	return r
 }
 
 // showOutcome ends a run that succeeded. One that had nothing to do has not shown its plan yet.

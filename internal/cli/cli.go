@@ -17,6 +17,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/discovery"
 	"github.com/drover-infra/packer-plugin-drover/internal/input"
+	"github.com/drover-infra/packer-plugin-drover/internal/plan"
 	"github.com/drover-infra/packer-plugin-drover/internal/version"
 )
 
@@ -45,6 +46,8 @@ type app struct {
 	overrides overrides
 
 	json, yes, unfold bool
+	// planFile is the saved plan that binds the run.
+	planFile string
 }
 
 // Main runs the command and returns its exit code.
@@ -98,6 +101,7 @@ func (a *app) commands() *cobra.Command {
 	a.addRender(root)
 	a.addInventory(root)
 	a.addSSH(root)
+	a.addLogs(root)
 	a.addImport(root)
 	a.addInit(root)
 	a.command(root, "doctor [FILE]", "Check the platform, and print the commands that mend it", a.doctor)
@@ -148,6 +152,11 @@ func (a *app) read(cmd *cobra.Command, args []string) (*input.Input, error) {
 		return input.FromOptions(map[string]any{"name": cmd.Name()}, ".", a.values)
 	}
 	return input.FromFile(args[0], a.values)
+}
+
+// plainResult is the result of a command that plans nothing. Its lists are empty, and not null.
+func plainResult(msg string, warnings []string) *apply.Result {
+	return &apply.Result{Msg: msg, Warnings: append([]string{}, warnings...), Plan: []plan.Change{}, Nodes: []apply.Node{}}
 }
 
 func (a *app) fail(err error) { a.end(input.Fail(err)) }

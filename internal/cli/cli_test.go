@@ -243,12 +243,6 @@ func TestApplyAndDestroyAskFirst(t *testing.T) {
 	}
 }
 
-func TestAFailedNodeFailsTheCommand(t *testing.T) {
-	s := newSite(t)
-	s.write("bad.yml", "name: a\nsets: {web: {count: 1, template: base, cloud_init: {commands: [exit 3]}}}")
-	has(t, s.run(1, "apply --yes @bad.yml"), "web: 1 failed", "Error: web-0", "!Done")
-}
-
 func TestASensitiveValueIsInNoPlanOrDiff(t *testing.T) {
 	s := newSite(t)
 	s.write("s.hcl", `
@@ -295,6 +289,8 @@ func TestATypoInAnyFormatShowsNoSecret(t *testing.T) {
 	for name, text := range map[string]string{
 		"star.yml":  "name: a\nproxmox:\n  password: *hunter2\n",
 		"value.yml": "name: a\nproxmox: {insecure: ci@pve!a=hunter2}\n",
+		"flow.yml":  "name: a\nproxmox: {token:hunter2}\n",
+		"user.yml":  "name: a\nproxmox: {user: ci@pve!a=hunter2}\n",
 		"key.yml":   "name: a\nproxmox: {ci@pve!a=hunter2}\n",
 		"bare.json": `{"name": "a", "proxmox": {"token": hunter2}}`,
 		"key.hcl":   "deployment \"a\" {\nproxmox { tokn = \"hunter2\" }\n}\n",

@@ -8,7 +8,6 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/apply"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/input"
-	"github.com/drover-infra/packer-plugin-drover/internal/plan"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -24,7 +23,7 @@ func (a *app) doctor(ctx context.Context, in *input.Input) {
 	findings := a.diagnose(ctx, in, d, faults)
 	stop()
 
-	r := &apply.Result{Msg: "all is in place", Warnings: append([]string{}, in.Warnings()...), Plan: []plan.Change{}, Nodes: []apply.Node{}}
+	r := plainResult("all is in place", in.Warnings())
 	var fixes []string
 	broken := 0
 	for i := range findings {

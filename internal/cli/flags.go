@@ -72,6 +72,21 @@ func (o *overrides) check() error {
 	return spec.DecodeInto(o.timeout, new(spec.Duration), "--timeout").Err()
 }
 
+// flags spells the overrides that decide what a plan holds, in one form however they were typed.
+func (o *overrides) flags() []string {
+	var flags []string
+	if o.destroy {
+		flags = append(flags, "--destroy")
+	}
+	for name, values := range map[string][]string{"allow": o.allow, "only": o.only, "rebuild": o.rebuild} {
+		if len(values) > 0 {
+			flags = append(flags, "--"+name+"="+strings.Join(slices.Sorted(slices.Values(values)), ","))
+		}
+	}
+	slices.Sort(flags)
+	return flags
+}
+
 // edit writes the flags into a tree of options, so that they are checked as the file's own are.
 func (o *overrides) edit(tree map[string]any) {
 	if o.destroy {

@@ -77,6 +77,7 @@ func varsOf(n apply.Node) hostVars {
 	addresses := plainAddresses(n)
 	vars := hostVars{
 		"drover_set": n.Set, "drover_id": n.ID, "drover_host": inert(n.Host), "drover_state": n.State, "drover_addresses": addresses,
+		"drover_pending": append([]string{}, n.Pending...),
 	}
 	if strings.Contains(string(n.ID), "{") {
 		vars["drover_id"] = unsafeText(n.ID)

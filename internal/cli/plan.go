@@ -27,7 +27,7 @@ func sectionOf(c plan.Change) int {
 	switch {
 	case c.Pending:
 		return pending
-	case c.Action == plan.Replace || c.Action == plan.Remove:
+	case c.Destructive:
 		return destructive
 	}
 	return ordinary
@@ -36,6 +36,7 @@ func sectionOf(c plan.Change) int {
 var signs = map[string]cell{
 	plan.Create: {"+", green}, plan.Remove: {"-", red}, plan.Replace: {"±", red}, plan.Release: {"-", yellow},
 	plan.Blocked: {"!", red}, plan.Refused: {"!", red}, plan.Restart: {"~", yellow}, plan.Stop: {"~", yellow},
+	plan.Migrate: {"→", yellow}, plan.Adopt: {"+", cyan}, plan.Clean: {"-", yellow},
 }
 
 // ownFields differ from node to node, and do not keep nodes apart that are otherwise alike.
@@ -45,11 +46,11 @@ var ownFields = []string{"id", "host", "addresses", "networks", "reboot_window"}
 func fold(changes []plan.Change, unfold bool) (entries [][]plan.Change) {
 	index := map[string]int{}
 	for _, c := range changes {
-		key := fmt.Sprintln(c.Set, c.Action, c.Pending)
+		key := fmt.Sprintln(c.Set, c.Action, c.Pending, c.Destructive, c.Commands)
 		if unfold || c.Set == "" {
 			key += c.Node
 		}
-		if len(c.Diffs) == 0 {
+		if len(c.Diffs) == 0 && c.Action != plan.Adopt { // each adoption names its own VM
 			key += c.Reason
 		}
 		for _, d := range c.Diffs {
@@ -72,11 +73,26 @@ func fold(changes []plan.Change, unfold bool) (entries [][]plan.Change) {
 	return entries
 }
 
+// onlyNeedsAllow matches the warning of a pending change that nothing but its option of `update` holds back.
+var onlyNeedsAllow = regexp.MustCompile(`^pending (restart|replace|remove|migrate) of .*: allow it with sets\.\S+\.update\.(?:restart|replace|remove|migrate)$`)
+
+// takeAllowHints takes out the warnings that only repeat the plan, and gives their actions for --allow.
+// The others tell of a further obstacle, such as update.only or a snapshot.
+func takeAllowHints(r *apply.Result) []string {
+	due := map[string]bool{}
+	r.Warnings = slices.DeleteFunc(r.Warnings, func(warning string) bool {
+		match := onlyNeedsAllow.FindStringSubmatch(warning)
+		if match != nil {
+			due[match[1]] = true
+		}
+		return match != nil
+	})
+	return slices.DeleteFunc(slices.Clone(allowable), func(action string) bool { return !due[action] })
+}
+
 // showPlan prints a result's plan, and takes out the warnings that would only repeat it.
 func (a *app) showPlan(s *screen, r *apply.Result) {
-	r.Warnings = slices.DeleteFunc(r.Warnings, func(w string) bool {
-		return strings.HasPrefix(w, "pending ") && !strings.HasSuffix(w, "update.only")
-	})
+	allow := takeAllowHints(r)
 	entries := fold(r.Plan, a.unfold)
 	for section, title := range sections {
 		own := slices.DeleteFunc(slices.Clone(entries), func(entry []plan.Change) bool { return sectionOf(entry[0]) != section })
@@ -84,15 +100,10 @@ func (a *app) showPlan(s *screen, r *apply.Result) {
 			continue
 		}
 		s.line(s.paint(title.colour, title.text))
-		var allow []string
 		for _, entry := range own {
 			showEntry(s, entry)
-			c := entry[0]
-			if c.Pending && slices.Contains(allowable, c.Action) && !slices.Contains(allow, c.Action) {
-				allow = append(allow, c.Action)
-			}
 		}
-		if len(allow) > 0 {
+		if section == pending && len(allow) > 0 {
 			s.hang(plain, "  ", faint, "To make them, add --allow "+strings.Join(allow, ",")+" or set `update` on the set.")
 		}
 		s.line("")
@@ -113,9 +124,28 @@ func showEntry(s *screen, entry []plan.Change) {
 	}
 	s.hang(sign.colour, "  "+sign.text+" "+first.Action+" ", bold, title)
 	if len(first.Diffs) == 0 {
-		s.notice(plain, "      ", first.Reason)
+		s.notice(plain, "      ", reasonOf(entry))
 	}
-	column := 0
+	showFields(s, entry)
+	for _, command := range first.Commands {
+		s.notice(faint, "      runs ", command)
+	}
+}
+
+// reasonOf is the reason that all changes of an entry share. Adoptions share all but their VMs.
+func reasonOf(entry []plan.Change) string {
+	if len(entry) == 1 || entry[0].Action != plan.Adopt {
+		return entry[0].Reason
+	}
+	var ids []string
+	for _, c := range entry {
+		ids = append(ids, c.Work().Mark.ID)
+	}
+	return "they take over the VMs " + ranges(ids)
+}
+
+func showFields(s *screen, entry []plan.Change) {
+	first, column := entry[0], 0
 	for _, d := range first.Diffs {
 		column = max(column, width(d.Field))
 	}

@@ -25,8 +25,9 @@ const (
 )
 
 var stages = []string{
-	waiting, apply.StageStopping, apply.StageRemoving, apply.StageCloning, apply.StageReplacing, apply.StageUpdating,
-	apply.StageBooting, apply.StageCloudInit, apply.StageHealth, apply.StageReady, apply.StageDone, apply.StageFailed,
+	waiting, apply.StagePreparing, apply.StageDraining, apply.StageStopping, apply.StageRemoving, apply.StageMigrating,
+	apply.StageCloning, apply.StageReplacing, apply.StageUpdating, apply.StageBooting, apply.StageCloudInit,
+	apply.StageHealth, apply.StageRollingBack, apply.StageReady, apply.StageDone, apply.StageFailed,
 }
 
 // every calls do at each interval until the function that it returns is called, once or more.
@@ -82,6 +83,7 @@ type progress struct {
 type setProgress struct {
 	name  string
 	nodes map[string]string
+	waits input.Waits
 	// reached, said and saidAt keep plain lines few.
 	reached map[string]bool
 	said    string
@@ -105,7 +107,7 @@ func (p *progress) set(name string) *setProgress {
 	i := slices.IndexFunc(p.sets, func(s *setProgress) bool { return s.name == name })
 	if i < 0 {
 		i = len(p.sets)
-		p.sets = append(p.sets, &setProgress{name: name, nodes: map[string]string{}, reached: map[string]bool{}, saidAt: p.began})
+		p.sets = append(p.sets, &setProgress{name: name, nodes: map[string]string{}, waits: input.Waits{}, reached: map[string]bool{}, saidAt: p.began})
 	}
 	return p.sets[i]
 }
@@ -115,6 +117,7 @@ func (p *progress) note(e apply.Event) {
 	defer p.mu.Unlock()
 	s := p.set(e.Set)
 	s.nodes[e.Node] = e.Stage
+	s.waits.Note(e)
 	if !p.terminal && !s.reached[e.Stage] {
 		s.reached[e.Stage] = true
 		p.say(s)
@@ -161,6 +164,7 @@ func (p *progress) draw(last bool) {
 	var lines, idle []string
 	for _, s := range p.sets {
 		text, finished, failed := s.tally()
+		text = strings.TrimSuffix(text, s.waits.Suffix()) // it gets lines of its own
 		colour := cyan
 		if failed {
 			colour = red
@@ -177,6 +181,9 @@ func (p *progress) draw(last bool) {
 			idle = append(idle, line)
 		} else {
 			lines = append(lines, line)
+		}
+		for _, wait := range s.waits.Lines() {
+			lines = append(lines, p.paint(faint, fmt.Sprintf("    %.*s", p.width-5, wait)))
 		}
 	}
 	lines = append(lines, idle...)
@@ -207,5 +214,5 @@ func (s *setProgress) tally() (text string, finished int, failed bool) {
 			parts = append(parts, fmt.Sprintf("%d %s", counts[stage], stage))
 		}
 	}
-	return strings.Join(parts, ", "), finished, counts[apply.StageFailed] > 0
+	return strings.Join(parts, ", ") + s.waits.Suffix(), finished, counts[apply.StageFailed] > 0
 }

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/apply"
 	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
 	"github.com/drover-infra/packer-plugin-drover/internal/input"
-	"github.com/drover-infra/packer-plugin-drover/internal/plan"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -46,8 +46,8 @@ func (a *app) render(in *input.Input, dir string) {
 		a.end(in.Fail(err))
 		return
 	}
-	r := &apply.Result{Changed: true, Warnings: append([]string{}, in.Warnings()...), Plan: []plan.Change{}, Nodes: []apply.Node{}}
-	r.Msg = fmt.Sprintf("wrote the files of %s to %s", count(len(d.Nodes()), "node"), dir)
+	r := plainResult(fmt.Sprintf("wrote the files of %s to %s", count(len(d.Nodes()), "node"), dir), slices.Concat(d.Warnings, in.Warnings()))
+	r.Changed = true
 	if !a.json {
 		a.out.line(r.Msg)
 	}

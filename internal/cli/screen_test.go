@@ -27,7 +27,7 @@ func TestOnATerminalNoLineIsWiderThanIt(t *testing.T) {
 	s := &screen{w: &out, terminal: true, colours: true, width: 80, height: 24}
 	var changes []plan.Change
 	for i := range 200 {
-		changes = append(changes, plan.Change{Node: fmt.Sprint("worker", 2*i), Set: strings.Repeat("s", 1+i%40), Action: plan.Remove, Reason: "gone\x1b[2J"})
+		changes = append(changes, plan.Change{Node: fmt.Sprint("worker", 2*i), Set: strings.Repeat("s", 1+i%40), Action: plan.Remove, Destructive: true, Reason: "gone\x1b[2J"})
 	}
 	new(app).showPlan(s, &apply.Result{Plan: changes})
 	p := startProgress(s, changes)

@@ -16,7 +16,7 @@ import (
 
 // inspect lists the nodes that exist.
 func (a *app) inspect(ctx context.Context, in *input.Input) *apply.Result {
-	d, err := in.DecodeConnection()
+	d, err := in.DecodeForListing()
 	if err != nil {
 		return in.Fail(err)
 	}
@@ -35,8 +35,11 @@ func (a *app) status(ctx context.Context, in *input.Input) {
 	planned := a.run(ctx, in, apply.Options{Check: true})
 	stop()
 	r.Plan, r.Diff = planned.Plan, planned.Diff
+	if !a.json {
+		takeAllowHints(planned) // the table shows them
+	}
 	for _, warning := range planned.Warnings {
-		if !slices.Contains(r.Warnings, warning) && (a.json || !strings.HasPrefix(warning, "pending ")) {
+		if !slices.Contains(r.Warnings, warning) {
 			r.Warnings = append(r.Warnings, warning)
 		}
 	}
@@ -87,6 +90,11 @@ func showStatus(s *screen, r *apply.Result) {
 	for _, line := range legend {
 		s.line(s.paint(faint, line))
 	}
+	for _, n := range r.Nodes {
+		if n.Error != "" {
+			s.notice(red, n.Name+": ", n.Error)
+		}
+	}
 }
 
 // fit lays out the nodes' rows. Where they are too wide, a build is cut to its last part, and the legend has it whole.
@@ -126,8 +134,11 @@ func hostLine(s *screen, h backend.Host, nodes int) string {
 
 func nodeRow(n apply.Node, changes []plan.Change) []cell {
 	state := cell{n.State, yellow}
-	if n.State == apply.Running {
+	switch n.State {
+	case apply.Running:
 		state.colour = green
+	case apply.Failed:
+		state.colour = red
 	}
 	due, actions := cell{colour: cyan}, []string{}
 	for _, c := range changes {

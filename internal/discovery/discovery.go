@@ -55,6 +55,8 @@ type VM struct {
 	Settings map[string]any
 	// Skipped tells of each thing that the VM has and Settings does not describe. It holds no secret.
 	Skipped []string
+	// HasSeed is set if it has a drive that cloud-init is known to read.
+	HasSeed bool
 	MACs    []string
 	// Volumes are the ids of its disks, and of the files that it needs to start.
 	Volumes []string

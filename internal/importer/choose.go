@@ -47,12 +47,15 @@ func (r Request) passes(vm discovery.VM) bool {
 	case r.State != nil && r.State.find(vm.ID) == nil:
 	case len(r.Pools) > 0 && !slices.Contains(r.Pools, vm.Pool):
 	case len(r.Tags) > 0 && !matches(r.Tags, vm.Tags...):
-	case len(r.Match) > 0 && !matches(r.Match, vm.Name):
+	case len(r.Match) > 0 && !matches(r.Match, vm.Name) && !nameUnknown(vm):
 	default:
 		return !matches(r.Exclude, vm.Name, vm.ID)
 	}
 	return false
 }
+
+// nameUnknown reports whether a VM may match any glob. Proxmox lists no names for a host that is offline.
+func nameUnknown(vm discovery.VM) bool { return vm.Unreadable != "" && vm.Name == "" && !vm.IsTemplate }
 
 func label(id, name string) string {
 	if name == "" {
@@ -102,7 +105,9 @@ func (r Request) checkFilters(cluster *discovery.Site) spec.Faults {
 			pools = append(pools, vm.Pool)
 		}
 		tags = append(tags, vm.Tags...)
-		names = append(names, vm.Name)
+		if vm.Name != "" {
+			names = append(names, vm.Name)
+		}
 	}
 	var faults spec.Faults
 	for _, pool := range r.Pools {

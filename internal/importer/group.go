@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/discovery"
@@ -48,7 +49,7 @@ func nameNodes(vms []discovery.VM, cluster *discovery.Site) []*node {
 			n.identity["ignore_changes"] = []any{"vm_name"}
 		}
 		if len(n.identity) > 0 || namesakes[strings.ToLower(vm.Name)] > 1 || vm.IsCopy {
-			n.identity["adopt"] = vm.ID
+			n.identity["adopt"], _ = strconv.Atoi(vm.ID) // Proxmox numbers its VMs
 		}
 		nodes = append(nodes, n)
 	}
@@ -172,6 +173,9 @@ func (s *set) describe() tree {
 	options := lift(all, len(all)/2+1)
 	if slices.ContainsFunc(s.nodes, func(n *node) bool { return n.identity["adopt"] == nil }) {
 		options["adopt"] = true
+	}
+	if slices.ContainsFunc(s.nodes, func(n *node) bool { return !n.vm.HasSeed }) {
+		options["wait"] = spec.WaitRunning // each run would otherwise wait for a cloud-init that may not be there
 	}
 	return options
 }

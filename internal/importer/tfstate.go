@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -75,7 +76,11 @@ func ReadState(file string) (*State, error) {
 	}
 	// The parser's error is not shown: it may quote a secret.
 	if err := json.Unmarshal(text, &head); err != nil {
-		return nil, spec.Fault{Path: file, Problem: "it is not a state file, which is one JSON object", Remedy: pull}
+		fault := spec.Fault{Path: file, Problem: "it is not a state file, which is one JSON object", Remedy: pull}
+		if syntax, broken := errors.AsType[*json.SyntaxError](err); broken {
+			fault.Line = 1 + bytes.Count(text[:syntax.Offset], []byte("\n"))
+		}
+		return nil, fault
 	}
 	switch {
 	case head.EncryptedData != nil:

@@ -2,8 +2,10 @@ package input
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/cloudinit"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -21,9 +23,12 @@ func (in *Input) Edit(change func(tree map[string]any)) {
 func (in *Input) Decode() (*spec.Deployment, spec.Faults) {
 	d, faults := decode(in.tree)
 	faults.Join(in.refusedBlanks()...)
+	if d != nil {
+		eachBlank(in.blanked, "", d.NoteBlank) // the plan refuses these too, if a loss rests on one
+	}
 	if d != nil && mayDestroy(d) {
 		for _, option := range in.blankSources {
-			faults.Add(option, "it is blank, and this run may destroy what the missing values would have kept", "is a variable unset? Give it a value, or leave it out")
+			faults.Add(option, "it is blank, and this run may destroy what the missing values would have kept", spec.BlankRemedy)
 		}
 	}
 	if d != nil && d.State != spec.Absent {
@@ -51,6 +56,16 @@ func (in *Input) DecodeConnection() (*spec.Deployment, error) {
 	return spec.Decode(tree)
 }
 
+// DecodeForListing also decodes the sets, so that a listing can say what is pending. Sets with faults
+// are left out: the nodes must be listed most of all then, and module_defaults may hold only a part.
+func (in *Input) DecodeForListing() (*spec.Deployment, error) {
+	d, faults := decode(in.tree)
+	if len(faults) > 0 || d.State == spec.Absent {
+		return in.DecodeConnection()
+	}
+	return d, nil
+}
+
 func decode(tree map[string]any) (*spec.Deployment, spec.Faults) {
 	d, err := spec.Decode(tree)
 	faults, _ := errors.AsType[spec.Faults](err)
@@ -66,6 +81,23 @@ func (in *Input) refusedBlanks() spec.Faults {
 	_, withBlanks := decode(in.blanked)
 	_, withNulls := decode(nullForBlank(in.blanked).(map[string]any))
 	return slices.DeleteFunc(withBlanks, func(f spec.Fault) bool { return slices.Contains(withNulls, f) })
+}
+
+func eachBlank(value any, path string, visit func(path string)) {
+	switch value := value.(type) {
+	case map[string]any:
+		for _, key := range slices.Sorted(maps.Keys(value)) {
+			eachBlank(value[key], strings.TrimPrefix(path+"."+key, "."), visit)
+		}
+	case []any:
+		for i, item := range value {
+			eachBlank(item, fmt.Sprintf("%s[%d]", path, i), visit)
+		}
+	case string:
+		if value == "" {
+			visit(path)
+		}
+	}
 }
 
 func nullForBlank(value any) any {
@@ -91,6 +123,8 @@ func nullForBlank(value any) any {
 
 // mayDestroy reports whether the input allows any removal or replacement.
 func mayDestroy(d *spec.Deployment) bool {
-	allows := func(g *spec.Group) bool { return spec.On(g.Update.Remove) || len(g.Update.Replace) > 0 }
+	allows := func(g *spec.Group) bool {
+		return spec.On(g.Update.Remove) || len(g.Update.Replace)+len(g.Update.Rebuild)+len(g.Absent) > 0
+	}
 	return d.State == spec.Absent || d.Prune || slices.ContainsFunc(d.Groups, allows)
 }

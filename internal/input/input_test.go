@@ -87,11 +87,23 @@ func TestWhatIsRefusedThroughSrc(t *testing.T) {
 		`{src: site.yml, variables: {a: 1}}`:                                 "only HCL has variables",
 		`{src: "", name: prod, state: absent}`:                               "src: it is blank",
 		`{src: site.hcl, var_files: "", defaults: {update: {remove: true}}}`: "var_files: it is blank",
+		`{src: site.yml, sets: {web: {update: {only: ""}}}}`:                 "sets.web.update.only: it is blank",
+		`{src: site.yml, sets: {web: {count: ""}}}`:                          "sets.web.count: it is blank",
+		`{src: site.yml, sets: "", state: absent}`:                           "sets: it is blank",
+		`{src: site.hcl, variables: {count: ""}}`:                            "sets.web.count: it is blank",
+		`{src: site.hcl, variables: {count: null, cores: ""}}`:               "",
 		`{src: site.hcl, var_files: ""}`:                                     "",
 	} {
 		if _, told := fromModule(t, options); !strings.Contains(told, want) || (want == "") != (told == "") {
 			t.Errorf("%s gave %q", options, told)
 		}
+	}
+}
+
+func TestThePlanLearnsOfABlankThatADefaultStandsIn(t *testing.T) {
+	d, told := fromModule(t, `{src: site.hcl, variables: {keys: ""}}`)
+	if told != "" || d.Nodes()[0].Blank("cloud_init.ssh_keys") != "sets.web.cloud_init.ssh_keys" {
+		t.Errorf("the blank was lost, and it was told %q", told)
 	}
 }
 

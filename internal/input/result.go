@@ -101,6 +101,10 @@ func (in *Input) hidePlan(changes []plan.Change) []plan.Change {
 			d.Why = in.Hide(d.Why)
 			fields = append(fields, d.Field)
 		}
+		c.Commands = slices.Clone(c.Commands)
+		for j, command := range c.Commands {
+			c.Commands[j] = in.Hide(command)
+		}
 		c.Reason = in.Hide(c.Reason)
 		if hides && c.Action != plan.Create {
 			c.Reason = strings.Join(fields, ", ") + " changed"
@@ -112,7 +116,7 @@ func (in *Input) hidePlan(changes []plan.Change) []plan.Change {
 // nodeTrees gives the nodes as the result's JSON has them, and each one's first address.
 func nodeTrees(nodes []apply.Node) (trees []map[string]any) {
 	for _, n := range nodes {
-		tree := map[string]any{"address": nil, "fqdn": n.Name, "reboot_window": nil, "user": nil, "build": nil}
+		tree := map[string]any{"address": nil, "fqdn": n.Name, "reboot_window": nil, "user": nil, "build": nil, "previous": nil}
 		text, _ := json.Marshal(n) // plain fields cannot fail, either way
 		_ = json.Unmarshal(text, &tree)
 		if len(n.Addresses) > 0 {

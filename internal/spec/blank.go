@@ -38,6 +38,9 @@ func (d *decoder) withoutBlanks(items []any, path string, tag reflect.StructTag)
 
 var listPosition = regexp.MustCompile(`\[\d+\]`)
 
+// NoteBlank records a "" that was given for an option, where a front has let an earlier value stand.
+func (d *Deployment) NoteBlank(path string) { d.blanks = append(d.blanks, path) }
+
 // Blank finds a "" that has decided one of the node's fields: one in the field's place, in its list, or in the place
 // of a block around it. Fields are given without list positions. It returns that blank's path, or "".
 func (n *Node) Blank(fields ...string) string {

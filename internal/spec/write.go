@@ -6,7 +6,9 @@ import (
 	"errors"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
+	"strings"
 
 	"gopkg.in/yaml.v3"
 )
@@ -57,7 +59,27 @@ func WriteYAML(tree map[string]any) ([]byte, error) {
 	enc := yaml.NewEncoder(&text)
 	enc.SetIndent(2)
 	err = errors.Join(enc.Encode(doc), enc.Close())
-	return text.Bytes(), err
+	return bareNodes.ReplaceAllFunc(text.Bytes(), wrapNodes), err
+}
+
+// bareNodes matches a set's nodes that stand one on a line, and of which none has an option.
+var bareNodes = regexp.MustCompile(`(?m)^    nodes:\n(?:      [\w"-]+: \{\}\n)+(?:  \S|\z)`)
+
+// wrapNodes puts as many of them on each line as fit. The encoder can only put all or one.
+func wrapNodes(block []byte) []byte {
+	lines := strings.Split(string(block), "\n")
+	nodes, next := lines[1:len(lines)-1], lines[len(lines)-1]
+	const indent = "      "
+	text, line := "    nodes: {\n", ""
+	for _, node := range nodes {
+		entry := strings.TrimSpace(node) + ","
+		if len(line)+len(entry) > flowWidth {
+			text += indent + strings.TrimSpace(line) + "\n"
+			line = ""
+		}
+		line += entry + " "
+	}
+	return []byte(text + indent + strings.TrimSuffix(line, ", ") + "}\n" + next)
 }
 
 // alwaysBlock are the types that are never written on one line, as they are what people edit.

@@ -36,6 +36,7 @@ func (d *description) disks(settings tree) {
 		case slot == boot || volume == "none":
 		case strings.Contains(volume, "cloudinit") || props.Get("serial") == seedSerial:
 			besideBoot = append(besideBoot, volume)
+			d.vm.HasSeed = true
 		case props.Get("media") == "cdrom":
 			d.skip("the CD in %s", slot)
 		case !d.owns(volume):

@@ -1,0 +1,113 @@
+package cli
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/plan"
+)
+
+const threeNodes = `name: a
+defaults: {template: base, cloud_init: {user: ops, password: hunter2}}
+sets:
+  db: {count: 1, update: {max_unavailable: 1}}
+  web: {count: 3}
+`
+
+func (s *site) expectNoWrite() {
+	s.t.Helper()
+	if writes := s.Writes(); len(writes) > 0 {
+		s.t.Fatalf("it wrote %v", writes)
+	}
+}
+
+func TestASavedPlanIsDoneExactlyOrNotAtAll(t *testing.T) {
+	s := newSite(t)
+	s.write("a.yml", threeNodes)
+	has(t, s.run(0, "plan @a.yml --out @plan"), "would create 4", "drover apply FILE --plan")
+	has(t, s.read("plan"), `"deployment": "a"`, `"action": "create"`, "!hunter2")
+	has(t, s.run(0, "apply @a.yml --plan @plan"), "created 4", "![y/N]")
+
+	s.edit("a.yml", "count: 3", "count: 2")
+	has(t, s.run(0, "plan @a.yml --allow remove,replace --out @plan"), "would remove 1", "--allow=remove,replace")
+	s.ForgetRequests()
+	has(t, s.run(1, "apply @a.yml --plan @plan"), "was made with --allow=remove,replace", "web-2: remove was planned, and would not be done")
+	s.edit("a.yml", "user: ops", "user: admin")
+	has(t, s.run(1, "apply @a.yml --yes --allow remove,replace --plan @plan"), "replace was not planned")
+	s.edit("a.yml", "user: admin", "user: ops")
+
+	s.write("b.yml", strings.Replace(threeNodes, "name: a", "name: b", 1))
+	has(t, s.run(1, "apply @b.yml --yes --plan @plan"), `for deployment "a", and this is "b"`)
+	s.write("half", s.read("plan")[:60])
+	has(t, s.run(1, "apply @a.yml --yes --plan @half"), "is not a whole plan file")
+	has(t, s.run(1, "apply @a.yml --yes --plan @a.yml"), "is not a whole plan file", "!hunter2")
+	has(t, s.run(1, "apply @a.yml --yes --plan="), "--plan is blank")
+	has(t, s.run(1, "plan @a.yml --out @b.yml"), "is not overwritten")
+	s.expectNoWrite()
+
+	s.write("plan", "\ufeff"+strings.ReplaceAll(s.read("plan"), "\n", "\r\n"))
+	has(t, s.run(0, "apply @a.yml --allow replace,remove --plan @plan"), "removed 1")
+	has(t, s.run(0, "plan @a.yml --destroy --out @plan"), "drover destroy FILE --plan")
+	has(t, s.run(0, "destroy @a.yml --plan @plan"), "removed 3")
+}
+
+func TestFlagsAimARunAtSomeNodes(t *testing.T) {
+	s := newSite(t)
+	s.write("a.yml", threeNodes)
+	s.run(0, "apply --yes @a.yml --timeout 5m")
+	has(t, s.run(0, "plan @a.yml --rebuild web-1,db-0"), "Destructive", "replace db-0", "replace web-1", "would replace 2", "!Warning")
+
+	s.edit("a.yml", "user: ops", "user: admin")
+	s.edit("a.yml", "web: {count: 3", "web: {update: {before: 'true drain', after: 'true uncordon'}, count: 3")
+	has(t, s.run(0, "inventory @a.yml"), "web-0:", "drover_pending:\n", "- replace")
+	has(t, s.run(0, "plan @a.yml --allow replace --only web-1"),
+		"Destructive", "replace web-1", "cloud_init.user", "runs before: true drain", "runs after: true uncordon", "Pending", "update.only", "!--allow")
+	has(t, s.run(0, "plan @a.yml --allow replace --only web1"), `did you mean "web-1"?`, "!Destructive")
+
+	s.ForgetRequests()
+	for _, flag := range []string{"--only=", "--only=web-1,", "--rebuild=", "--timeout=", "--var-file="} {
+		has(t, s.run(1, "apply --yes --allow replace @a.yml "+flag), "is blank")
+	}
+	has(t, s.run(1, "apply --yes @a.yml --timeout soon"), "--timeout")
+	s.expectNoWrite()
+	has(t, s.run(0, "destroy --yes @a.yml --only web-1"), "removed 1")
+}
+
+func TestAllowMigratesAndForces(t *testing.T) {
+	s := newSite(t)
+	s.write("a.yml", "name: a\nsets: {web: {count: 1, template: base, hosts: [pve1]}}")
+	s.run(0, "apply --yes @a.yml")
+	s.edit("a.yml", "pve1", "pve2")
+	has(t, s.run(0, "plan @a.yml"), "nothing to do")
+	has(t, s.run(0, "apply --yes @a.yml --allow migrate"), "Changes", "1 migrating", "!Destructive")
+	has(t, s.VM("web-0").Host, "pve2")
+
+	s.Snapshot(s.VM("web-0"), "mine")
+	s.edit("a.yml", "count: 1", "count: 0")
+	has(t, s.run(0, "plan @a.yml --allow remove"), "snapshot", "!Destructive")
+	has(t, s.run(0, "apply --yes @a.yml --allow remove,force"), "removed 1")
+}
+
+func TestAFailedNodeShowsInStatusAndLogs(t *testing.T) {
+	s := newSite(t)
+	s.write("bad.yml", "name: a\nsets: {web: {count: 1, template: base, cloud_init: {commands: ['echo no space left', exit 3]}}}")
+	has(t, s.run(1, "apply --yes @bad.yml"), "web: 1 failed", "Error: web-0", "drover logs", "!Done")
+	has(t, s.run(0, "status @bad.yml"), "web-0", "failed", "web-0: cloud-init failed", "drover logs")
+	has(t, s.run(0, "logs @bad.yml web-0"), "cloud-init in web-0: failed", "Runparts", "cloud-init-output.log", "no space left")
+	has(t, s.run(0, "logs @bad.yml web-0 -n 1 --json"), `"status": "failed"`, `"lines": [`, "!no space left")
+	has(t, s.run(1, "logs @bad.yml web0"), `did you mean "web-0"?`)
+}
+
+func TestProgressSaysWhatALongWaitIsFor(t *testing.T) {
+	for _, terminal := range []bool{false, true} {
+		var out bytes.Buffer
+		p := startProgress(&screen{w: &out, terminal: terminal, width: 80, height: 24}, []plan.Change{{Node: "a", Set: "s"}, {Node: "b", Set: "s"}})
+		for _, node := range []string{"a", "b"} {
+			p.note(apply.Event{Node: node, Set: "s", Stage: apply.StageBooting, Waiting: "the agent\x1b[2J"})
+		}
+		p.stop()
+		has(t, out.String(), "2 booting", "a, b: waiting for the agent", "!\x1b[2J")
+	}
+}

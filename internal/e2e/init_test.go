@@ -1,0 +1,65 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/lab"
+	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
+)
+
+// brokenDeployment is the one that init wrote, with a command that fails. Its shell builds the line
+// that it prints, so that only its output can hold that line.
+const brokenDeployment = `src: deployment.yml
+name: broken
+sets:
+  web:
+    vm_name: broken-{node}
+    proxmox: {vmid_start: 500}
+    cloud_init: {commands: ['echo "no room for $((6 * 7)) widgets"; exit 3']}
+`
+
+func TestInitAndItsCommandsBringUpARealGuest(t *testing.T) {
+	Need(t, "ssh", "nc")
+	images, u := labtest.Images(t), Installed(t)
+	l := labtest.Start(t, lab.Options{Dir: filepath.Join(u.Home, "lab"), Guests: "qemu", Serve: filepath.Join(images, "serve")})
+	u.Use(l.Info)
+	u.Env = append(u.Env, "ANSIBLE_TIMEOUT=120")
+
+	printed := u.Run("drover", "init", "--image", filepath.Join(images, "debian.qcow2"), "--socks", l.Proxy)
+	var commands []string
+	for _, match := range regexp.MustCompile(`(?m)^  (\S.*)$`).FindAllStringSubmatch(printed, -1) {
+		commands = append(commands, match[1])
+	}
+	if len(commands) != 4 {
+		t.Fatalf("want a build, an apply, a login and a playbook in:\n%s", printed)
+	}
+	build, deploy, login, play := commands[0], commands[1], commands[2], commands[3]
+	// TestTheDemo verifies a build of this image, so that boot is saved here.
+	u.Write("template.pkr.hcl", strings.Replace(u.Read("template.pkr.hcl"), "skip_unchanged", "verify = false\nskip_unchanged", 1))
+	u.Run("sh", "-c", build)
+
+	// The two guests boot side by side.
+	var failure strings.Builder
+	broken := u.Command("drover", "apply", "--yes", u.Write("broken.yml", brokenDeployment))
+	broken.Stdout, broken.Stderr = &failure, &failure
+	must(t, broken.Start())
+	Expect(t, u.Run("sh", "-c", "echo y | "+deploy), "Done: created 1")
+	if broken.Wait() == nil {
+		t.Fatalf("the failing command did not fail its node:\n%s", &failure)
+	}
+
+	Expect(t, u.Run("sh", "-c", login+` -- 'echo "$USER at $(hostname)"'`), "ops at web-0")
+	if out, _ := u.Try("sh", "-c", login+" -- exit 7; echo status $?"); out != "status 7\n" {
+		t.Errorf("a failing command gave %q", out)
+	}
+	Expect(t, u.Run("sh", "-c", play), "web-0", "ok=1")
+
+	Expect(t, failure.String(), "drover logs")
+	Expect(t, u.Run("drover", "status", "broken.yml"), "failed")
+	Expect(t, u.Run("drover", "logs", "broken.yml", "web-0"), "cloud-init in web-0: failed", "no room for 42 widgets")
+}
