@@ -111,3 +111,53 @@ func TestProgressSaysWhatALongWaitIsFor(t *testing.T) {
 		has(t, out.String(), "2 booting", "a, b: waiting for the agent", "!\x1b[2J")
 	}
 }
+
+func TestHCLBlocksTakeTheOptionsOfRollsAndDevices(t *testing.T) {
+	s := newSite(t)
+	s.AddPCIMapping("gpu", "pve2")
+	s.write("a.hcl", `
+deployment "a" {}
+set "web" {
+  count    = 1
+  template = "base"
+  timeout  = "5m"
+  update {
+    max_nodes  = "50%"
+    on_failure = "rollback"
+  }
+  disk {
+    name    = "data"
+    size    = 1
+    options = { mbps_rd = 10 }
+  }
+  network {
+    subnet = "192.0.2.0/24"
+    offset = 10
+    route {
+      to  = "198.51.100.0/24"
+      via = "192.0.2.2"
+    }
+  }
+  proxmox {
+    pci { mapping = "gpu" }
+    firewall {
+      rule {
+        action = "accept"
+        proto  = "tcp"
+        dport  = 22
+      }
+    }
+  }
+  cloud_init {
+    file {
+      path     = "/etc/me"
+      template = "$${node.id} on $${node.host} with $${node.disks.data}"
+    }
+  }
+}`)
+	s.run(0, "apply --yes @a.hcl")
+	vm := s.VM("web-0")
+	has(t, vm.Config["hostpci0"]+vm.Config["scsi1"], "mapping=gpu", "mbps_rd=10")
+	has(t, s.Seed(vm)["user-data"], "100 on pve2 with /dev/disk/by-id/")
+	has(t, s.run(0, "plan --detailed-exitcode @a.hcl"), "nothing to do")
+}
