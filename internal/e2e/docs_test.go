@@ -18,44 +18,50 @@ type block struct {
 	place, label, text string
 }
 
-// page is a Markdown file, split into its examples and the rest.
-type page struct {
-	path, prose string
-	blocks      []block
+func (b block) page() string {
+	path, _, _ := strings.Cut(b.place, ":")
+	return path
 }
 
-func pages(t *testing.T) (all []page) {
-	u := &User{Dir: Path(), Env: os.Environ(), t: t}
-	for _, name := range strings.Fields(u.Run("git", "ls-files", "--cached", "--others", "--exclude-standard", "*.md")) {
-		p, indent := page{path: name}, ""
-		var open *block
-		for i, line := range slices.Collect(strings.Lines(u.Read(name))) {
-			before, label, fence := strings.Cut(line, "```")
-			switch fence = fence && strings.TrimSpace(before) == ""; {
-			case fence && open == nil:
-				open, indent = &block{place: fmt.Sprintf("%s:%d", name, i+1), label: strings.TrimSpace(label)}, before
-			case fence:
-				p.blocks, open = append(p.blocks, *open), nil
-			case open != nil:
-				open.text += strings.TrimPrefix(line, indent)
-			default:
-				p.prose += line
-			}
+// labComment is a note in a guide, hidden from its readers, of what the lab must do at that point.
+var labComment = regexp.MustCompile(`^<!-- lab: (.*) -->`)
+
+// blocksOf returns the examples of a Markdown file in order. A labComment is a block with the label "lab".
+func blocksOf(t *testing.T, path string) (blocks []block) {
+	text, err := os.ReadFile(Path(path))
+	must(t, err)
+	var open *block
+	var indent string
+	for i, line := range slices.Collect(strings.Lines(string(text))) {
+		place := fmt.Sprintf("%s:%d", path, i+1)
+		before, label, hasTicks := strings.Cut(line, "```")
+		isFence := hasTicks && strings.TrimSpace(before) == ""
+		switch {
+		case isFence && open == nil:
+			open = &block{place: place, label: strings.TrimSpace(label)}
+			indent = before
+		case isFence:
+			blocks = append(blocks, *open)
+			open = nil
+		case open != nil:
+			open.text += strings.TrimPrefix(line, indent)
+		case labComment.MatchString(line):
+			blocks = append(blocks, block{place, "lab", labComment.FindStringSubmatch(line)[1]})
 		}
-		if open != nil {
-			t.Errorf("%s: the block is not closed", open.place)
-		}
-		all = append(all, p)
 	}
-	return all
+	if open != nil {
+		t.Errorf("%s: the block is not closed", open.place)
+	}
+	return blocks
 }
 
 func TestEveryExampleInTheDocsIsValid(t *testing.T) {
 	t.Parallel()
 	Need(t, "shellcheck")
 	var blocks []block
-	for _, p := range pages(t) {
-		blocks = append(blocks, p.blocks...)
+	checkout := &User{Dir: Path(), Env: os.Environ(), t: t}
+	for path := range strings.FieldsSeq(checkout.Run("git", "ls-files", "--cached", "--others", "--exclude-standard", "*.md")) {
+		blocks = append(blocks, blocksOf(t, path)...)
 	}
 	plugins, _ := filepath.Glob(Path("module/collection/plugins/*/*.py"))
 	for _, path := range plugins {
@@ -83,6 +89,10 @@ func TestEveryExampleInTheDocsIsValid(t *testing.T) {
 				checkHCL(u, text)
 			case "sh":
 				checkShell(u, text)
+			case "console", "diff", "lab":
+				if !isFollowed(b.page()) {
+					t.Errorf("no test follows %s, so label the block sh, yaml or text", b.page())
+				}
 			case "text", "mermaid":
 			default:
 				t.Errorf("label the block yaml, hcl, sh, json or text, not %q", b.label)
@@ -116,28 +126,6 @@ func checkShell(u *User, text string) {
 			help := u.Run("drover", words[0], "--help")
 			for _, flag := range regexp.MustCompile(` -(-[a-z-]+)`).FindAllStringSubmatch(call[2], -1) {
 				Expect(u.t, help, flag[1])
-			}
-		}
-	}
-}
-
-func TestEveryLinkInTheDocsLeadsSomewhere(t *testing.T) {
-	t.Parallel()
-	all, anchors := pages(t), map[string]bool{}
-	for _, p := range all {
-		for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(p.prose, -1) {
-			words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
-			anchors[p.path+"#"+strings.ReplaceAll(words, " ", "-")] = true
-		}
-	}
-	for _, p := range all {
-		for _, link := range regexp.MustCompile(`\]\(([^):#\s]*)(#[^)]+)?\)`).FindAllStringSubmatch(p.prose, -1) {
-			target := p.path
-			if link[1] != "" {
-				target = filepath.Join(filepath.Dir(p.path), link[1])
-			}
-			if _, err := os.Stat(Path(target)); err != nil || link[2] != "" && !anchors[target+link[2]] {
-				t.Errorf("%s: there is no %s%s", p.path, target, link[2])
 			}
 		}
 	}

@@ -43,7 +43,8 @@ func modulePage(written string, options map[string]*entry, returned []option) st
 	}
 	returns := entries(returned, "", "contains", map[*block]string{})
 	for _, o := range returned {
-		if returns[o.name].Returned = "always"; strings.Contains(o.tag.Get("json"), "omitempty") {
+		returns[o.name].Returned = "always"
+		if strings.Contains(o.tag.Get("json"), "omitempty") {
 			returns[o.name].Returned = "when not empty"
 		}
 	}
@@ -100,7 +101,7 @@ func entries(options []option, parent, belowKey string, shown map[*block]string)
 		below := slices.Clone(b.options)
 		for _, embedded := range b.embeds {
 			if where, ok := shown[embedded]; ok {
-				e.Description = append(e.Description, subject+" also takes the "+strings.ToLower(embedded.name)+" options of C("+where+").")
+				e.Description = append(e.Description, fmt.Sprintf("%s also takes these options of C(%s): %s.", subject, where, strings.Join(names(embedded.all()), ", ")))
 			} else {
 				shown[embedded] = path
 				below = append(below, embedded.all()...)

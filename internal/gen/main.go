@@ -72,16 +72,16 @@ func generate(root string) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return map[string]string{
-		collection + "galaxy.yml":                          regexp.MustCompile(`(?m)^version: .*`).ReplaceAllString(string(galaxy), "version: "+version.Version),
-		collection + "plugins/modules/nodesets.py":         nodesetsPage(module, result),
-		collection + "plugins/modules/nodesets_info.py":    infoPage(result),
-		collection + "plugins/doc_fragments/deployment.py": fragment(module),
-		"docs/reference/drover.schema.json":                schema(deployment),
-		"docs/reference/options.md":                        reference("Options", optionsIntro, module),
-		"docs/reference/result.md":                         reference("Result", resultIntro, result),
-		"docs/reference/packer.md":                         reference("Packer", packerIntro, components...),
-	}, errors.Join(model.err, packer.err)
+	files, err := referencePages(append(components, module, result)...)
+	if err != nil {
+		return nil, err
+	}
+	files["docs/reference/drover.schema.json"] = schema(deployment)
+	files[collection+"galaxy.yml"] = regexp.MustCompile(`(?m)^version: .*`).ReplaceAllString(string(galaxy), "version: "+version.Version)
+	files[collection+"plugins/modules/nodesets.py"] = nodesetsPage(module, result)
+	files[collection+"plugins/modules/nodesets_info.py"] = infoPage(result)
+	files[collection+"plugins/doc_fragments/deployment.py"] = fragment(module)
+	return files, errors.Join(model.err, packer.err)
 }
 
 // withSource is a deployment with the options that take it from HCL, which then gives its name.
@@ -96,10 +96,3 @@ func withSource(deployment, source *block) *block {
 	}
 	return &both
 }
-
-const optionsIntro = `The options of the ` + "`drover.infra.nodesets`" + ` module and of a YAML or JSON file. HCL uses the same names.
-For completion in an editor, use [drover.schema.json](drover.schema.json).`
-
-const resultIntro = "What the module returns, and what `--json` prints."
-
-const packerIntro = "The options of the builders and of the data source. Each builder also takes Packer's own `communicator` and `ssh_*` options."

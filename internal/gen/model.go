@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"encoding"
 	"errors"
 	"fmt"
@@ -21,8 +20,11 @@ const modulePath = "github.com/drover-infra/packer-plugin-drover/"
 
 // block is a struct as users see it.
 type block struct {
-	name, doc string
-	options   []option
+	// id is the type with its package, such as spec.Set, and name is the type alone.
+	id, name string
+	options  []option
+	// partOf is the id of the block that this one's options are chosen from, if there is one.
+	partOf string
 	// embeds are blocks whose options this one takes too.
 	embeds []*block
 }
@@ -40,6 +42,14 @@ type option struct {
 	name, doc string
 	tag       reflect.StructTag
 	shape
+}
+
+func names(options []option) []string {
+	var all []string
+	for _, o := range options {
+		all = append(all, o.name)
+	}
+	return all
 }
 
 func (o option) required() bool { return o.tag.Get("required") == "true" }
@@ -95,7 +105,7 @@ var named = map[string]shape{
 type reader struct {
 	root, tagKey string
 	blocks       map[reflect.Type]*block
-	// comments holds, for each package, those of "Type" and of "Type.Field".
+	// comments holds, for each package, those of each "Type.Field".
 	comments map[string]map[string]string
 	err      error
 }
@@ -109,7 +119,7 @@ func (r *reader) block(t reflect.Type) *block {
 		return b
 	}
 	comments := r.commentsOf(t.PkgPath())
-	b := &block{name: t.Name(), doc: comments[t.Name()]}
+	b := &block{id: t.String(), name: t.Name()}
 	r.blocks[t] = b
 	for f := range t.Fields() {
 		name, flags, _ := strings.Cut(f.Tag.Get(r.tagKey), ",")
@@ -138,15 +148,11 @@ func (r *reader) connection(t reflect.Type) *block {
 	if r.blocks[t] != nil {
 		return r.blocks[t]
 	}
-	r.blocks[t] = &block{name: t.Name(), doc: "The connection block. What is left out comes from the environment, as for a deployment."}
+	r.blocks[t] = &block{id: t.String() + " in Packer", name: t.Name(), partOf: t.String()}
 	for _, o := range newReader(r.root, "json").block(t).all() {
-		if !slices.ContainsFunc(taken, func(known spec.Option) bool { return known.Name == o.name }) {
-			continue
+		if slices.ContainsFunc(taken, func(known spec.Option) bool { return known.Name == o.name }) {
+			r.blocks[t].options = append(r.blocks[t].options, o)
 		}
-		if o.kind == kindList {
-			o.shape, o.doc = *o.elem, o.doc+" Write it as one text, with commas."
-		}
-		r.blocks[t].options = append(r.blocks[t].options, o)
 	}
 	return r.blocks[t]
 }
@@ -205,7 +211,6 @@ func (r *reader) commentsOf(pkg string) map[string]string {
 			}
 			for _, s := range group.Specs {
 				t := s.(*ast.TypeSpec)
-				comments[t.Name.Name] = oneLine(cmp.Or(t.Doc, group.Doc))
 				if fields, ok := t.Type.(*ast.StructType); ok {
 					for _, f := range fields.Fields.List {
 						for _, name := range f.Names {

@@ -18,7 +18,7 @@ type CloudInit struct {
 	Upgrade *bool `json:"upgrade,omitempty" default:"false"`
 	// Files to write.
 	Files []File `json:"files,omitempty"`
-	// Shell commands to run last.
+	// Shell commands to run last. They form one script, so only the last decides success, unless the first is `set -e`.
 	Commands []string `json:"commands,omitempty"`
 	// The time zone, such as `Europe/Berlin`.
 	Timezone string `json:"timezone,omitempty"`

@@ -1,6 +1,6 @@
 // Package spec is the one model of what the user asks for. YAML, JSON and HCL all decode into it.
 //
-// Each option is described once, by the comment and the tags of its field:
+// The reference describes each option by the comment and the tags of its field:
 //
 //	json      the option's name
 //	required  it must be given
@@ -36,7 +36,7 @@ const DefaultTimeout = Duration(10 * time.Minute)
 
 // Deployment is a named group of node sets on one platform.
 type Deployment struct {
-	// The deployment's name. It owns the VMs that carry it in their mark.
+	// The deployment's name. Drover writes it into the mark of each VM, and manages only the VMs that carry it.
 	Name string `json:"name" required:"true" format:"name"`
 	// `absent` removes the sets named, or the whole deployment if none is.
 	State string `json:"state" enum:"present,stopped,absent" default:"present"`
