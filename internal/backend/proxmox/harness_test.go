@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// site is a lab with a hand-made template "base" on each host.
+// site is a lab with a hand-made template "base" that each host can reach.
 type site struct {
 	contract.Site
 	lab *labtest.Lab
@@ -48,7 +48,11 @@ type site struct {
 func newSite(t *testing.T, o lab.Options) *site {
 	t.Helper()
 	s := bareSite(t, o)
-	for i := range max(1, o.Hosts) {
+	copies := max(1, o.Hosts)
+	if isShared(o.Storage) {
+		copies = 1
+	}
+	for i := range copies {
 		s.lab.AddTemplate(labtest.Template{Name: "base", Host: fmt.Sprint("pve", i+1)})
 	}
 	return s

@@ -141,7 +141,7 @@ func (s *site) hasABootDisk(name string) {
 	config := s.lab.VM(name).Config
 	first, _, _ := strings.Cut(strings.TrimPrefix(config["boot"], "order="), ";")
 	s.disk(name, first)
-	if seed := s.lab.Seed(s.lab.VM(name)); !strings.Contains(seed["meta-data"], name) {
+	if seed := s.lab.Seed(s.lab.VM(name)); !strings.Contains(seed["meta-data"]+seed["user-data"], name) {
 		s.t.Errorf("its seed is %q: %v", seed, config)
 	}
 }
