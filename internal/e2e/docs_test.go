@@ -77,7 +77,7 @@ func TestEveryExampleInTheDocsIsValid(t *testing.T) {
 		t.Run(b.place, func(t *testing.T) {
 			u := NewUser(t)
 			u.Env = installed.Env
-			text := regexp.MustCompile(`ssh-ed25519 AAAA\w*\.\.\.`).ReplaceAllString(b.text, key)
+			text := shortKey.ReplaceAllString(b.text, key)
 			switch b.label {
 			case "yaml":
 				if play := checkYAML(u, text); play != "" {

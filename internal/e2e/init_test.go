@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -59,7 +60,39 @@ func TestInitAndItsCommandsBringUpARealGuest(t *testing.T) {
 	}
 	Expect(t, u.Run("sh", "-c", play), "web-0", "ok=1")
 
+	rotateKey(u, l)
+
 	Expect(t, failure.String(), "drover logs")
 	Expect(t, u.Run("drover", "status", "broken.yml"), "failed")
 	Expect(t, u.Run("drover", "logs", "broken.yml", "web-0"), "cloud-init in web-0: failed", "no room for 42 widgets")
+}
+
+// rotateKey runs examples/rotate-key on the node that init's files deployed.
+func rotateKey(u *User, l *labtest.Lab) {
+	oldKeys, err := filepath.Glob(u.Dir + "/*.pub")
+	must(u.t, err)
+	oldKey := strings.TrimSuffix(oldKeys[0], ".pub")
+	newPublicKey := u.NewKey("new")
+	oldPublicKey := strings.TrimSpace(u.Read(oldKey + ".pub"))
+	u.Write("deployment.yml", strings.Replace(u.Read("deployment.yml"), oldPublicKey, newPublicKey, 1))
+	Expect(u.t, u.Run("drover", "plan", "deployment.yml"), "cloud_init.ssh_keys")
+	bootDisk := l.VM("web-0").Config["scsi0"]
+
+	u.CopyExample("rotate-key")
+	proxy := "ProxyCommand=nc -X 5 -x " + l.Proxy + " %h %p"
+	variables, err := json.Marshal(map[string]string{
+		"deployment": u.Dir + "/deployment.yml", "old_key": oldKey, "new_key": u.Dir + "/new",
+		"ansible_ssh_common_args": "-o '" + proxy + "'",
+	})
+	must(u.t, err)
+	u.Run("ansible-playbook", "rotate.yml", "-e", string(variables))
+
+	authorized := u.Run("drover", "ssh", "deployment.yml", "web-0", "-i", "new", "-o", proxy, "--", "cat", ".ssh/authorized_keys")
+	if strings.TrimSpace(authorized) != newPublicKey {
+		u.t.Errorf("the guest authorizes:\n%s", authorized)
+	}
+	Expect(u.t, u.Run("drover", "plan", "--detailed-exitcode", "deployment.yml"), "nothing to do")
+	if now := l.VM("web-0").Config["scsi0"]; now != bootDisk {
+		u.t.Errorf("the boot disk was %s, and is %s", bootDisk, now)
+	}
 }
