@@ -18,10 +18,12 @@ func TestASavedPlanBindsTheRun(t *testing.T) {
 		edit      string
 		words     string
 	}{
-		"nothing changes":        {func(site) {}, "", ""},
-		"a build finishes":       {func(s site) { s.publish("2", backend.Guest{}) }, "", "replace"},
-		"another node would go":  {func(site) {}, `sets: {web: {count: null, nodes: {web-0: {}, web-2: {}}}}`, "web-1"},
-		"the node gains a disk":  {func(s site) { s.Apply(shrunk, `sets: {web: {count: 3, nodes: {web-2: {disks: [{name: d, size: 1}]}}}}`) }, "", "web-2"},
+		"nothing changes":       {func(site) {}, "", ""},
+		"a build finishes":      {func(s site) { s.publish("2", backend.Guest{}) }, "", "replace"},
+		"another node would go": {func(site) {}, `sets: {web: {count: null, nodes: {web-0: {}, web-2: {}}}}`, "web-1"},
+		"the node gains a disk": {func(s site) {
+			s.Apply(shrunk, `sets: {web: {count: 3, nodes: {web-2: {disks: [{name: d, size: 1}]}}}}`)
+		}, "", "web-2"},
 		"the node has gone":      {func(s site) { s.Apply(shrunk) }, "", "would"},
 		"it is another's":        {func(site) {}, "name: other", "would"},
 		"only a note is changed": {func(s site) { s.cloud.Edit("web-0", func(vm *memory.VM) { vm.Notes += "\nrack 4" }) }, "", ""},

@@ -247,4 +247,3 @@ func (c *Client) Ensure(ctx context.Context, send func() error, done func() (boo
 	}
 	return c.retry(ctx, attempt, func(err error) bool { return !lookFailed && MayHaveRun(err) && !errors.Is(err, ErrTaskDeadline) })
 }
-
