@@ -6,7 +6,7 @@
   gather_facts: false
   vars:
     state: present
-    template: shop
+    template: shop-debian
     workers: 4
     mapping: gpu
     subnet: 192.0.2.0/24

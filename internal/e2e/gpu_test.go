@@ -14,7 +14,7 @@ import (
 func TestGPUExamplePutsFourWorkersOnFourCardsAndRefusesAFifth(t *testing.T) {
 	t.Parallel()
 	l := labtest.Start(t, lab.Options{Hosts: 3})
-	l.AddTemplate(labtest.Template{Name: "shop", Storage: "shared"})
+	l.AddTemplate(labtest.Template{Name: "shop-debian", Storage: "shared"})
 	l.AddPCIMapping("gpu", "pve2", "pve3", "pve3", "pve3")
 	l.Refresh()
 	u := Installed(t).Use(l.Info)

@@ -42,7 +42,7 @@ func (r *reader) useStandInImage() {
 	r.Write("template.pkr.hcl", text)
 }
 
-// buildFirstTemplate leaves the template "shop" and its Packer file.
+// buildFirstTemplate leaves the template "shop-debian" and its Packer file.
 func (r *reader) buildFirstTemplate() {
 	r.Run("drover", "init", "--name", "shop")
 	r.useStandInImage()

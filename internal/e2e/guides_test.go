@@ -60,6 +60,7 @@ type reader struct {
 func newReader(t *testing.T) *reader {
 	l := labtest.Start(t, lab.Options{Hosts: 3})
 	u := Installed(t).Use(lab.Info{URL: l.URL, CAFile: l.CAFile, Token: l.GuideToken()})
+	u.Env = append(u.Env, "PACKER_NO_COLOR=1")
 	r := &reader{User: u, t: t, lab: l, image: labtest.TinyImage(t)}
 	r.Run("mkdir", u.Home+"/.ssh")
 	r.publicKey = u.NewKey("../home/.ssh/id_ed25519")

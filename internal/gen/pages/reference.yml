@@ -220,7 +220,7 @@
     - type: apply.Node
       title: Node
       text: Each entry of `nodes` describes one node.
-    - type: apply.Change
+    - type: plan.Change
       title: Change
       text: Each entry of `plan` is one action for one node. A node may have several.
     - type: backend.Diff

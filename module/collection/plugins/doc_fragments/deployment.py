@@ -30,7 +30,7 @@ options:
       images:
         description:
           - Images for Harvester to download, by name. A node starts from one with C(template).
-          - Each value also takes the harvesternamespaced options of C(harvester.networks).
+          - 'Each value also takes these options of C(harvester.networks): namespace, description, tags.'
           - The options below are those of each value.
         type: dict
         suboptions:
@@ -112,7 +112,7 @@ options:
       ssh_keys:
         description:
           - SSH keys, by name.
-          - Each value also takes the harvesternamespaced options of C(harvester.networks).
+          - 'Each value also takes these options of C(harvester.networks): namespace, description, tags.'
           - The options below are those of each value.
         type: dict
         suboptions:
@@ -124,7 +124,7 @@ options:
       storage_classes:
         description:
           - Longhorn storage classes, by name.
-          - Each value also takes the harvesterobject options of C(harvester.cluster_networks).
+          - 'Each value also takes these options of C(harvester.cluster_networks): description, tags.'
           - The options below are those of each value.
         type: dict
         suboptions:
@@ -156,7 +156,7 @@ options:
       vlan_configs:
         description:
           - The uplinks of cluster networks, by name.
-          - Each value also takes the harvesterobject options of C(harvester.cluster_networks).
+          - 'Each value also takes these options of C(harvester.cluster_networks): description, tags.'
           - The options below are those of each value.
         type: dict
         suboptions:
@@ -193,7 +193,7 @@ options:
       volumes:
         description:
           - Volumes that belong to no node, by name.
-          - Each value also takes the harvesternamespaced options of C(harvester.networks).
+          - 'Each value also takes these options of C(harvester.networks): namespace, description, tags.'
           - The options below are those of each value.
         type: dict
         suboptions:
@@ -275,7 +275,7 @@ options:
         type: str
   name:
     description:
-      - The deployment's name. It owns the VMs that carry it in their mark. It is required without C(src).
+      - The deployment's name. Drover writes it into the mark of each VM, and manages only the VMs that carry it. It is required without C(src).
     type: str
   proxmox:
     description:
@@ -360,7 +360,7 @@ options:
         type: str
   src:
     description:
-      - An HCL file, or a folder of them, in place of C(name) and C(sets). Options beside it override its own, field by field.
+      - A YAML, JSON or HCL file as the command line takes it, or a folder of HCL files, in place of C(name) and C(sets). Options beside it override its own, field by field.
     type: str
   var_files:
     description:
@@ -369,7 +369,7 @@ options:
     elements: str
   variables:
     description:
-      - Values for its variables. They override those of C(var_files).
+      - Values for its HCL variables. They override those of C(var_files).
     type: dict
   vsphere:
     description:

@@ -31,6 +31,11 @@ options:
       - Any field of a set. Sets and nodes override it field by field.
     type: dict
     suboptions:
+      adopt:
+        description:
+          - Take over the VM that has a node's name, where the node has none yet.
+        type: bool
+        default: false
       agent:
         description:
           - Enable the guest agent's channel. Without it, nothing is known of cloud-init.
@@ -45,11 +50,25 @@ options:
           - How the boot disk is attached.
         type: dict
         suboptions:
+          aio:
+            description:
+              - How the host submits the disk's I/O.
+            type: str
+            choices: [io_uring, native, threads]
+          backup:
+            description:
+              - Include the disk in the platform's backups.
+            type: bool
           bus:
             description:
               - The bus. By default C(scsi), or for the boot disk the template's.
             type: str
             choices: [scsi, virtio, sata, ide]
+          cache:
+            description:
+              - How the host caches the disk.
+            type: str
+            choices: [none, writethrough, writeback, unsafe, directsync]
           discard:
             description:
               - Pass the guest's discards on to the storage.
@@ -57,6 +76,14 @@ options:
           iothread:
             description:
               - Give the disk an I/O thread.
+            type: bool
+          options:
+            description:
+              - Any other option of the drive, by Proxmox's own name, such as C(mbps_rd).
+            type: dict
+          replicate:
+            description:
+              - Include the disk in storage replication.
             type: bool
           ssd:
             description:
@@ -69,7 +96,7 @@ options:
         suboptions:
           commands:
             description:
-              - Shell commands to run last.
+              - Shell commands to run last. They form one script, so only the last decides success, unless the first is C(set -e).
             type: list
             elements: str
           dns:
@@ -177,6 +204,12 @@ options:
             description:
               - 'Your own user-data: cloud-config, a script or multipart. It is combined with the values above.'
             type: str
+          user_data_format:
+            description:
+              - With C(raw), your user-data reaches the guest untouched, for guests such as Talos and Flatcar.
+            type: str
+            choices: [cloud-init, raw]
+            default: cloud-init
           user_data_template:
             description:
               - Like C(user_data), as a template in Terraform's syntax that is rendered for each node.
@@ -251,15 +284,24 @@ options:
       disks:
         description:
           - Further disks. One that is dropped from the list is detached, never deleted.
-          - Each entry also takes the drive options of C(defaults.boot_disk).
+          - 'Each entry also takes these options of C(defaults.boot_disk): bus, iothread, discard, ssd, cache, aio, backup, replicate, options.'
         type: list
         elements: dict
         suboptions:
+          filesystem:
+            description:
+              - The file system that a blank disk gets. With C(mount) alone, it is C(ext4).
+            type: str
+            choices: [ext4, xfs, btrfs]
           keep:
             description:
-              - Keep the disk when the node is removed, for a later node of that name.
+              - Keep the disk when the node is removed, for a later node of that name. Once set, only C(false) clears it.
             type: bool
             default: false
+          mount:
+            description:
+              - Where the guest mounts the disk. It is formatted first, but only if it is blank.
+            type: str
           name:
             description:
               - The disk's name within the node, and its serial number in the guest. At most 20 bytes.
@@ -332,12 +374,12 @@ options:
             default: true
       hosts:
         description:
-          - The hosts that new nodes may be placed on. By default, all that can hold them.
+          - The hosts that new nodes may be placed on, and that C(update.migrate) moves nodes to. By default, all that can hold them.
         type: list
         elements: str
       ignore_changes:
         description:
-          - Fields that count only at creation, such as C(cores), C(template) or C(proxmox.options).
+          - Fields that count only at creation, such as C(cores), C(template), C(cloud_init.ssh_keys) or C(proxmox.options).
         type: list
         elements: str
       lxd:
@@ -420,7 +462,7 @@ options:
             type: bool
           gateway:
             description:
-              - The default gateway.
+              - The default gateway. One outside the subnet is reached directly on the link.
             type: str
           gateway6:
             description:
@@ -444,6 +486,10 @@ options:
             description:
               - A fixed MAC address. By default one is given and kept.
             type: str
+          metric:
+            description:
+              - The metric of the NIC's default routes; the lowest wins. By default an earlier NIC wins over a later one. From 0 to 65535.
+            type: int
           model:
             description:
               - The NIC model. By default the template's, or C(virtio).
@@ -458,6 +504,37 @@ options:
               - The first address to give out, or its number within the subnet.
             type: str
             default: "1"
+          options:
+            description:
+              - Any other option of the NIC, by Proxmox's own name, such as C(link_down).
+            type: dict
+          queues:
+            description:
+              - The number of packet queues of a C(virtio) NIC; 0 is one queue. From 0 to 64.
+            type: int
+          rate:
+            description:
+              - The most that the NIC may carry, in MB/s; 0 is no limit.
+            type: str
+          routes:
+            description:
+              - Further routes through this NIC.
+            type: list
+            elements: dict
+            suboptions:
+              metric:
+                description:
+                  - The route's metric; the lowest wins. From 0 to 65535.
+                type: int
+              to:
+                description:
+                  - The subnet or address that the route leads to, or C(default).
+                type: str
+                required: true
+              via:
+                description:
+                  - The next hop. Left out, the destination is directly on the link.
+                type: str
           search:
             description:
               - DNS search domains.
@@ -471,6 +548,11 @@ options:
             description:
               - An IPv6 subnet beside an IPv4 one.
             type: str
+          trunks:
+            description:
+              - The VLANs that pass through the NIC with their tags, as ids or as ranges such as C(100-199).
+            type: list
+            elements: str
           vlan:
             description:
               - The VLAN tag; 0 is none. From 0 to 4094.
@@ -478,13 +560,13 @@ options:
       nodes:
         description:
           - The nodes by name, each with its own overrides. With C(count), it overrides counted nodes.
-          - Each value also takes the settings options of C(defaults).
+          - 'Each value also takes these options of C(defaults): template, distro, state, vm_name, fqdn, hosts, sockets, cores, cpu_type, memory, balloon, disk, storage, boot_disk, disks, networks, firmware, secure_boot, tpm, machine, agent, tags, notes, on_boot, protection, cloud_init, reboot_window, ignore_changes, proxmox, lxd, vsphere, harvester.'
           - The options below are those of each value.
         type: dict
         suboptions:
           adopt:
             description:
-              - The id or name of an existing VM to take over as this node. No disk is touched.
+              - The id or name of an existing VM to take over as this node, or true for the VM of the node's name. No disk is touched.
             type: str
           moved_from:
             description:
@@ -505,7 +587,7 @@ options:
         type: bool
       protection:
         description:
-          - Protect the VM from removal. Drover never lifts it.
+          - Protect the VM from removal and replacement. Drover never lifts it.
         type: bool
       proxmox:
         description:
@@ -518,9 +600,93 @@ options:
             type: bool
           clone:
             description:
-              - The kind of clone. By default linked, where the storage allows.
+              - The kind of clone. By default it is linked where the storage allows, unless that would keep the node from ever migrating.
             type: str
             choices: [linked, full]
+          firewall:
+            description:
+              - The VM's firewall. It is in place before the first boot. Rules that were added by hand stay.
+            type: dict
+            suboptions:
+              groups:
+                description:
+                  - Security groups of the datacenter. They come before C(rules).
+                type: list
+                elements: str
+              ip_filter:
+                description:
+                  - Let each NIC send only from the static addresses that Drover gave it.
+                type: bool
+                default: false
+              policy_in:
+                description:
+                  - What happens to incoming traffic that no rule matches. By default, Proxmox drops it.
+                type: str
+                choices: [accept, drop, reject]
+              policy_out:
+                description:
+                  - What happens to outgoing traffic that no rule matches. By default, Proxmox accepts it.
+                type: str
+                choices: [accept, drop, reject]
+              rules:
+                description:
+                  - The rules, in order. The first that matches decides.
+                type: list
+                elements: dict
+                suboptions:
+                  action:
+                    description:
+                      - What happens to the traffic.
+                    type: str
+                    choices: [accept, drop, reject]
+                    default: accept
+                  comment:
+                    description:
+                      - A comment. At most 200 bytes.
+                    type: str
+                  dest:
+                    description:
+                      - The destination, written like C(source).
+                    type: list
+                    elements: str
+                  dport:
+                    description:
+                      - The destination ports, such as C(443), C(80,443) or C(8000:8099).
+                    type: list
+                    elements: str
+                  iface:
+                    description:
+                      - The only NIC that the rule applies to, such as C(net0).
+                    type: str
+                  log:
+                    description:
+                      - The level at which matches are logged.
+                    type: str
+                    choices: [emerg, alert, crit, err, warning, notice, info, debug, nolog]
+                  macro:
+                    description:
+                      - A macro of Proxmox, such as C(SSH), in place of C(proto) and the ports.
+                    type: str
+                  proto:
+                    description:
+                      - The protocol, such as C(tcp). Ports need one.
+                    type: str
+                  source:
+                    description:
+                      - 'The source: addresses, subnets or ranges of one family, an alias, or an IP set as C(+name).'
+                    type: list
+                    elements: str
+                  sport:
+                    description:
+                      - The source ports.
+                    type: list
+                    elements: str
+                  type:
+                    description:
+                      - The direction.
+                    type: str
+                    choices: [in, out]
+                    default: in
           ha:
             description:
               - Put the VM under the HA manager.
@@ -529,9 +695,39 @@ options:
             description:
               - Any other VM option, by Proxmox's own name.
             type: dict
+          pci:
+            description:
+              - PCI devices to pass through, such as GPUs. A node is placed on a host that has them free.
+            type: list
+            elements: dict
+            suboptions:
+              mapping:
+                description:
+                  - The name of a resource mapping of the datacenter.
+                type: str
+                required: true
+              mdev:
+                description:
+                  - The type of mediated device, for a card that serves several VMs.
+                type: str
+              pcie:
+                description:
+                  - Attach it as a PCI Express device. That needs the machine type C(q35).
+                type: bool
+                default: false
+              primary_gpu:
+                description:
+                  - Make it the guest's primary display.
+                type: bool
+                default: false
+              rombar:
+                description:
+                  - Show the device's ROM to the guest.
+                type: bool
+                default: true
           pool:
             description:
-              - The resource pool.
+              - The resource pool. It is created if it is missing and the token may do that.
             type: str
           scsi_controller:
             description:
@@ -552,6 +748,27 @@ options:
               - How long a guest has to shut down before it is stopped.
             type: str
             default: 2m
+          unset:
+            description:
+              - VM options to remove, by Proxmox's own name, such as C(hostpci0).
+            type: list
+            elements: str
+          usb:
+            description:
+              - USB devices to pass through.
+            type: list
+            elements: dict
+            suboptions:
+              mapping:
+                description:
+                  - The name of a resource mapping of the datacenter.
+                type: str
+                required: true
+              usb3:
+                description:
+                  - Attach it to a USB 3 controller.
+                type: bool
+                default: false
           vmid:
             description:
               - A fixed VM id for a new node. From 100 to 999999999.
@@ -593,9 +810,9 @@ options:
         type: int
       state:
         description:
-          - Whether these nodes run. The deployment's C(stopped) overrides it.
+          - Whether these nodes run, are stopped, or are removed. The deployment's C(stopped) overrides C(present).
         type: str
-        choices: [present, stopped]
+        choices: [present, stopped, absent]
         default: present
       storage:
         description:
@@ -610,6 +827,10 @@ options:
         description:
           - 'What to clone: the newest build of that name, a pinned build (C(name@build)), or any template''s name or id.'
         type: str
+      timeout:
+        description:
+          - How long to wait for each of its nodes. By default, the deployment's C(timeout).
+        type: str
       tpm:
         description:
           - Give the VM a TPM 2.0.
@@ -619,6 +840,23 @@ options:
           - Which disruptive changes this run may make. The others are reported as pending.
         type: dict
         suboptions:
+          accept:
+            description:
+              - Fields of the seed, such as C(cloud_init.ssh_keys), whose change is recorded as made, as you apply it in place.
+            type: list
+            elements: str
+          after:
+            description:
+              - A shell command that runs where Drover runs, once that node is healthy again or has gone down for good.
+            type: str
+          before:
+            description:
+              - A shell command that runs where Drover runs, before a node is restarted, replaced or removed. If it fails, the roll halts.
+            type: str
+          check:
+            description:
+              - A shell command that must succeed where Drover runs before a roll moves on.
+            type: str
           force:
             description:
               - Replace or remove a VM even if that loses its snapshots, or disks that the set does not list.
@@ -628,14 +866,43 @@ options:
             description:
               - A shell command that must succeed in the guest before a roll moves on.
             type: str
+          keep_previous:
+            description:
+              - Keep a node's old boot disk until its next replacement, not only until the new one is healthy.
+            type: bool
+            default: false
+          max_nodes:
+            description:
+              - 'How many nodes of the set this run may roll: a number, or a share such as C(10%). The others stay pending.'
+            type: raw
           max_unavailable:
             description:
-              - How many nodes of the set may be down at once, counting those that already are. At least 1.
-            type: int
-            default: 1
+              - 'How many nodes of the set may be down at once, counting those that already are: a number, or a share such as C(25%).'
+            type: raw
+            default: "1"
+          migrate:
+            description:
+              - Move nodes off the hosts that C(hosts) no longer lists, live where they can.
+            type: bool
+            default: false
+          min_ready:
+            description:
+              - How long a node must stay healthy before the roll moves on.
+            type: str
+          on_failure:
+            description:
+              - 'What a failed replacement leaves: the node as it is, or the node back on its old boot disk. Either way the run fails.'
+            type: str
+            choices: [halt, rollback]
+            default: halt
           only:
             description:
               - The only nodes that may go down in this run.
+            type: list
+            elements: str
+          rebuild:
+            description:
+              - Nodes to replace in this run, even if they are not out of date.
             type: list
             elements: str
           remove:
@@ -645,7 +912,7 @@ options:
             default: false
           replace:
             description:
-              - 'Give nodes a fresh boot disk: true, or a list of the causes C(template) and C(cloud_init).'
+              - 'Give nodes a fresh boot disk: true, or a list of the causes C(template), C(cloud_init) and C(adopted). True does not include C(adopted), which allows the loss of a boot disk that Drover did not make.'
             type: raw
             default: false
           restart:
@@ -655,13 +922,13 @@ options:
             default: false
       vm_name:
         description:
-          - The VM's name, as a pattern with C({deployment}), C({set}) and C({node}).
+          - The VM's name, as a pattern with C({deployment}), C({set}), C({node}) and C({index}), the number that ends the node's name.
         type: str
         default: '{node}'
       vsphere:
         description:
           - Options that only vSphere has.
-          - It also takes the vsphereplace options of C(vsphere).
+          - 'It also takes these options of C(vsphere): datacenter, cluster, resource_pool, folder.'
         type: dict
         suboptions:
           clone:
@@ -672,12 +939,13 @@ options:
             default: full
           extra_config:
             description:
-              - Advanced settings, such as C(disk.EnableUUID).
+              - Advanced settings, such as C(disk.EnableUUID). A change takes a restart.
             type: dict
           seed:
             description:
-              - 'How cloud-init data reaches the guest: in C(guestinfo.*) keys, or in vApp properties.'
-            type: str
+              - 'How cloud-init data reaches the guest: in C(guestinfo.*) keys, in vApp properties, or in both.'
+            type: list
+            elements: str
             choices: [guestinfo, vapp]
             default: guestinfo
           shutdown_timeout:
@@ -685,6 +953,11 @@ options:
               - How long a guest has to shut down before it is stopped.
             type: str
             default: 2m
+      wait:
+        description:
+          - What success means for this set. By default, the deployment's C(wait).
+        type: str
+        choices: [cloud-init, running, none]
   harvester:
     description:
       - How to reach Harvester, and the objects of its site.
@@ -711,7 +984,7 @@ options:
       images:
         description:
           - Images for Harvester to download, by name. A node starts from one with C(template).
-          - Each value also takes the harvesternamespaced options of C(harvester.networks).
+          - 'Each value also takes these options of C(harvester.networks): namespace, description, tags.'
           - The options below are those of each value.
         type: dict
         suboptions:
@@ -793,7 +1066,7 @@ options:
       ssh_keys:
         description:
           - SSH keys, by name.
-          - Each value also takes the harvesternamespaced options of C(harvester.networks).
+          - 'Each value also takes these options of C(harvester.networks): namespace, description, tags.'
           - The options below are those of each value.
         type: dict
         suboptions:
@@ -805,7 +1078,7 @@ options:
       storage_classes:
         description:
           - Longhorn storage classes, by name.
-          - Each value also takes the harvesterobject options of C(harvester.cluster_networks).
+          - 'Each value also takes these options of C(harvester.cluster_networks): description, tags.'
           - The options below are those of each value.
         type: dict
         suboptions:
@@ -837,7 +1110,7 @@ options:
       vlan_configs:
         description:
           - The uplinks of cluster networks, by name.
-          - Each value also takes the harvesterobject options of C(harvester.cluster_networks).
+          - 'Each value also takes these options of C(harvester.cluster_networks): description, tags.'
           - The options below are those of each value.
         type: dict
         suboptions:
@@ -874,7 +1147,7 @@ options:
       volumes:
         description:
           - Volumes that belong to no node, by name.
-          - Each value also takes the harvesternamespaced options of C(harvester.networks).
+          - 'Each value also takes these options of C(harvester.networks): namespace, description, tags.'
           - The options below are those of each value.
         type: dict
         suboptions:
@@ -956,7 +1229,7 @@ options:
         type: str
   name:
     description:
-      - The deployment's name. It owns the VMs that carry it in their mark. It is required without C(src).
+      - The deployment's name. Drover writes it into the mark of each VM, and manages only the VMs that carry it. It is required without C(src).
     type: str
   overcommit:
     description:
@@ -967,6 +1240,10 @@ options:
     description:
       - How many nodes to write to at once. By default the platform's own limits decide. From 1 to 1000.
     type: int
+  plan_id:
+    description:
+      - The C(plan_id) of a plan that was reviewed. The run is refused if it would now do anything else.
+    type: str
   proxmox:
     description:
       - How to reach Proxmox.
@@ -1050,7 +1327,7 @@ options:
         type: str
   prune:
     description:
-      - Remove the deployment's sets that C(sets) does not name.
+      - Remove the deployment's sets that C(sets) does not name. It needs at least one set.
     type: bool
     default: false
   sets:
@@ -1060,7 +1337,7 @@ options:
     type: dict
   src:
     description:
-      - An HCL file, or a folder of them, in place of C(name) and C(sets). Options beside it override its own, field by field.
+      - A YAML, JSON or HCL file as the command line takes it, or a folder of HCL files, in place of C(name) and C(sets). Options beside it override its own, field by field.
     type: str
   state:
     description:
@@ -1080,7 +1357,7 @@ options:
     elements: str
   variables:
     description:
-      - Values for its variables. They override those of C(var_files).
+      - Values for its HCL variables. They override those of C(var_files).
     type: dict
   vsphere:
     description:
@@ -1286,6 +1563,15 @@ nodes:
       description:
         - The node's name.
       type: str
+    pending:
+      description:
+        - The actions that wait for C(update) to allow them, such as C(restart) or C(replace).
+      type: list
+      elements: str
+    previous:
+      description:
+        - The template and build of the previous boot disk, while that is kept.
+      type: str
     reboot_window:
       description:
         - The start of its reboot window.
@@ -1325,11 +1611,20 @@ plan:
   contains:
     action:
       description:
-        - What is done, such as C(create), C(update), C(restart), C(replace) or C(remove).
+        - What is done, such as C(create), C(update), C(restart), C(replace), C(migrate) or C(remove).
       type: str
+    commands:
+      description:
+        - The commands of C(update) that run around the change, where Drover runs.
+      type: list
+      elements: str
+    destructive:
+      description:
+        - Whether the change deletes a disk, or anything else that may hold data.
+      type: bool
     fields:
       description:
-        - 'Diffs are the fields that differ. For a new node they are what it gets: id, host, addresses, size.'
+        - 'The fields that differ. For a new node they are what it gets: id, host, addresses, size.'
       type: list
       elements: dict
       contains:
@@ -1373,6 +1668,11 @@ plan:
       description:
         - Its set.
       type: str
+plan_id:
+  description:
+    - It stands for all that the plan does. Give it as the option C(plan_id), and a run does exactly that or nothing.
+  type: str
+  returned: when not empty
 warnings:
   description:
     - Pending changes, copies, degraded guests and the like.

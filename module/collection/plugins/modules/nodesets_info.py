@@ -82,6 +82,15 @@ nodes:
       description:
         - The node's name.
       type: str
+    pending:
+      description:
+        - The actions that wait for C(update) to allow them, such as C(restart) or C(replace).
+      type: list
+      elements: str
+    previous:
+      description:
+        - The template and build of the previous boot disk, while that is kept.
+      type: str
     reboot_window:
       description:
         - The start of its reboot window.
