@@ -145,8 +145,8 @@ func (r *reader) guideNameOf(build string) string {
 	return guideBuilds[slices.Index(r.builds, build)]
 }
 
-// varying is what differs from run to run: dates, durations, ports and digests.
-var varying = regexp.MustCompile(`\d{4}-\d\d-\d\d[ T][\d:]+Z?|\b(\d+m)?\d+(\.\d+)? ?m?s\b|127\.0\.0\.1:\d+|\b[0-9a-f]{12,}\b`)
+// varying is what differs from run to run: dates, durations, DHCP leases and digests.
+var varying = regexp.MustCompile(`\d{4}-\d\d-\d\d[ T][\d:]+Z?|\b(\d+m)?\d+(\.\d+)? ?m?s\b|198\.18\.\d+\.\d+|\b[0-9a-f]{12,}\b`)
 
 func comparableLines(text string) []string {
 	var lines []string
