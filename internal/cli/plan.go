@@ -46,7 +46,7 @@ var ownFields = []string{"id", "host", "addresses", "networks", "reboot_window"}
 func fold(changes []plan.Change, unfold bool) (entries [][]plan.Change) {
 	index := map[string]int{}
 	for _, c := range changes {
-		key := fmt.Sprintln(c.Set, c.Action, c.Pending, c.Destructive, c.Commands)
+		key := fmt.Sprintln(c.Set, c.Action, c.Pending, c.Destructive, c.Commands, c.Remark)
 		if unfold || c.Set == "" {
 			key += c.Node
 		}
@@ -127,6 +127,9 @@ func showEntry(s *screen, entry []plan.Change) {
 		s.notice(plain, "      ", reasonOf(entry))
 	}
 	showFields(s, entry)
+	if first.Remark != "" {
+		s.notice(plain, "      ", first.Remark)
+	}
 	for _, command := range first.Commands {
 		s.notice(faint, "      runs ", command)
 	}

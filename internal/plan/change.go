@@ -51,6 +51,8 @@ type Change struct {
 
 	// Fingerprint stands for all that the change would do. A saved plan is compared by it.
 	Fingerprint string `json:"-"`
+	// Remark is the end of Reason, where that says more than the fields do.
+	Remark string `json:"-"`
 
 	// work is set on a change that this run makes.
 	work *backend.Work
@@ -71,6 +73,13 @@ func (p *Plan) note(w *backend.Work, action, why string, diffs ...backend.Diff) 
 		change.Commands = commandsOf(w)
 	}
 	p.Changes = append(p.Changes, change)
+}
+
+// remark says more about the change that was noted last.
+func (p *Plan) remark(text string) {
+	last := &p.Changes[len(p.Changes)-1]
+	last.Reason += "; " + text
+	last.Remark = text
 }
 
 // postpone adds a pending change.

@@ -115,11 +115,10 @@ func (p *planner) replace(w *backend.Work, want spec.Allocation, causes []backen
 		p.note(w, Update, reason(updates), updates...)
 	}
 	p.noteMigration(w, move)
-	why := reason(causes)
+	p.note(w, Replace, reason(causes), causes...)
 	if previous != nil {
-		why += "; it goes back to its previous boot disk, which is kept, and data disks are not rolled back"
+		p.remark("it goes back to its previous boot disk, which is kept, and data disks are not rolled back")
 	}
-	p.note(w, Replace, why, causes...)
 }
 
 // matchingPrevious is the node's way back, if that was made from what the input names now.
