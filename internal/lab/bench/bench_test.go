@@ -20,9 +20,7 @@ import (
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/e2e"
-	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
-	"github.com/drover-infra/packer-plugin-drover/internal/lab/pve"
 )
 
 var (
@@ -47,18 +45,22 @@ type run struct {
 	reads, writes      int
 }
 
-type results struct {
-	first, again            map[string]run // of 30 nodes, by tool
-	seeded                  run
-	floor                   float64
-	thousand, thousandAgain run
-	planned, rendered       map[int]run // by the number of nodes
-	load                    float64     // the highest load average at the start of a part
+func (r run) calls() int { return r.reads + r.writes }
+
+func median(runs []run) run {
+	slices.SortFunc(runs, func(x, y run) int { return cmp.Compare(x.seconds, y.seconds) })
+	return runs[len(runs)/2]
 }
 
-// BenchmarkTargets writes docs/performance.md, unless -bench picks only some of its parts.
+type results struct {
+	first, again map[string]run // of 30 nodes, by tool
+	figures      []figure
+	load         float64 // the highest load average at the start of a part
+}
+
+// BenchmarkTargets prints each figure beside its target. A whole run on the lab also writes docs/performance.md.
 func BenchmarkTargets(b *testing.B) {
-	r := &results{first: map[string]run{}, again: map[string]run{}, planned: map[int]run{}, rendered: map[int]run{}}
+	r := &results{first: map[string]run{}, again: map[string]run{}}
 	missing := 0
 	part := func(name string, measure func(*testing.B)) {
 		missing++
@@ -73,12 +75,19 @@ func BenchmarkTargets(b *testing.B) {
 			part(tool, func(b *testing.B) { r.compare(b, tool) })
 		}
 	}
+	r.compareWithScript()
 	if *server == "" {
+		part("rerun", r.rerun)
 		part("105 nodes", r.seeds)
 		part("1000 nodes", r.manyHosts)
 		part("10000 nodes", r.scaling)
+		part("outage", r.outages)
+		part("render length", r.renderLength)
+		part("render peers", r.renderPeers)
+		part("render refusals", r.refusals)
 	}
-	if missing == 0 {
+	fmt.Print(r.toolTable(), "\n", r.targetTable())
+	if missing == 0 && *server == "" {
 		r.publish(b)
 	}
 }
@@ -149,6 +158,19 @@ func (r *results) compare(b *testing.B, tool string) {
 	}
 }
 
+func (r *results) compareWithScript() {
+	ours, script := r.first[droverCLI], r.first[bareScript]
+	if ours.seconds == 0 || script.seconds == 0 {
+		return
+	}
+	ratio := ours.seconds / script.seconds
+	r.add("30 nodes, time", "at most 1.05 times the bare script", ratio <= 1.05, "%.2f times the bare script's", ratio)
+	if ours.calls() > 0 {
+		perNode := float64(ours.calls()) / 30
+		r.add("30 nodes, calls", "at most 10 a node", perNode <= 10, "%.1f a node", perNode)
+	}
+}
+
 func serverSite(b *testing.B) *site {
 	work := Work{Host: *host, Count: 30}
 	work.Template, _ = strconv.Atoi(*template)
@@ -167,66 +189,10 @@ func serverSite(b *testing.B) *site {
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, MaxIdleConnsPerHost: scriptWorkers}}
 	script := Script{Work: work, Client: client, URL: strings.TrimSuffix(strings.TrimRight(*server, "/"), "/api2/json"), Token: token}
 	taken, err := script.existing(b.Context())
-	if check(b, err); len(taken) > 0 {
+	check(b, err)
+	if len(taken) > 0 {
 		b.Fatalf("%d of the 30 ids from %d are taken: choose another FIRST_ID", len(taken), work.FirstID)
 	}
 	b.Cleanup(func() { check(b, script.Remove(context.Background())) })
 	return newSite(b, e2e.Installed(b), script, caFile)
-}
-
-// cluster starts a lab with a template on each host's own storage.
-func cluster(b *testing.B, hosts int, timing string) (*e2e.User, *labtest.Lab) {
-	l := labtest.Start(b, lab.Options{Hosts: hosts, HostMemory: 1 << 40, Timing: timing})
-	for i := range hosts {
-		l.AddTemplate(labtest.Template{Name: "base", ID: 90000 + i, Host: fmt.Sprint("pve", i+1), Config: labtest.Params{"ide2": nil}})
-	}
-	return e2e.Installed(b).Use(l.Info), l
-}
-
-func deployment(u *e2e.User, nodes int) string {
-	return u.Write("nodes.yml", fmt.Sprintf(`name: bench
-wait: running
-sets:
-  node:
-    count: %d
-    template: base
-    cores: 2
-    memory: 1024
-    networks: [{bridge: vmbr0, subnet: 198.18.0.0/16, offset: 10, gateway: 198.18.0.1}]
-    cloud_init: {user: ops, packages: [htop]}
-`, nodes))
-}
-
-func expectRunning(b *testing.B, l *labtest.Lab, want int) {
-	if got := len(slices.DeleteFunc(l.VMs(), func(vm labtest.VM) bool { return !vm.Running })); got != want {
-		b.Fatalf("%d VMs run, not %d", got, want)
-	}
-}
-
-func (r *results) seeds(b *testing.B) {
-	u, l := cluster(b, 3, "measured")
-	r.seeded, r.floor = drover(b, u, l, "apply", "--yes", deployment(u, 105)), pve.Floor(105/3).Seconds()
-	expectRunning(b, l, 105)
-}
-
-func (r *results) manyHosts(b *testing.B) {
-	u, l := cluster(b, 16, "measured")
-	r.thousand = drover(b, u, l, "apply", "--yes", deployment(u, 1000))
-	expectRunning(b, l, 1000)
-	r.thousandAgain = drover(b, u, l, "apply", "--yes", deployment(u, 1000))
-}
-
-// scaling takes the median of three. The lab adds no time of its own here, which would flatter the ratio.
-func (r *results) scaling(b *testing.B) {
-	u, l := cluster(b, 16, "none")
-	median := func(once func() run) run {
-		runs := []run{once(), once(), once()}
-		slices.SortFunc(runs, func(x, y run) int { return cmp.Compare(x.seconds, y.seconds) })
-		return runs[1]
-	}
-	for _, nodes := range []int{1000, 10000} {
-		file := deployment(u, nodes)
-		r.planned[nodes] = median(func() run { return drover(b, u, l, "plan", file) })
-		r.rendered[nodes] = median(func() run { return drover(b, u, nil, "render", file, "--out", b.TempDir()) })
-	}
 }

@@ -38,6 +38,9 @@ func newSite(t testing.TB, u *e2e.User, script Script, caFile string) *site {
 	if _, err := os.Stat("/usr/lib/python3/dist-packages/ansible_collections/community/general"); err != nil {
 		labtest.Missing(t, "Debian's ansible package is not installed: run .ci/tools test")
 	}
+	storage, err := script.TemplateStorage(t.Context())
+	check(t, err)
+	script.Storage = storage
 	u.Use(lab.Info{URL: script.URL, Token: script.Token, CAFile: caFile})
 	u.Env = append(u.Env, "PROXMOX_VE_ENDPOINT="+script.URL, "PROXMOX_VE_API_TOKEN="+script.Token,
 		"REQUESTS_CA_BUNDLE="+caFile, "SSL_CERT_FILE="+caFile, "TF_CLI_CONFIG_FILE="+filepath.Join(u.Dir, "tofurc"))

@@ -68,41 +68,28 @@ func fileTemplate(text string) string {
 	return `{files: [{path: /etc/peers, template: "` + text + `"}]}`
 }
 
-// BenchmarkTargetsOfRendering prints the rows of the targets that need no server.
-func BenchmarkTargetsOfRendering(b *testing.B) {
-	var table strings.Builder
-	row := func(work, target string, met bool, measured string, values ...any) {
-		verdict := "**no**"
-		if met {
-			verdict = "yes"
-		}
-		fmt.Fprintf(&table, "| %s | %s | %s | %s |\n", work, target, fmt.Sprintf(measured, values...), verdict)
-	}
-	b.Run("render length", func(b *testing.B) {
-		without, with := renderSet(b, 1000, fileTemplate("${hostname}")), renderSet(b, 1000, fileTemplate("${hostname}${length(peers.w)}"))
-		ratio := with.seconds / without.seconds
-		row("render 1,000 nodes with `length(peers.w)`", "at most 2 times the same without it", ratio <= 2, "%.2f times (%.2f s)", ratio, with.seconds)
-	})
+func (r *results) renderLength(b *testing.B) {
+	without := renderSet(b, 1000, fileTemplate("${hostname}"))
+	with := renderSet(b, 1000, fileTemplate("${hostname}${length(peers.w)}"))
+	ratio := with.seconds / without.seconds
+	r.add("render 1,000 nodes with `length(peers.w)`", "at most 2 times the same without it", ratio <= 2,
+		"%.2f s; that is %.2f times the same without it", with.seconds, ratio)
+}
+
+func (r *results) renderPeers(b *testing.B) {
 	for _, c := range []struct{ name, cloudInit string }{
 		{"a `for` over the peers", fileTemplate(`%{ for p in peers.w }${p.address} ${p.name}\n%{ endfor }`)},
 		{"`hosts_file`", "{hosts_file: true}"},
 	} {
-		b.Run("render "+c.name, func(b *testing.B) {
-			small, large := renderSet(b, 250, c.cloudInit), renderSet(b, 1000, c.cloudInit)
-			slower, larger := large.seconds/small.seconds, large.written/small.written
-			row("render 1,000 nodes with "+c.name, "time grows no faster than the bytes written", slower <= larger,
-				"from 250 nodes, %.1f times the time (%.2f s) for %.1f times the bytes", slower, large.seconds, larger)
-		})
+		small, large := renderSet(b, 250, c.cloudInit), renderSet(b, 1000, c.cloudInit)
+		slower, larger := large.seconds/small.seconds, large.written/small.written
+		r.add("render 1,000 nodes with "+c.name, "time grows no faster than the bytes written", slower <= larger,
+			"%.2f s; that is %.1f times the time of 250 nodes, for %.1f times the bytes", large.seconds, slower, larger)
 	}
-	b.Run("render refusals", func(b *testing.B) {
-		worst := refuseRunaways(b)
-		row("five expressions past the limits", "refused within 5 s and 512 MB", worst.seconds <= 5 && worst.megabytes <= 512,
-			"at most %.2f s and %.0f MB", worst.seconds, worst.megabytes)
-	})
-	fmt.Print("| Work | Target | Measured | Met |\n|---|---|---|---|\n", table.String())
 }
 
-func refuseRunaways(b *testing.B) (worst rendering) {
+func (r *results) refusals(b *testing.B) {
+	var worst rendering
 	aliases := `a0: &a0 [x]\n`
 	for i := range 40 {
 		aliases += fmt.Sprintf(`a%d: &a%[1]d [*a%d, *a%[2]d]\n`, i+1, i)
@@ -115,9 +102,10 @@ func refuseRunaways(b *testing.B) (worst rendering) {
 		`yamldecode("` + aliases + `")`,
 		strings.Repeat("-", 400_000) + "1",
 	} {
-		r, out := renderOnce(b, u, u.Write("big.hcl", "deployment \"d\" {}\nlocals { big = "+expr+" }\n"))
+		cost, out := renderOnce(b, u, u.Write("big.hcl", "deployment \"d\" {}\nlocals { big = "+expr+" }\n"))
 		e2e.Expect(b, out, "limit", "big.hcl")
-		worst.seconds, worst.megabytes = max(worst.seconds, r.seconds), max(worst.megabytes, r.megabytes)
+		worst.seconds, worst.megabytes = max(worst.seconds, cost.seconds), max(worst.megabytes, cost.megabytes)
 	}
-	return worst
+	r.add("refuse five expressions that are past the limits", "within 5 s and 512 MB", worst.seconds <= 5 && worst.megabytes <= 512,
+		"at most %.2f s and %.0f MB", worst.seconds, worst.megabytes)
 }

@@ -17,6 +17,16 @@ const (
 	closing = "<!-- to here -->\n"
 )
 
+// figure is one measurement, with the target that the project holds it to.
+type figure struct {
+	work, measured, target string
+	met                    bool
+}
+
+func (r *results) add(work, target string, met bool, measured string, values ...any) {
+	r.figures = append(r.figures, figure{work: work, measured: fmt.Sprintf(measured, values...), target: target, met: met})
+}
+
 func (r *results) publish(b *testing.B) {
 	page := e2e.Path("docs", "performance.md")
 	text, err := os.ReadFile(page)
@@ -26,8 +36,7 @@ func (r *results) publish(b *testing.B) {
 	if !found {
 		b.Fatalf("%s has lost its markers", page)
 	}
-	tables := r.tables()
-	fmt.Print(tables)
+	tables := r.toolTable() + "\n" + r.figureTable()
 	check(b, os.WriteFile(page, []byte(head+opening+tables+closing+tail), 0o644))
 	check(b, os.WriteFile(e2e.Path("docs", "performance.svg"), []byte(r.chart()), 0o644))
 }
@@ -52,10 +61,10 @@ func (r run) String() string {
 	if r.reads == 0 {
 		return fmt.Sprintf("%.2f s", r.seconds)
 	}
-	return fmt.Sprintf("%.2f s, %d calls", r.seconds, r.reads+r.writes)
+	return fmt.Sprintf("%.2f s, %d calls", r.seconds, r.calls())
 }
 
-func (r *results) tables() string {
+func (r *results) toolTable() string {
 	var t strings.Builder
 	fmt.Fprintf(&t, "Measured on %s, from a machine with %d cores (%s/%s) and a load average of up to %.1f.\n\n",
 		where(), runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, r.load)
@@ -63,41 +72,29 @@ func (r *results) tables() string {
 	for _, tool := range r.tools() {
 		fmt.Fprintf(&t, "| %s | %s | %s |\n", tool, r.first[tool], r.again[tool])
 	}
-	t.WriteString("\n| Work | Target | Measured | Met |\n|---|---|---|---|\n")
-	row := func(work, target string, met bool, measured string, values ...any) {
-		fmt.Fprintf(&t, "| %s | %s | %s | %s |\n", work, target, fmt.Sprintf(measured, values...), map[bool]string{true: "yes", false: "**no**"}[met])
+	return t.String()
+}
+
+// figureTable is for the manual, whose readers have no use for our targets.
+func (r *results) figureTable() string {
+	var t strings.Builder
+	t.WriteString("| Drover's work | Measured |\n|---|---|\n")
+	for _, f := range r.figures {
+		fmt.Fprintf(&t, "| %s | %s |\n", f.work, f.measured)
 	}
-	faster := func(work string, runs map[string]run, ours, peer string, times float64) {
-		if theirs, ok := runs[peer]; ok {
-			ratio := theirs.seconds / runs[ours].seconds
-			row(work, fmt.Sprintf("%g times faster than the %s", times, peer), ratio >= times, "%.1f times", ratio)
+	return t.String()
+}
+
+func (r *results) targetTable() string {
+	var t strings.Builder
+	t.WriteString("| Drover's work | Measured | Target | Met |\n|---|---|---|---|\n")
+	for _, f := range r.figures {
+		verdict := "NO"
+		if f.met {
+			verdict = "yes"
 		}
+		fmt.Fprintf(&t, "| %s | %s | %s | %s |\n", f.work, f.measured, f.target, verdict)
 	}
-	ratio := r.first[droverCLI].seconds / r.first[bareScript].seconds
-	row("30 nodes", "at most 1.15 times the bare script", ratio <= 1.15, "%.2f times", ratio)
-	faster("30 nodes", r.first, droverCLI, bpg, 2)
-	faster("30 nodes", r.first, droverPlay, loops, 15)
-	faster("30 nodes, rerun", r.again, droverCLI, bpg, 5)
-	faster("30 nodes, rerun", r.again, droverPlay, loops, 30)
-	if *server != "" {
-		return t.String()
-	}
-	ratio = r.seeded.seconds / r.floor
-	row("105 nodes on 3 hosts, with seeds, to running", "at most 1.25 times the floor", ratio <= 1.25,
-		"%.2f times: %s; the floor is %.1f s", ratio, r.seeded, r.floor)
-	row("1,000 nodes on 16 hosts", "under 150 MB", max(r.thousand.megabytes, r.thousandAgain.megabytes) < 150,
-		"%.0f MB: %s", r.thousand.megabytes, r.thousand)
-	again := r.thousandAgain
-	row("1,000 nodes, rerun", "at most 1,100 reads, no write", again.reads <= 1100 && again.writes == 0,
-		"%d reads, %d writes: %.2f s, %.0f MB", again.reads, again.writes, again.seconds, again.megabytes)
-	scales := func(command string, runs map[int]run) {
-		small, large := runs[1000], runs[10000]
-		slower, larger := large.seconds/small.seconds, large.megabytes/small.megabytes
-		row("10,000 nodes, "+command, "at most 12 times the time and memory of 1,000", slower <= 12 && larger <= 12,
-			"%.1f times the time (%.2f s), %.1f times the memory (%.0f MB)", slower, large.seconds, larger, large.megabytes)
-	}
-	scales("plan", r.planned)
-	scales("render", r.rendered)
 	return t.String()
 }
 

@@ -21,9 +21,11 @@ type Work struct {
 	Template int    `json:"template"`
 	FirstID  int    `json:"first_id"`
 	Count    int    `json:"nodes"`
+	// Storage holds the template's disk. The bpg provider has to be told, or it moves each clone to local-lvm.
+	Storage string `json:"storage"`
 }
 
-// Script is the least that does the work: no checks, no retries, no record of what it owns.
+// Script is the least that does the work: it checks nothing, and keeps no record of what it owns.
 type Script struct {
 	Work
 	Client     *http.Client
@@ -33,6 +35,10 @@ type Script struct {
 const (
 	scriptWorkers = 6
 	scriptPoll    = 240 * time.Millisecond // gives about as many calls as the script that was timed on Proxmox
+	// memory is in MiB, and so little that any host has it free 30 times.
+	memory = "64"
+	// startTries bounds how often a task is asked for when a busy Proxmox fails to fork its worker.
+	startTries = 5
 )
 
 func (s Script) call(ctx context.Context, method, path string, params url.Values, data any) error {
@@ -53,10 +59,20 @@ func (s Script) call(ctx context.Context, method, path string, params url.Values
 	return json.NewDecoder(response.Body).Decode(&struct{ Data any }{data})
 }
 
+// start asks for a task. Where no worker came of it nothing has happened, so it asks again.
+func (s Script) start(ctx context.Context, method, path string, params url.Values) (upid string, err error) {
+	for range startTries {
+		err = s.call(ctx, method, path, params, &upid)
+		if err == nil || !strings.Contains(err.Error(), "got no worker upid") {
+			break
+		}
+	}
+	return upid, err
+}
+
 func (s Script) task(ctx context.Context, method, path string, params url.Values) error {
-	var upid string
 	var state struct{ ExitStatus string }
-	err := s.call(ctx, method, path, params, &upid)
+	upid, err := s.start(ctx, method, path, params)
 	for err == nil && state.ExitStatus == "" {
 		time.Sleep(scriptPoll)
 		err = s.call(ctx, http.MethodGet, "/nodes/"+s.Host+"/tasks/"+upid+"/status", nil, &state)
@@ -69,8 +85,9 @@ func (s Script) task(ctx context.Context, method, path string, params url.Values
 
 func (s Script) vm(id int) string { return fmt.Sprintf("/nodes/%s/qemu/%d", s.Host, id) }
 
+// each goes on after a failure, so that no task is left running and a clean-up removes all that it can.
 func (s Script) each(ctx context.Context, workers int, do func(ctx context.Context, id int) error) error {
-	g, ctx := errgroup.WithContext(ctx)
+	var g errgroup.Group
 	g.SetLimit(workers)
 	for i := range s.Count {
 		g.Go(func() error { return do(ctx, s.FirstID+i) })
@@ -111,7 +128,7 @@ func (s Script) Run(ctx context.Context) error {
 			return err
 		}
 		err := s.call(ctx, http.MethodPut, s.vm(id)+"/config", url.Values{
-			"cores": {"2"}, "memory": {"1024"}, "ciuser": {"ops"}, "ipconfig0": {s.address(id) + ",gw=192.0.2.1"},
+			"cores": {"2"}, "memory": {memory}, "ciuser": {"ops"}, "ipconfig0": {s.address(id) + ",gw=192.0.2.1"},
 		}, nil)
 		if err != nil {
 			return err
@@ -127,6 +144,19 @@ type config struct {
 	Cores, Memory                  json.Number
 }
 
+// TemplateStorage names the storage of the template's disk.
+func (s Script) TemplateStorage(ctx context.Context) (string, error) {
+	var c config
+	if err := s.call(ctx, http.MethodGet, s.vm(s.Template)+"/config", nil, &c); err != nil {
+		return "", err
+	}
+	storage, _, found := strings.Cut(c.SCSI0, ":")
+	if !found {
+		return "", fmt.Errorf("template %d has no disk on scsi0", s.Template)
+	}
+	return storage, nil
+}
+
 // Verify fails unless the work has been done, by whichever tool.
 func (s Script) Verify(ctx context.Context) error {
 	return s.each(ctx, scriptWorkers, func(ctx context.Context, id int) error {
@@ -134,7 +164,7 @@ func (s Script) Verify(ctx context.Context) error {
 		if err := s.call(ctx, http.MethodGet, s.vm(id)+"/config", nil, &c); err != nil {
 			return err
 		}
-		if c.Name != s.name(id) || c.Cores != "2" || c.Memory != "1024" || c.CIUser != "ops" ||
+		if c.Name != s.name(id) || c.Cores != "2" || c.Memory != memory || c.CIUser != "ops" ||
 			!strings.Contains(c.IPConfig0, s.address(id)) || !strings.Contains(c.SCSI0, "size=8G") {
 			return fmt.Errorf("VM %d is not as asked: %+v", id, c)
 		}

@@ -7,7 +7,7 @@ sets:
     template: "{{ template }}"
     hosts: ["{{ host }}"]
     cores: 2
-    memory: 1024
+    memory: 64
     disk: 8
     networks: [{bridge: vmbr0, subnet: 192.0.2.0/24, offset: 10, gateway: 192.0.2.1}]
     cloud_init: {user: ops}

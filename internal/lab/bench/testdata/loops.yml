@@ -31,7 +31,7 @@
         name: bench-{{ item }}
         update: true
         cores: 2
-        memory: 1024
+        memory: 64
         ciuser: ops
         ipconfig: {ipconfig0: "ip=192.0.2.{{ 10 + item }}/24,gw=192.0.2.1"}
       loop: "{{ indexes }}"

@@ -8,6 +8,7 @@ variable "host" {}
 variable "template" {}
 variable "first_id" {}
 variable "nodes" {}
+variable "storage" {}
 
 resource "proxmox_virtual_environment_vm" "bench" {
   count     = var.nodes
@@ -24,13 +25,15 @@ resource "proxmox_virtual_environment_vm" "bench" {
     cores = 2
   }
   memory {
-    dedicated = 1024
+    dedicated = 64
   }
   disk {
-    interface = "scsi0"
-    size      = 8
+    datastore_id = var.storage
+    interface    = "scsi0"
+    size         = 8
   }
   initialization {
+    datastore_id = var.storage
     user_account {
       username = "ops"
     }
