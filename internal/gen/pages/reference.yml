@@ -59,7 +59,8 @@
 - file: proxmox.md
   title: Proxmox options
   intro: |
-    These options add to the shared ones of [a deployment](options.md) and of [Packer](packer.md).
+    These options add to the shared ones of [a deployment](options.md) and of [Packer](packer.md). The [glossary](../concepts/glossary.md)
+    explains words such as [build](../concepts/glossary.md#build) and [seed](../concepts/glossary.md#seed).
     [The Proxmox page](../platforms/proxmox.md) explains how Drover uses the platform.
   sections:
     - type: spec.Proxmox
@@ -98,7 +99,8 @@
 - file: lxd.md
   title: LXD options
   intro: |
-    These options add to the shared ones of [a deployment](options.md) and of [Packer](packer.md).
+    These options add to the shared ones of [a deployment](options.md) and of [Packer](packer.md). The [glossary](../concepts/glossary.md)
+    explains words such as [build](../concepts/glossary.md#build) and [seed](../concepts/glossary.md#seed).
     [The LXD page](../platforms/lxd.md) explains how Drover uses LXD and Incus.
   sections:
     - type: spec.LXD
@@ -119,7 +121,8 @@
 - file: vsphere.md
   title: vSphere options
   intro: |
-    These options add to the shared ones of [a deployment](options.md) and of [Packer](packer.md).
+    These options add to the shared ones of [a deployment](options.md) and of [Packer](packer.md). The [glossary](../concepts/glossary.md)
+    explains words such as [build](../concepts/glossary.md#build) and [seed](../concepts/glossary.md#seed).
     [The vSphere page](../platforms/vsphere.md) explains how Drover uses the platform.
   sections:
     - type: spec.VSphere
@@ -145,7 +148,8 @@
 - file: harvester.md
   title: Harvester options
   intro: |
-    These options add to the shared ones of [a deployment](options.md) and of [Packer](packer.md).
+    These options add to the shared ones of [a deployment](options.md) and of [Packer](packer.md). The [glossary](../concepts/glossary.md)
+    explains words such as [build](../concepts/glossary.md#build) and [seed](../concepts/glossary.md#seed).
     [The Harvester page](../platforms/harvester.md) explains how Drover uses the platform.
   sections:
     - type: spec.Harvester
@@ -212,7 +216,7 @@
   title: The result
   intro: |
     The module returns this, and the command line prints it with `--json`. The [glossary](../concepts/glossary.md) explains words such as
-    [build](../concepts/glossary.md#build) and [pending](../concepts/glossary.md#pending).
+    [build](../concepts/glossary.md#build), [holder](../concepts/glossary.md#holder) and [pending](../concepts/glossary.md#pending).
   sections:
     - type: apply.Result
       title: Top level
