@@ -68,7 +68,8 @@ type Lab struct {
 	Cluster *pve.Cluster
 	Instant *instant.Driver // nil with qemu guests
 
-	closers []func()
+	connections connections
+	closers     []func()
 }
 
 func (o *Options) complete() (err error) {
@@ -147,7 +148,7 @@ func (l *Lab) start(o Options) error {
 	l.URL = "https://" + listener.Addr().String()
 	server := &http.Server{
 		Handler: l.Cluster, TLSConfig: tlsConfig, Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0),
-		IdleTimeout: 5 * time.Second, ReadHeaderTimeout: time.Minute,
+		IdleTimeout: 5 * time.Second, ReadHeaderTimeout: time.Minute, ConnState: l.connections.track,
 	}
 	server.Protocols.SetHTTP1(true) // HTTP/2 has no reason phrase
 	go func() { _ = server.ServeTLS(listener, "", "") }()

@@ -47,6 +47,7 @@ type Lab struct {
 	version int
 	devices int // PCI devices made so far
 	instant *instant.Driver
+	hangUp  func(context.Context) error
 
 	mu       sync.Mutex
 	requests []Request
@@ -77,6 +78,7 @@ func Start(t testing.TB, o lab.Options) *Lab {
 	})
 	t.Cleanup(l.showConsoles)
 	l.Info, l.Cluster, l.Dir, l.instant = running.Info, running.Cluster, running.Dir, running.Instant
+	l.hangUp = running.HangUp
 	return l
 }
 

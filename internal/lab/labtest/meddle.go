@@ -32,6 +32,7 @@ func (l *Lab) Cut(n int, after bool, kill func()) (restore func() (reached bool)
 	})
 	return func() bool {
 		l.t.Helper()
+		l.must(l.hangUp(l.t.Context()))
 		l.Idle()
 		l.SetHook(nil)
 		mu.Lock()
