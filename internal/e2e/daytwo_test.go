@@ -105,7 +105,7 @@ build {
 
 	bad := regexp.MustCompile(`-> (quickstart@\S+)`).FindStringSubmatch(result.Plan[len(result.Plan)-1].Reason)
 	d.Run("drover", "templates", "retire", bad[1])
-	d.expect("", options)
+	d.expect("update web-1", options) // the roll halted before web-1 got its data disk
 	Expect(d.t, d.ssh("web-0", "cat note"), "from before the roll")
 	if d.ssh("web-0", bootID) == first || d.ssh("web-1", bootID) != second {
 		d.t.Error("only web-0 should have booted again")

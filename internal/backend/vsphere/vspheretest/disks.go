@@ -33,8 +33,10 @@ func (s *Server) describeDisks(vm *simulator.VirtualMachine, blank bool, isNew f
 	defer s.mu.Unlock()
 	for _, disk := range factsOf(vm).Disks() {
 		backing := backingOf(disk)
-		if _, known := s.descriptors[backing.FileName]; !known || isNew(backing.FileName) {
-			s.descriptors[backing.FileName] = descriptor{uuid: uuid.NewString(), parent: backing.Parent, blank: blank && backing.Parent == nil}
+		_, known := s.descriptors[backing.FileName]
+		made := isNew(backing.FileName) // an imported disk is neither known nor made by this call
+		if !known || made {
+			s.descriptors[backing.FileName] = descriptor{uuid: uuid.NewString(), parent: backing.Parent, blank: blank && made && backing.Parent == nil}
 		}
 		backing.Uuid, backing.Parent = s.descriptors[backing.FileName].uuid, s.descriptors[backing.FileName].parent
 	}
