@@ -96,7 +96,7 @@ acceptance: bin/drover
 # See docs/performance.md for the variables.
 bench: bin/drover
 	@.ci/tools use test
-	go test -tags e2e -vet=off ./internal/lab/bench -run '^$$' -bench 'Targets/$(ONLY)' -benchtime 1x -timeout 1h -v -args \
+	go test -tags e2e -vet=off ./internal/lab/bench -run '^$$' -bench 'Targets/($(ONLY))' -benchtime 1x -timeout 1h -v -args \
 		-bpg="$(abspath $(BPG_PROVIDER))" -server="$(SERVER)" -host="$(HOST)" -template="$(TEMPLATE)" -first-id="$(FIRST_ID)"
 
 clean:

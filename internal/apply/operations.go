@@ -42,7 +42,10 @@ func (n *nodeRun) planned() mark.Node {
 func (n *nodeRun) create(ctx context.Context) error {
 	clone := n.Mark
 	clone.Stage = mark.Cloned
-	if err := n.write(clone, func(t *backend.Target) error { return n.round.backend.Create(ctx, t) }); err != nil {
+	n.round.census.creating.Add(1)
+	err := n.write(clone, func(t *backend.Target) error { return n.round.backend.Create(ctx, t) })
+	n.round.census.creating.Add(-1)
+	if err != nil {
 		return err
 	}
 	return n.yieldToRival(ctx)

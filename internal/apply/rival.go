@@ -6,13 +6,24 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
+)
+
+const (
+	// censusSpacing is the least time between two looks while more nodes are being made, so that each look serves several.
+	censusSpacing = time.Second
+	censusTick    = 10 * time.Millisecond
 )
 
 // census lets nodes that are made at the same time share one look at the platform.
 type census struct {
+	// creating counts the nodes that are being made, and will soon ask.
+	creating atomic.Int64
+
 	mu       sync.Mutex
 	began    time.Time
 	machines []*backend.Machine
@@ -25,6 +36,11 @@ func (c *census) newcomers(ctx context.Context, b backend.Backend) ([]*backend.M
 	defer c.mu.Unlock()
 	if c.began.After(asked) {
 		return c.machines, nil
+	}
+	for c.creating.Load() > 0 && time.Since(c.began) < censusSpacing {
+		if err := wait.Sleep(ctx, censusTick); err != nil {
+			return nil, err
+		}
 	}
 	began := time.Now()
 	machines, err := b.Newcomers(ctx)

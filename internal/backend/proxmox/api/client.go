@@ -39,7 +39,6 @@ type Client struct {
 	login   login
 	limits  limits
 	pace    sync.Map // task type -> time.Duration that it is expected to take
-	crowds  sync.Map // host -> *atomic.Int64
 	version Version
 	silent  silences
 

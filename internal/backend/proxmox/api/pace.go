@@ -1,31 +1,32 @@
 package api
 
 import (
-	"sync/atomic"
+	"context"
 	"time"
 )
 
 const (
 	firstGuess  = 40 * time.Millisecond
 	longestPoll = 2 * time.Second
-	// pollShare is how much each task that is awaited on a host delays the polls there. A crowded
-	// host has other work while we wait, and each poll would take time from that.
-	pollShare = 40 * time.Millisecond
 )
 
-// crowd counts the tasks that are being waited for on a host.
-func (c *Client) crowd(host string) *atomic.Int64 {
-	count, _ := c.crowds.LoadOrStore(host, new(atomic.Int64))
-	return count.(*atomic.Int64)
+// awaitTurn holds back the polls of a task while older ones of its kind run on its host. It does so for
+// no longer than the longest pause, as those may be long copies.
+func (c *Client) awaitTurn(ctx context.Context, upid UPID) (done func()) {
+	ctx, cancel := context.WithTimeout(ctx, longestPoll)
+	defer cancel()
+	release, err := c.limits.of(watchedPerKind, upid.Host+"/"+upid.Type).acquire(ctx)
+	if err != nil {
+		return func() {}
+	}
+	return func() { release(nil) }
 }
 
 // nextPoll is the pause before the next look at a task of some age. It aims at the moment when
-// such tasks have lately ended. Past that, polls grow apart as the task ages.
-func (c *Client) nextPoll(upid UPID, age time.Duration) time.Duration {
-	others := c.crowd(upid.Host).Load() - 1
+// such tasks have lately ended. Past that, polls grow apart the longer the task has been watched.
+func (c *Client) nextPoll(upid UPID, age, watched time.Duration) time.Duration {
 	expected := c.expected(upid.Type)
-	crowding := min(time.Duration(others)*pollShare, 2*max(expected, age)) // a host that ends its tasks at once is not crowded
-	return min(max(expected-age, age/3, crowding), longestPoll)
+	return min(max(expected-age, watched/2, expected/4), longestPoll)
 }
 
 // expected is how long a task of this type is likely to take.

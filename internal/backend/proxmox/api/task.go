@@ -115,12 +115,12 @@ func (c *Client) Await(ctx context.Context, id string, deadline time.Duration) (
 		failure.cause = err
 		return TaskResult{}, failure
 	}
-	crowd := c.crowd(upid.Host)
-	crowd.Add(1)
-	defer crowd.Add(-1)
 	began := time.Now()
 	lastAnswer := began
-	pause := c.nextPoll(upid, 0)
+	endTurn := c.awaitTurn(ctx, upid)
+	defer endTurn()
+	turnBegan := time.Now()
+	pause := c.expected(upid.Type) - time.Since(began)
 	var ranFor time.Duration // when it was last seen running
 	for {
 		if err := wait.Sleep(ctx, pause); err != nil {
@@ -145,7 +145,7 @@ func (c *Client) Await(ctx context.Context, id string, deadline time.Duration) (
 			failure.Message = fmt.Sprintf("lost sight of %s on %s: %v", upid.Type, upid.Host, err)
 			return TaskResult{}, failure
 		}
-		ranFor, pause = asked, c.nextPoll(upid, time.Since(began))
+		ranFor, pause = asked, c.nextPoll(upid, time.Since(began), time.Since(turnBegan))
 	}
 }
 
