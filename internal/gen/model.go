@@ -90,6 +90,7 @@ func (s shape) inner() shape {
 // named holds the types that are not written as their Go kind suggests.
 var named = map[string]shape{
 	"spec.Secret":   {kind: kindText, label: "secret"},
+	"spec.Delay":    {kind: kindText, label: "duration"},
 	"spec.MiB":      {kind: kindText, label: "size"},
 	"spec.GiB":      {kind: kindText, label: "size"},
 	"spec.Position": {kind: kindText, label: "number or address"},

@@ -194,6 +194,8 @@ func (p *planner) remove(w *backend.Work, why string) {
 		w.Steps = append(w.Steps, backend.Hold)
 		why += "; " + m.String() + " stays, stopped, to hold " + strings.Join(kept, ", ")
 	} else {
+		// A node may ask for longer so that its disks stay whole, and none of them stays.
+		w.Node.UseSetsShutdownTimeout(w.Group)
 		w.Steps = append(w.Steps, backend.Delete)
 	}
 	p.note(w, Remove, why)

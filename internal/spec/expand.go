@@ -129,6 +129,13 @@ func (d *Deployment) Describe(g *Group, name string) *Node {
 	return n
 }
 
+// UseSetsShutdownTimeout drops the node's own `shutdown_timeout` in favour of its set's.
+func (n *Node) UseSetsShutdownTimeout(g *Group) {
+	n.Proxmox.ShutdownTimeout = g.merged.Proxmox.ShutdownTimeout
+	n.LXD.ShutdownTimeout = g.merged.LXD.ShutdownTimeout
+	n.VSphere.ShutdownTimeout = g.merged.VSphere.ShutdownTimeout
+}
+
 // fill puts the node's names into a pattern. {index} comes from the name, so that no other node can shift it.
 func (n *Node) fill(pattern string) string {
 	pattern = strings.TrimSpace(pattern)

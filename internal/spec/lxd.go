@@ -51,7 +51,7 @@ type LXDNode struct {
 	Config map[string]string `json:"config"`
 	// Further devices by name, each with LXD's own keys. One that is dropped from here is removed.
 	Devices map[string]map[string]string `json:"devices" format:"name"`
-	// How long a guest has to shut down before it is stopped.
+	// How long a guest has to shut down before it is stopped. A node that is deleted with all its disks gets its set's time.
 	ShutdownTimeout Duration `json:"shutdown_timeout" default:"2m"`
 }
 

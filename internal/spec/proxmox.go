@@ -70,7 +70,7 @@ type ProxmoxNode struct {
 	HA *bool `json:"ha"`
 	// Keep the set's HA nodes on different hosts. It needs Proxmox 9.
 	AntiAffinity *bool `json:"anti_affinity"`
-	// How long a guest has to shut down before it is stopped.
+	// How long a guest has to shut down before it is stopped. A node that is deleted with all its disks gets its set's time.
 	ShutdownTimeout Duration `json:"shutdown_timeout" default:"2m"`
 	// PCI devices to pass through, such as GPUs. A node is placed on a host that has them free.
 	PCI []PCIDevice `json:"pci"`

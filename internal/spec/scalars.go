@@ -60,15 +60,11 @@ type Duration time.Duration
 
 // UnmarshalText reads "90" or "1m30s".
 func (d *Duration) UnmarshalText(text []byte) error {
-	s := strings.ToLower(strings.ReplaceAll(string(text), " ", ""))
-	if _, err := strconv.ParseFloat(s, 64); err == nil {
-		s += "s"
+	var delay Delay
+	if err := delay.UnmarshalText(text); err != nil || delay == 0 {
+		return errNotATime
 	}
-	v, err := time.ParseDuration(s)
-	if err != nil || v <= 0 {
-		return errors.New("write a time such as 90s, 10m or 1h30m")
-	}
-	*d = Duration(v)
+	*d = Duration(delay)
 	return nil
 }
 
@@ -78,6 +74,25 @@ func (d Duration) Or(fallback time.Duration) time.Duration {
 		return fallback
 	}
 	return time.Duration(d)
+}
+
+var errNotATime = errors.New("write a time such as 90s, 10m or 1h30m")
+
+// Delay is a Duration that may be zero.
+type Delay time.Duration
+
+// UnmarshalText reads "0", "90" or "1m30s".
+func (d *Delay) UnmarshalText(text []byte) error {
+	s := strings.ToLower(strings.ReplaceAll(string(text), " ", ""))
+	if _, err := strconv.ParseFloat(s, 64); err == nil {
+		s += "s"
+	}
+	v, err := time.ParseDuration(s)
+	if err != nil || v < 0 {
+		return errNotATime
+	}
+	*d = Delay(v)
+	return nil
 }
 
 // Mode is a file mode in octal, such as "0644".

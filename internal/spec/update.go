@@ -38,7 +38,7 @@ type Update struct {
 	// How many nodes of the set this run may roll: a number, or a share such as `10%`. The others stay pending.
 	MaxNodes Share `json:"max_nodes" blank:"refuse"`
 	// How long a node must stay healthy before the roll moves on.
-	MinReady Duration `json:"min_ready"`
+	MinReady Delay `json:"min_ready"`
 
 	// A shell command that must succeed in the guest before a roll moves on.
 	Health string `json:"health"`

@@ -49,7 +49,7 @@ type VSphereNode struct {
 	Clone string `json:"clone" enum:"full,linked" default:"full"`
 	// How cloud-init data reaches the guest: in `guestinfo.*` keys, in vApp properties, or in both.
 	Seed []string `json:"seed" words:"true" enum:"guestinfo,vapp" default:"guestinfo"`
-	// How long a guest has to shut down before it is stopped.
+	// How long a guest has to shut down before it is stopped. A node that is deleted with all its disks gets its set's time.
 	ShutdownTimeout Duration `json:"shutdown_timeout" default:"2m"`
 	// Advanced settings, such as `disk.EnableUUID`. A change takes a restart.
 	ExtraConfig map[string]string `json:"extra_config" format:"object"`

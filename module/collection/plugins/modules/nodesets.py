@@ -408,7 +408,7 @@ options:
             default: default
           shutdown_timeout:
             description:
-              - How long a guest has to shut down before it is stopped.
+              - How long a guest has to shut down before it is stopped. A node that is deleted with all its disks gets its set's time.
             type: str
             default: 2m
           type:
@@ -745,7 +745,7 @@ options:
             type: str
           shutdown_timeout:
             description:
-              - How long a guest has to shut down before it is stopped.
+              - How long a guest has to shut down before it is stopped. A node that is deleted with all its disks gets its set's time.
             type: str
             default: 2m
           unset:
@@ -950,7 +950,7 @@ options:
             default: guestinfo
           shutdown_timeout:
             description:
-              - How long a guest has to shut down before it is stopped.
+              - How long a guest has to shut down before it is stopped. A node that is deleted with all its disks gets its set's time.
             type: str
             default: 2m
       wait:
