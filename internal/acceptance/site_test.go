@@ -89,7 +89,7 @@ func (s *site) vms() []api.Resource {
 	return slices.DeleteFunc(all, func(vm api.Resource) bool { return string(vm.Pool) != *pool || !s.holds(vm.ID) })
 }
 
-var ourFile = regexp.MustCompile(`/drover\.(build\.)?(` + name + `|contract|contract-other)\.`)
+var ourFile = regexp.MustCompile(`/drover(\.build\.|_)(` + name + `|contract|contract-other)[._]`)
 
 // volumes calls visit for each disk of our VMs and each file that we uploaded.
 func (s *site) volumes(visit func(host string, v api.Volume)) {
@@ -114,10 +114,31 @@ func (s *site) volumes(visit func(host string, v api.Volume)) {
 func (s *site) inventory() (all []string) {
 	for _, vm := range s.vms() {
 		all = append(all, vm.VM().String())
+		for _, volume := range s.disksOf(vm) {
+			all = append(all, vm.Host+" "+volume)
+		}
 	}
 	s.volumes(func(host string, v api.Volume) { all = append(all, host+" "+v.ID) })
-	return slices.Sorted(slices.Values(all))
+	return slices.Compact(slices.Sorted(slices.Values(all)))
 }
+
+// disksOf asks the VM, as a storage lists disks only to a token with Datastore.Audit.
+func (s *site) disksOf(vm api.Resource) (volumes []string) {
+	var config api.Config
+	err := s.api.Get(context.Background(), vm.VM().Path("config"), nil, &config)
+	if api.IsVMMissing(err) || api.IsForbidden(err) { // a run has just deleted it
+		return nil
+	}
+	s.must(err)
+	for key := range config {
+		if diskKey.MatchString(key) {
+			volumes = append(volumes, config.Volume(key))
+		}
+	}
+	return volumes
+}
+
+var diskKey = regexp.MustCompile(`^(scsi|virtio|sata|unused)\d+$`)
 
 // clear removes the template, and whatever a failed step left.
 func (s *site) clear() {

@@ -131,7 +131,7 @@ func showEntry(s *screen, entry []plan.Change) {
 		s.notice(plain, "      ", first.Remark)
 	}
 	for _, command := range first.Commands {
-		s.notice(faint, "      runs ", command)
+		s.notice(faint, "      runs ", strings.TrimSpace(command))
 	}
 }
 

@@ -55,6 +55,8 @@ func blocksOf(t *testing.T, path string) (blocks []block) {
 	return blocks
 }
 
+var keyFile = regexp.MustCompile(`file\("(\w+\.pub)"\)`)
+
 func TestEveryExampleInTheDocsIsValid(t *testing.T) {
 	t.Parallel()
 	Need(t, "shellcheck")
@@ -86,6 +88,9 @@ func TestEveryExampleInTheDocsIsValid(t *testing.T) {
 			case "json":
 				checkJSON(u, text)
 			case "hcl":
+				for _, file := range keyFile.FindAllStringSubmatch(text, -1) {
+					u.Write(file[1], key)
+				}
 				checkHCL(u, text)
 			case "sh":
 				checkShell(u, text)

@@ -115,6 +115,9 @@ func TestRKE2ExampleFromPackerTo105NodesAndOn(t *testing.T) {
 	l := labtest.Start(t, lab.Options{Hosts: 3})
 	u := Installed(t).Use(l.Info)
 	u.CopyExample("rke2-microos")
+	// HAProxy is only unpacked here, so its user and group do not exist.
+	const haproxyTemplate = "templates/haproxy.cfg.tftpl"
+	u.Write(haproxyTemplate, strings.NewReplacer("user haproxy", "uid 65534", "group haproxy", "gid 65534").Replace(u.Read(haproxyTemplate)))
 	u.Write("my.pkrvars.hcl", u.Read("example.tfvars"))
 	u.Run("packer", "build", "-var-file=my.pkrvars.hcl", "-var", "import_only=true", "-var", "image="+labtest.TinyImage(t), "template.pkr.hcl")
 

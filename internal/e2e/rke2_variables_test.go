@@ -93,7 +93,7 @@ func lifeOf(t *testing.T, change string) map[string]string {
 	for _, node := range roleNodes {
 		seen[node], ids[node] = describeVM(l, node), l.VM(node).ID
 	}
-	u.Run(Binary(t), rke2Args(u, "destroy", change)...)
+	u.Run(Binary(t), append(rke2Args(u, "destroy", change), "--var", "drain=false")...)
 	for _, r := range l.Writes() {
 		for node, id := range ids {
 			if strings.Contains(r.Path, fmt.Sprintf("/%d/status", id)) || strings.HasSuffix(r.Path, "/upload") {
