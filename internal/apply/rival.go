@@ -15,7 +15,7 @@ import (
 
 const (
 	// censusSpacing is the least time between two looks while more nodes are being made, so that each look serves several.
-	censusSpacing = time.Second
+	censusSpacing = 500 * time.Millisecond
 	censusTick    = 10 * time.Millisecond
 )
 

@@ -203,7 +203,7 @@ func handOver(s Site, p Platform) {
 	// The VM keeps its name, as not every platform can change that while it runs.
 	s.Apply(both, edited, `sets: {lead: {nodes: {lead-a: null, lead-b: {moved_from: lead-a, vm_name: lead-a}}}}`)
 	now := s.Nodes()
-	if n := now["lead-b"]; n.ID != was.ID && !p.NewIDs || n.State != apply.Running || !slices.Equal(n.Addresses, was.Addresses) || len(now) != 2 {
+	if n := now["lead-b"]; (n.ID != was.ID && !p.NewIDs) || n.State != apply.Running || !slices.Equal(n.Addresses, was.Addresses) || len(now) != 2 {
 		s.T.Errorf("it was %+v, and there are %+v", was, now)
 	}
 }

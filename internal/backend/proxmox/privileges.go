@@ -39,7 +39,7 @@ func (c *checker) need(id, pool, privilege string) {
 }
 
 func (c *checker) holds(id, pool, privilege string) bool {
-	return c.cluster.permissions.Has("/vms/"+id, privilege) || pool != "" && c.cluster.permissions.Has("/pool/"+pool, privilege)
+	return c.cluster.permissions.Has("/vms/"+id, privilege) || (pool != "" && c.cluster.permissions.Has("/pool/"+pool, privilege))
 }
 
 func poolOf(w *backend.Work) string {

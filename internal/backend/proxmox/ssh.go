@@ -151,7 +151,8 @@ func trustHost(config *ssh.ClientConfig, address string, login *spec.SSH) error 
 		if err != nil {
 			return err
 		}
-		if keys = append(keys, key); key.Type() == ssh.KeyAlgoRSA {
+		keys = append(keys, key)
+		if key.Type() == ssh.KeyAlgoRSA {
 			config.HostKeyAlgorithms = append(config.HostKeyAlgorithms, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256)
 		} else {
 			config.HostKeyAlgorithms = append(config.HostKeyAlgorithms, key.Type())

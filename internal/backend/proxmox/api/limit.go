@@ -23,8 +23,8 @@ var (
 	uploadsPerCluster = limitKind{"uploads", 3}
 	// Tasks take a storage's lock in turn, and each waits at most 10 s for it.
 	tasksPerStorage = limitKind{"storage", 8}
-	// Tasks of a kind end in about the order in which they began, so the oldest are the ones worth polling.
-	watchedPerKind = limitKind{"watched", 2}
+	// Tasks of a kind end in about the order in which they began, so the oldest is the one worth polling.
+	watchedPerKind = limitKind{"watched", 1}
 )
 
 type limitKey struct {

@@ -10,8 +10,8 @@ const (
 	longestPoll = 2 * time.Second
 )
 
-// awaitTurn holds back the polls of a task while older ones of its kind run on its host. It does so for
-// no longer than the longest pause, as those may be long copies.
+// awaitTurn holds back the polls of a task while an older one of its kind runs on its host. It does so for
+// no longer than the longest pause, as that may be a long copy.
 func (c *Client) awaitTurn(ctx context.Context, upid UPID) (done func()) {
 	ctx, cancel := context.WithTimeout(ctx, longestPoll)
 	defer cancel()
