@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -26,6 +28,8 @@ type Backend struct {
 	// cluster is what Observe last read. Writes do not change it.
 	cluster *cluster
 	ssh     sshPool
+	// seedImages counts the seeds that are being made or uploaded.
+	seedImages *semaphore.Weighted
 	// knownIDs are those of the VMs that Observe saw whole, or that this run has made or seen since.
 	knownIDs sync.Map
 	// lostIDs are VM ids that turned out to be taken, maybe by VMs that we cannot see.
@@ -58,7 +62,7 @@ func Open(ctx context.Context, d *spec.Deployment) (backend.Backend, error) {
 // New runs a deployment on a client that is already open.
 func New(client *api.Client, d *spec.Deployment) *Backend {
 	client.BackupWait = d.Timeout.Or(client.BackupWait)
-	return &Backend{api: client, deployment: d, RestartGap: 2 * time.Second}
+	return &Backend{api: client, deployment: d, RestartGap: 2 * time.Second, seedImages: semaphore.NewWeighted(mostSeedImages)}
 }
 
 // Close ends the connections.

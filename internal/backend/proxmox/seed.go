@@ -17,6 +17,9 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
+// mostSeedImages bounds the images that are held in memory. Few upload at a time, so more would only wait.
+const mostSeedImages = 8
+
 // withSeed sends a node's seed to Proxmox, and lends use its files. Whatever the VM does not need afterwards is deleted again.
 func (b *Backend) withSeed(ctx context.Context, t *backend.Target, salt string, use func(files []string) error) error {
 	o := originOf(t)
@@ -57,6 +60,10 @@ func (b *Backend) sendSeed(ctx context.Context, t *backend.Target, o origin, sal
 	if o.seed == spec.SeedSnippets {
 		return b.sendSnippets(ctx, t.Host, o.seedStorage, name, seed)
 	}
+	if err := b.seedImages.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer b.seedImages.Release(1)
 	makeImage, extension := cloudinit.DiskImage, ".qcow2"
 	if o.seed == spec.SeedISO {
 		makeImage, extension = cloudinit.Image, ".iso"

@@ -46,7 +46,7 @@ func (r *results) seeds(b *testing.B) {
 	u, l := cluster(b, 3, "measured")
 	took := drover(b, u, l, "apply", "--yes", deployment(u, 105))
 	expectRunning(b, l, 105)
-	floor := pve.Floor(105 / 3).Seconds()
+	floor := pve.Floor(105, 3).Seconds()
 	ratio := took.seconds / floor
 	r.add("105 nodes on 3 hosts, to running", "at most 1.25 times the floor", ratio <= 1.25,
 		"%s; that is %.2f times the floor of %.1f s", took, ratio, floor)

@@ -101,11 +101,13 @@ func (k *call) takeWorker() (release func(), late func() bool) {
 	return func() { <-workers }, func() bool { return time.Since(queued) > proxyTimeout }
 }
 
-// Floor is the least time in which a host can bring up nodes that each have a seed disk: clone,
-// upload, import, delete the upload and start, with one look at each task. The cores are the
-// bottleneck; the workers and the storage's lock are busy for only a part of that time.
-func Floor(nodes int) time.Duration {
-	const tasks = 5
-	each := tasks*(costTaskReply+costRead) + costClone + costUpload + costImport + 3*costVolume + costPower
-	return time.Duration(nodes)*each/2 + waitStart
+// Floor is the least time in which some hosts can bring up nodes that each have a seed disk: clone,
+// upload, import, delete the upload and start, with one look at each task. The bottleneck is the
+// cores of the host that is called, which has its share of the nodes and receives every upload.
+func Floor(nodes, hosts int) time.Duration {
+	const task = costTaskReply + costRead
+	const upload = task + costUpload
+	const rest = 4*task + costClone + costImport + 3*costVolume + costPower
+	busy := time.Duration(nodes)*upload + time.Duration(nodes/hosts)*rest
+	return busy/2 + waitStart
 }

@@ -41,13 +41,18 @@ func (c *Client) Upload(ctx context.Context, u Upload) error {
 		fields["checksum-algorithm"], fields["checksum"] = "sha256", u.SHA256
 	}
 	start := func(upid *string) error {
+		release, err := c.limits.of(uploadsPerCluster, "").acquire(ctx)
+		if err != nil {
+			return &Error{Method: http.MethodPost, Path: path, cause: err}
+		}
+		defer release(nil)
 		body := &meter{r: io.NewSectionReader(u.Data, 0, u.Size), tell: u.Progress}
 		return c.exchange(ctx, http.MethodPost, path, nil, func(_ context.Context, px *proxmox.Client) error {
 			return px.UploadReader(path, fields, u.Name, body, u.Size, upid)
 		})
 	}
 	// The task runs on the host that received the file, which its id names.
-	_, err := c.runTask(ctx, taskCall{http.MethodPost, path, nil, start}, []*limit{c.limits.of(uploadsPerCluster, "")}, taskDeadline)
+	_, err := c.runTask(ctx, taskCall{http.MethodPost, path, nil, start}, nil, taskDeadline)
 	return c.explainRefusal(ctx, err, "/storage/"+u.Storage)
 }
 
