@@ -150,22 +150,7 @@ type Image struct {
 }
 
 // Reader reads Data from its start, and reports the progress.
-func (i Image) Reader() io.Reader {
-	return &progressReader{data: io.NewSectionReader(i.Data, 0, i.Size), progress: i.Progress}
-}
-
-type progressReader struct {
-	data     io.Reader
-	read     int64
-	progress func(int64)
-}
-
-func (r *progressReader) Read(p []byte) (int, error) {
-	n, err := r.data.Read(p)
-	r.read += int64(n)
-	r.progress(r.read)
-	return n, err
-}
+func (i Image) Reader() io.Reader { return ReadWithProgress(i.Data, i.Size, i.Progress) }
 
 // File is an image, a CD or a seed that a build put on the platform.
 type File struct {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	proxmox "github.com/luthermonson/go-proxmox"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 )
 
 // hashingTime is what a slow host adds to its reply for an upload of a size, as it
@@ -46,7 +48,7 @@ func (c *Client) Upload(ctx context.Context, u Upload) error {
 			return &Error{Method: http.MethodPost, Path: path, cause: err}
 		}
 		defer release(nil)
-		body := &meter{r: io.NewSectionReader(u.Data, 0, u.Size), tell: u.Progress}
+		body := backend.ReadWithProgress(u.Data, u.Size, u.Progress)
 		return c.exchange(ctx, http.MethodPost, path, nil, func(_ context.Context, px *proxmox.Client) error {
 			return px.UploadReader(path, fields, u.Name, body, u.Size, upid)
 		})
@@ -82,19 +84,4 @@ func (c *Client) DeleteVolume(ctx context.Context, host, volume string) error {
 		_, err := c.Task(ctx, http.MethodDelete, path, nil)
 		return err
 	}, func() (bool, error) { return false, nil })
-}
-
-type meter struct {
-	r    io.Reader
-	sent int64
-	tell func(int64)
-}
-
-func (m *meter) Read(p []byte) (int, error) {
-	n, err := m.r.Read(p)
-	m.sent += int64(n)
-	if m.tell != nil {
-		m.tell(m.sent)
-	}
-	return n, err
 }
