@@ -275,6 +275,8 @@ func (d *decoder) unknownKey(path, key string, value any, options []Option) {
 	// A comma in an unquoted secret makes the rest of it a key without a value.
 	mayBeSecret := value == nil && Nearest(key, optionNames(options)) == ""
 	switch {
+	case path == "" && slices.Contains(optionNames(Options(reflect.TypeFor[Set]())), key):
+		d.faults.Add(key, "it is an option of a set", "put it under defaults, or in one of the sets")
 	case name == key && !mayBeSecret:
 		d.faults.Add(join(path, key), "unknown key", Suggest(key, optionNames(options)))
 	case name != key && Nearest(name, optionNames(options)) != "":

@@ -75,6 +75,7 @@ func TestFilesAsPeopleSaveAndTypeThem(t *testing.T) {
 func TestEachFaultHasItsPathAndRemedy(t *testing.T) {
 	for _, c := range [][3]string{
 		{"cores: 4", "Cores: 4", `sets.web.Cores: unknown key; did you mean "cores"?`},
+		{"sets:", "update: {restart: true}\nsets:", "update: it is an option of a set; put it under defaults, or in one of the sets"},
 		{"cores: 4", "cores: 1.5", `sets.web.cores: "1.5" is not valid here; write a whole number`},
 		{"cores: 4", "cores: 4\n    cores: 8", `line 14: duplicate key "cores"`},
 		{"2048", "2", "defaults.memory: \"2\" is not valid here; the least is 16MiB"},
