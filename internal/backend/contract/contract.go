@@ -30,6 +30,8 @@ type Platform struct {
 	Snapshot func(n apply.Node) (remove func())
 	// Protect protects it by hand. It is nil where the platform has no protection.
 	Protect func(n apply.Node) (lift func())
+	// TwoNetworks are the fields, as YAML, that plug NICs into two different networks. They may be empty.
+	TwoNetworks [2]string
 	// SharesForeignDisks is set where a disk that a person attached outlives the VM, so that removing the node is no loss.
 	SharesForeignDisks bool
 	// LinksAtSwap is set where a linked disk, which takes no copy, comes into being only as it is attached.
@@ -91,6 +93,8 @@ func Run(t *testing.T, p Platform) {
 		{"a node whose mark is lost is not made twice", lostMark},
 		{"nothing of ours is forgotten", func(s Site, p Platform) { destroy(s, p, "remove db-0", before) }},
 		{"a disk added by hand goes only by force", foreignDisk},
+		{"a live change cuts no guest off", tradedNetworks},
+		{"a guest's text stays text", guestText},
 	} {
 		if !t.Run(c.name, func(t *testing.T) { c.run(Site{t, p.Open, p.Base}, p) }) {
 			return

@@ -88,9 +88,11 @@ func seedOf(t *testing.T, c *harvestertest.Cluster, vm kube.Object) kube.Object 
 func TestContract(t *testing.T) {
 	c := harvestertest.Start(t)
 	t.Cleanup(func() { c.Delete(t, kube.Volume, "default/theirs") })
+	c.AddNetwork(t, "harvester-public/second")
 	contract.Run(t, contract.Platform{
 		Open: harvester.Open, Base: base(c),
-		Inventory: func() []string { return c.Inventory(t) },
+		Inventory:   func() []string { return c.Inventory(t) },
+		TwoNetworks: [2]string{"bridge: " + harvestertest.Network, "bridge: second"},
 		Copy: func(n apply.Node) func() {
 			vm := c.Get(t, kube.VM, string(n.ID))
 			copied := kube.VM.New("default/copy", kube.Object{"spec": vm["spec"], "metadata.annotations": vm.Get("metadata.annotations")})

@@ -27,16 +27,17 @@ defaults:
 
 // runContract uses guests that start at once, as it boots dozens. Other tests have guests with cloud-init.
 func runContract(t *testing.T, s *lxdtest.Server, bridge, base string) {
+	// The server gives no MAC to two NICs on one bridge, so each contract has a bridge of its own.
+	s.LXC("network", "create", bridge, "ipv4.address=none", "ipv6.address=none")
 	contract.Run(t, contract.Platform{
 		Open: lxd.Open, Base: base + "\nwait: running", Inventory: s.Inventory, SharesForeignDisks: true,
+		TwoNetworks: [2]string{"bridge: br0", "bridge: " + bridge},
 		AddDisk: func(n apply.Node) string {
 			s.LXC("storage", "volume", "create", lxdtest.Pool, "mine")
 			s.LXC("storage", "volume", "attach", lxdtest.Pool, "mine", string(n.ID), "/mnt/mine")
 			return "mine"
 		},
 		AddNIC: func(n apply.Node, mac string) {
-			// The server gives no MAC to two NICs on one bridge, so each contract has a bridge of its own.
-			s.LXC("network", "create", bridge, "ipv4.address=none", "ipv6.address=none")
 			s.LXC("config", "device", "add", string(n.ID), "eth7", "nic", "network="+bridge, "name=eth7", "hwaddr="+mac)
 		},
 		Snapshot: func(n apply.Node) func() {

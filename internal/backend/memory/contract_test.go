@@ -14,9 +14,10 @@ func TestContract(t *testing.T) {
 	cloud := memory.New()
 	edit := func(n apply.Node, change func(*memory.VM)) { cloud.Edit(string(n.ID), change) }
 	contract.Run(t, contract.Platform{
-		Open:      cloud.Open,
-		Base:      `defaults: {template: base, networks: [{bridge: lan, subnet: 192.0.2.0/24, offset: 10}]}`,
-		Inventory: cloud.Inventory,
+		Open:        cloud.Open,
+		Base:        `defaults: {template: base, networks: [{bridge: lan, subnet: 192.0.2.0/24, offset: 10}]}`,
+		Inventory:   cloud.Inventory,
+		TwoNetworks: [2]string{"bridge: lan, vlan: 10", "bridge: lan, vlan: 20"},
 		Copy: func(n apply.Node) func() {
 			edit(n, func(vm *memory.VM) {
 				cloud.VMs = append(cloud.VMs, &memory.VM{ID: "copy", Name: "copy", Notes: vm.Notes})

@@ -19,6 +19,7 @@ func TestContract(t *testing.T) {
 			s := newSite(t, lab.Options{Hosts: 2, PVE: version})
 			contract.Run(t, contract.Platform{
 				Open: s.Open, Base: s.Base, Inventory: s.inventory,
+				TwoNetworks: [2]string{"bridge: vmbr0, vlan: 10", "bridge: vmbr0, vlan: 20"},
 				Copy: func(n apply.Node) func() {
 					s.byHand(n.Name, "POST", "/clone", labtest.Params{"newid": 777, "name": "copy", "full": 1})
 					return func() { s.byHand("copy", "DELETE", "", nil) }

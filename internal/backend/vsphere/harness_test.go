@@ -142,7 +142,8 @@ func runContract(t *testing.T, options string) {
 	s := newSite(t, 1)
 	contract.Run(t, contract.Platform{
 		Open: s.Open, Inventory: s.Inventory,
-		Base: strings.Replace(s.Base, "template: base", "template: base, vsphere: "+options, 1),
+		Base:        strings.Replace(s.Base, "template: base", "template: base, vsphere: "+options, 1),
+		TwoNetworks: [2]string{"bridge: VM Network", "bridge: DC0_DVPG0"},
 		Copy: func(n apply.Node) func() {
 			s.copyVM(n.Name, "copy")
 			return func() { s.Wait(s.Handle("copy").Destroy(ctx)) }
