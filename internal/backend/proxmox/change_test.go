@@ -202,6 +202,20 @@ func TestWhatWasAddedByHandNeedsForce(t *testing.T) {
 	s.Expect("remove web-1, remove web-0", absent, force)
 }
 
+func TestASnapshotThatTheConfigDoesNotNameStillCounts(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, lab.Options{})
+	s.Apply(oneNode)
+	s.lab.Snapshot(s.lab.VM("web-0"), "first")
+	s.lab.Snapshot(s.lab.VM("web-0"), "second")
+	s.byHand("web-0", "POST", "/snapshot/first/rollback", nil)
+	s.byHand("web-0", "DELETE", "/snapshot/first", nil)
+	if parent := s.lab.VM("web-0").Config["parent"]; parent != "" {
+		t.Fatalf("its config still names snapshot %s", parent)
+	}
+	s.refuses([]string{"web-0", "snapshots"}, absent)
+}
+
 func TestProtectionIsNeverLifted(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, lab.Options{})

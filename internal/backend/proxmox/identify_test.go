@@ -2,6 +2,7 @@ package proxmox_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -135,6 +136,10 @@ func TestNothingOfOursIsForgotten(t *testing.T) {
 			s.Expect("adopt db-0", oneDB, iso, adopt)
 			s.Expect("replace db-0", oneDB, iso, adopt, newSeed, `defaults: {update: {replace: [cloud_init, adopted]}}`)
 			s.noOrphans()
+			drives := strings.Join(slices.Collect(maps.Values(s.lab.VM("db-0").Config)), " ")
+			if cds := strings.Count(drives, ".iso,"); cds != 1 {
+				s.t.Errorf("it has %d seed CDs: %s", cds, drives)
+			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
