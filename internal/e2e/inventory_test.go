@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
@@ -25,12 +26,13 @@ func TestTheInventoryPluginTakesAConnectionFromOneExpression(t *testing.T) {
 		u.Run("drover", "apply", "--yes", u.Write("whole.yml", "src: site.yml\nproxmox: "+connection))
 
 		u.Write("site.yml", "name: prod\nsets: {web: {count: 1, template: base, cores: 2}}\n")
+		// The groups are those of the plugin's own example, as a user would copy them.
+		keyedGroups := regexp.MustCompile(`keyed_groups:\n( .*\n)+`).FindString(u.Run("ansible-doc", "-t", "inventory", "drover.infra.nodesets"))
 		u.Write("prod.drover.yml", `plugin: drover.infra.nodesets
 src: site.yml
 proxmox: "{{ lookup('env', 'CONNECTION') | from_json }}"
 groups: {needs_restart: "'restart' in drover_pending"}
-keyed_groups: [{key: drover_host, prefix: hypervisor}]
-`)
+`+keyedGroups)
 		u.Env = append(u.Env, "CONNECTION="+connection, "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED=true")
 		Expect(t, u.Run("ansible-inventory", "-i", "prod.drover.yml", "--graph"), "@hypervisor_pve1:\n  |  |--web-0", "@needs_restart:\n  |  |--web-0")
 	})
