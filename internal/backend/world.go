@@ -43,28 +43,3 @@ type Host struct {
 	// Devices counts, by kind, the devices that no VM has claimed, such as GPUs.
 	Devices map[string]int `json:"-"`
 }
-
-// Source is a template, resolved for a node.
-type Source struct {
-	// Template and Build are recorded in the mark. A node whose mark has others is out of date.
-	Template, Build string
-	Distro          string
-	Quirks          spec.Quirks
-	// Packages lists what the build installed.
-	Packages []string
-	// Hardware is what a node gets that declares none.
-	Hardware mark.Hardware
-	// DiskSize is the size of the template's boot disk, or 0 if that is not known.
-	DiskSize int64
-	// Hosts are the online hosts that can hold the node.
-	Hosts []string
-	// Devices counts, by kind, the devices of its host that the node needs for itself.
-	Devices map[string]int
-	// Faults say why the node cannot be made. They count only if it has to be.
-	Faults spec.Faults
-	// Data is the back end's own.
-	Data any
-}
-
-// Ref names the template and its build as a pin does.
-func (s *Source) Ref() string { return mark.Boot{Template: s.Template, Build: s.Build}.Ref() }

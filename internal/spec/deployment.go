@@ -145,6 +145,14 @@ func (d *Deployment) Nodes() []*Node {
 	return all
 }
 
+// Wanted lists the nodes that a run is to make or maintain. With `state: absent` there are none.
+func (d *Deployment) Wanted() []*Node {
+	if d.State == Absent {
+		return nil
+	}
+	return d.Nodes()
+}
+
 // Declared reports whether the input gave a value at path, such as "sets.web.cores".
 func (d *Deployment) Declared(path string) bool { return d.declared[path] }
 

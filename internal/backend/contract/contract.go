@@ -65,6 +65,7 @@ func Run(t *testing.T, p Platform) {
 	})
 	for _, c := range []chapter{
 		{"check mode writes nothing", checkMode},
+		{"a fault names each place that causes it", faultPaths},
 		{"nodes are created once", create},
 		{"scaling shifts no other node", scale},
 		{"a replacement waits until it is allowed", replace},
@@ -110,6 +111,13 @@ func checkMode(s Site, _ Platform) {
 	if len(s.Nodes()) > 0 {
 		s.T.Fatal("a run with a fault made a node")
 	}
+}
+
+// faultPaths has the same mistake in two sets and in two nodes, as nodes that are alike share one lookup.
+func faultPaths(s Site, _ Platform) {
+	s.Fails([]string{"sets.lead.template", "sets.work.template"}, both, `sets: {lead: {template: missing}, work: {template: missing}}`)
+	s.Fails([]string{"sets.lead.nodes.a.template", "sets.lead.template", "sets.lead.nodes.c.template"},
+		`sets: {lead: {template: missing, nodes: {a: {template: missing}, b: {}, c: {template: missing}}}}`)
 }
 
 func create(s Site, _ Platform) {

@@ -74,7 +74,7 @@ func (f *Factory) Accept(ctx context.Context, order backend.Order) (accepted bac
 	}
 	f.order = order
 	if order.Template != "" {
-		f.base, _ = inv.template(order.Template, f.Namespace, "source_template", &faults)
+		f.base = inv.template(order.Template, f.Namespace, "source_template", &faults)
 	}
 	_, shrinks := order.DiskSize(f.base.Int("status.virtualSize"))
 	faults.Join(shrinks...)

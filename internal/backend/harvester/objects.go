@@ -216,7 +216,7 @@ func (b *Backend) volume(m *member, v spec.HarvesterVolume) {
 		if v.Image == "" {
 			class = b.inventory.class(v.StorageClass, m.path+".storage_class", &b.faults)
 		} else if m.have == nil { // a later build of that name is no reason to touch the volume
-			image, _ = b.inventory.template(v.Image, cmp.Or(v.Namespace, b.Namespace), m.path+".image", &b.faults)
+			image = b.inventory.template(v.Image, cmp.Or(v.Namespace, b.Namespace), m.path+".image", &b.faults)
 		}
 		if v.Image != "" && v.StorageClass != "" {
 			b.faults.Add(m.path+".storage_class", "a volume made from an image has that image's class", "drop it")

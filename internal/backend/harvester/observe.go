@@ -15,10 +15,7 @@ func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
 	b.site, b.faults, b.warnings = nil, nil, nil
 	b.wants, b.holders, b.toStop = map[string]*want{}, map[string]kube.Object{}, map[string]bool{}
 	b.declareSite()
-	var nodes []*spec.Node
-	if b.deployment.State != spec.Absent {
-		nodes = b.deployment.Nodes()
-	}
+	nodes := b.deployment.Wanted()
 	if err := b.readInventory(ctx, nodes); err != nil {
 		return nil, err
 	}
@@ -28,17 +25,20 @@ func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
 			b.holders[kube.ID(vm.Namespace(), claim)] = vm
 		}
 	}
-	world := &backend.World{UniqueNames: true, Sources: map[string]*backend.Source{}, Templates: map[string]mark.Hardware{}}
+	sources, err := backend.ResolveSources(b.deployment, b.namespaceOf, b.source)
+	if err != nil {
+		return nil, err
+	}
+	world := &backend.World{UniqueNames: true, Sources: sources, Templates: map[string]mark.Hardware{}}
 	for _, image := range b.inventory.all(kube.Image) {
 		source := sourceOf(image)
 		world.Templates[source.Ref()] = source.Hardware
 	}
 	resolver := b.newResolver()
 	for _, n := range nodes {
-		world.Sources[n.Name] = resolver.node(n)
+		resolver.node(n, sources[n.Name])
 		b.toStop[kube.ID(b.namespaceOf(n), n.VMName)] = n.State == spec.Stopped
 	}
-	var err error
 	world.Machines, err = b.machines(ctx, nodes)
 	return world, err
 }

@@ -30,12 +30,11 @@ type resolver struct {
 	// takers has the node that asks for each volume.
 	takers map[string]string
 	// kept has the detached volumes by their keptKey.
-	kept    map[string]kube.Object
-	sources map[[2]string]backend.Source
+	kept map[string]kube.Object
 }
 
 func (b *Backend) newResolver() *resolver {
-	r := &resolver{Backend: b, takers: map[string]string{}, kept: map[string]kube.Object{}, sources: map[[2]string]backend.Source{}}
+	r := &resolver{Backend: b, takers: map[string]string{}, kept: map[string]kube.Object{}}
 	for _, volume := range b.inventory.all(kube.Volume) {
 		if whose, own := strings.CutSuffix(volume.Annotation(keptKey), " "+volume.ID()); own && r.holders[volume.ID()] == nil && !volume.Leaving() {
 			r.kept[kube.ID(volume.Namespace(), whose)] = volume
@@ -47,12 +46,12 @@ func (b *Backend) newResolver() *resolver {
 // whose names a node's disk, for keptKey.
 func whose(deployment, node, disk string) string { return deployment + "/" + node + "/" + disk }
 
-// node fills in the node's want, and returns its source.
-func (r *resolver) node(n *spec.Node) *backend.Source {
+// node fills in the node's want.
+func (r *resolver) node(n *spec.Node, source *backend.Source) {
 	inv, namespace, faults := r.inventory, r.namespaceOf(n), &r.faults
 	w := &want{strategy: strategyNamed(n.Harvester.RunStrategy), networks: map[string]string{}, classes: map[string]string{}, kept: map[string]kube.Object{}}
 	r.wants[n.Name] = w
-	source := r.source(n)
+	r.checkMemory(n, source)
 	image, _ := source.Data.(kube.Object)
 	for i, nic := range n.Networks {
 		if nic.Bridge != "" {
@@ -83,7 +82,15 @@ func (r *resolver) node(n *spec.Node) *backend.Source {
 			n.CloudInit.SSHKeys = append(slices.Clip(n.CloudInit.SSHKeys), text)
 		}
 	}
-	return source
+}
+
+// checkMemory mirrors Harvester's webhook, which sets 100 MiB aside by default, and demands 10 MiB for the guest.
+func (r *resolver) checkMemory(n *spec.Node, source *backend.Source) {
+	memory := cmp.Or(int64(n.Memory), source.Hardware.Memory)
+	reserved := cmp.Or(int64(n.Harvester.ReservedMemory), 100*units.MiB)
+	if memory-reserved < 10*units.MiB {
+		r.faults.Add(n.Path("memory"), fmt.Sprintf("%s leaves the guest nothing, as %s of it is reserved", size(memory), size(reserved)), "raise it, or lower harvester.reserved_memory")
+	}
 }
 
 func (r *resolver) volumes(n *spec.Node, w *want) {
@@ -111,44 +118,32 @@ func sourceOf(image kube.Object) *backend.Source {
 		Template: image.ID(), Hardware: hardwareOf(newVM(image.ID(), profileOf(image))), DiskSize: image.Int("status.virtualSize"), Data: image,
 	}
 	if built := buildOf(image); built != nil {
-		source.Template, source.Build, source.Distro, source.Quirks, source.Packages = built.Name, built.Build, built.Distro, built.Quirks, built.Packages
+		source.FromBuild(built)
 	}
 	return source
 }
 
 // source resolves a node's template, and checks the node against it.
-func (r *resolver) source(n *spec.Node) *backend.Source {
-	key := [2]string{r.namespaceOf(n), n.Template}
-	source, known := r.sources[key]
-	if !known {
-		var faults spec.Faults
-		image, _ := r.inventory.template(n.Template, key[0], n.Path("template"), &faults)
-		source = *sourceOf(image)
-		source.Faults = faults
-		if why := imageFailure(image); why != "" {
-			source.Faults.Add(n.Path("template"), fmt.Sprintf("image %s has failed: %s", image.ID(), why), "delete it, and import it again")
-		}
-		r.sources[key] = source
+func (b *Backend) source(n *spec.Node) (*backend.Source, error) {
+	var faults spec.Faults
+	image := b.inventory.template(n.Template, b.namespaceOf(n), n.Path("template"), &faults)
+	if why := imageFailure(image); why != "" {
+		faults.Add(n.Path("template"), fmt.Sprintf("image %s has failed: %s", image.ID(), why), "delete it, and import it again")
 	}
-	image := source.Data.(kube.Object)
-	source.Faults = slices.Clone(source.Faults)
 	if class := image.Annotation(imageClassKey); n.Storage != "" && class != "" && class != n.Storage {
-		source.Faults.Add(n.Path("storage"), fmt.Sprintf("harvester cannot honour it: a boot disk has the storage class of its image, and that of %s is %s", image.ID(), class),
+		faults.Add(n.Path("storage"), fmt.Sprintf("harvester cannot honour it: a boot disk has the storage class of its image, and that of %s is %s", image.ID(), class),
 			"import the image into "+n.Storage+", or give storage on each of disks")
 	}
-	// Harvester's webhook sets 100 MiB aside by default, and demands 10 MiB for the guest.
-	memory, reserved := cmp.Or(int64(n.Memory), source.Hardware.Memory), cmp.Or(int64(n.Harvester.ReservedMemory), 100*units.MiB)
-	if memory-reserved < 10*units.MiB {
-		r.faults.Add(n.Path("memory"), fmt.Sprintf("%s leaves the guest nothing, as %s of it is reserved", size(memory), size(reserved)), "raise it, or lower harvester.reserved_memory")
-	}
-	return &source
+	source := sourceOf(image)
+	source.Faults = faults
+	return source, nil
 }
 
 // buildOf is the mark of a VM or an image that a build made, and nil for any other or a copy.
 func buildOf(o kube.Object) *mark.Template { return mark.OwnTemplate(o.Annotation(markKey), o.ID()) }
 
 // template finds the newest build of a name, a pinned build, or else any image. Each may have a namespace in front.
-func (inv *inventory) template(name, near, path string, faults *spec.Faults) (image kube.Object, built *mark.Template) {
+func (inv *inventory) template(name, near, path string, faults *spec.Faults) kube.Object {
 	namespace, bare := kube.Split(name)
 	var found, all []kube.Object
 	var known []string
@@ -172,10 +167,9 @@ func (inv *inventory) template(name, near, path string, faults *spec.Faults) (im
 	if len(found) == 0 {
 		faults.Add(path, fmt.Sprintf("there is no build or image %.80q", name), backend.SortTemplates(all, buildOf).Remedy(bare, known...))
 	}
-	image = inv.one(kube.Image, found, name, near, path, faults)
-	built = buildOf(image)
-	if built != nil && !built.Finished() {
+	image := inv.one(kube.Image, found, name, near, path, faults)
+	if built := buildOf(image); built != nil && !built.Finished() {
 		faults.Add(path, "image "+image.ID()+" is of a build that has not finished", "build it again")
 	}
-	return image, built
+	return image
 }

@@ -29,9 +29,14 @@ func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
 	if err := reads.Wait(); err != nil {
 		return nil, err
 	}
+	instanceType := func(n *spec.Node) string { return n.LXD.Type }
+	sources, err := backend.ResolveSources(b.deployment, instanceType, b.source)
+	if err != nil {
+		return nil, err
+	}
 	world := &backend.World{
 		UniqueNames: true, Scope: b.api.Project, Machines: slices.Clone(b.machines),
-		Sources: b.sources(), Templates: map[string]mark.Hardware{},
+		Sources: sources, Templates: map[string]mark.Hardware{},
 	}
 	reads.SetLimit(parallelReads)
 	for i, m := range b.machines {
@@ -192,28 +197,15 @@ type origin struct {
 
 func originOf(t *backend.Target) origin { return t.Source.Data.(origin) }
 
-// sources resolves each node's template, once for all the nodes that share it.
-func (b *Backend) sources() map[string]*backend.Source {
-	byNode, resolved := map[string]*backend.Source{}, map[[2]string]*backend.Source{}
-	for _, n := range b.deployment.Nodes() {
-		key := [2]string{n.Path("template"), n.LXD.Type}
-		if resolved[key] == nil {
-			resolved[key] = b.source(n)
-		}
-		byNode[n.Name] = resolved[key]
-	}
-	return byNode
-}
-
 // source resolves a node's template. An image on a remote has no build, so that no node is out of
 // date only because its vendor has published again.
-func (b *Backend) source(n *spec.Node) *backend.Source {
+func (b *Backend) source(n *spec.Node) (*backend.Source, error) {
 	kind := cmp.Or(n.LXD.Type, spec.LXDContainer)
 	source := &backend.Source{Hosts: b.catalog.Online(), Hardware: firmwareOf(kind, true), Data: origin{kind: kind}}
 	name, remote, err := b.api.Remote(n.Template)
 	if remote != nil {
 		source.Template, source.Data = n.Template, origin{*remote, kind}
-		return source
+		return source, nil
 	}
 	var image *api.Image
 	if err == nil {
@@ -221,7 +213,7 @@ func (b *Backend) source(n *spec.Node) *backend.Source {
 	}
 	if err != nil {
 		source.Faults = api.At(n.Path("template"), err)
-		return source
+		return source, nil
 	}
 	if n.LXD.Type != "" && n.LXD.Type != image.Type {
 		source.Faults.Add(n.Path("lxd.type"), fmt.Sprintf("%s is the image of a %s", n.Template, image.Type), "name another image, or drop the type")
@@ -231,8 +223,7 @@ func (b *Backend) source(n *spec.Node) *backend.Source {
 	// Any other image goes by its fingerprint alone, so that naming it another way changes nothing.
 	source.Template = fmt.Sprintf("%.12s", image.Fingerprint)
 	if build := image.Build(); build != nil {
-		source.Template, source.Build = build.Name, build.Build
-		source.Distro, source.Quirks, source.Packages = build.Distro, build.Quirks, build.Packages
+		source.FromBuild(build)
 	}
-	return source
+	return source, nil
 }

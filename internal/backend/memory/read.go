@@ -93,24 +93,25 @@ func keyOf(volumes map[string]string, id string) string {
 // Observe lists the VMs, and resolves each node's template.
 func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
 	machines, err := b.Newcomers(ctx)
-	world := &backend.World{Hosts: b.cloud.Hosts, Machines: machines, Sources: map[string]*backend.Source{}}
-	for _, n := range b.deployment.Nodes() {
-		world.Sources[n.Name] = b.source(n)
+	if err != nil {
+		return nil, err
 	}
-	return world, err
+	noOwnOptions := func(*spec.Node) string { return "" }
+	sources, err := backend.ResolveSources(b.deployment, noOwnOptions, b.source)
+	return &backend.World{Hosts: b.cloud.Hosts, Machines: machines, Sources: sources}, err
 }
 
-func (b *Backend) source(n *spec.Node) *backend.Source {
+func (b *Backend) source(n *spec.Node) (*backend.Source, error) {
 	template := b.cloud.Templates[n.Template]
 	if template == nil {
 		remedy := spec.Suggest(n.Template, slices.Collect(maps.Keys(b.cloud.Templates)))
-		return &backend.Source{Faults: spec.Faults{{Path: n.Path("template"), Problem: fmt.Sprintf("there is no template %q", n.Template), Remedy: remedy}}}
+		return &backend.Source{Faults: spec.Faults{{Path: n.Path("template"), Problem: fmt.Sprintf("there is no template %q", n.Template), Remedy: remedy}}}, nil
 	}
 	source := &backend.Source{Template: n.Template, Build: template.Build, Hardware: template.Hardware, DiskSize: 1 << 30, Data: *template}
 	for _, host := range b.cloud.Hosts {
 		source.Hosts = append(source.Hosts, host.Name)
 	}
-	return source
+	return source, nil
 }
 
 // Newcomers lists every VM.

@@ -43,7 +43,7 @@ func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
 	}
 	world := &backend.World{
 		Hosts: c.capacity(), Machines: c.machines, Unreadable: c.unreadable, Complete: b.completeSnapshots,
-		Sources: map[string]*backend.Source{}, Templates: map[string]mark.Hardware{},
+		Templates: map[string]mark.Hardware{},
 	}
 	for ref, config := range c.templateConfigs {
 		world.Templates[ref] = hardwareOf(config)
@@ -51,24 +51,11 @@ func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
 	if !c.heldSomewhere("VM.Audit") {
 		world.Faults.Add("proxmox.token", "the privilege VM.Audit is missing on /vms, so no VM can be seen", "grant it there, or on a pool")
 	}
-	if b.deployment.State != spec.Absent {
-		b.resolveSources(world)
-	}
-	return world, nil
-}
-
-func (b *Backend) resolveSources(world *backend.World) {
-	sources := map[string]*backend.Source{}
-	for _, n := range b.deployment.Nodes() {
+	for _, n := range b.deployment.Wanted() {
 		world.Faults.Join(b.refusals(n)...)
-		key := sourceKey(n)
-		// A fault names the place where the user wrote the value, which may be this node.
-		hasOwnFaults := sources[key] != nil && len(sources[key].Faults) > 0 && b.deployment.Declared("sets."+n.Set+".nodes."+n.Name)
-		if sources[key] == nil || hasOwnFaults {
-			sources[key] = b.cluster.source(n)
-		}
-		world.Sources[n.Name] = sources[key]
 	}
+	world.Sources, err = backend.ResolveSources(b.deployment, sourceOptions, c.source)
+	return world, err
 }
 
 // readDetails reads what only some nodes need.

@@ -24,20 +24,13 @@ func originOf(t *backend.Target) origin {
 	return all[t.Host]
 }
 
-// sourceKey is equal for nodes that have the same source, which is most of a set.
-func sourceKey(n *spec.Node) string {
-	key := fmt.Sprintln(n.Set, n.Template, n.Storage, n.Disk, n.Hosts, n.Proxmox.Seed, n.Proxmox.SeedStorage, n.Proxmox.Clone, spec.On(n.Proxmox.HA), neededDevices(n))
-	for _, disk := range n.Disks {
-		key += disk.Storage + ","
-	}
-	for _, nic := range n.Networks {
-		key += nic.Bridge + ";"
-	}
-	return key
+// sourceOptions are those of the `proxmox` block that a source depends on.
+func sourceOptions(n *spec.Node) string {
+	return fmt.Sprintln(n.Proxmox.Seed, n.Proxmox.SeedStorage, n.Proxmox.Clone, spec.On(n.Proxmox.HA), neededDevices(n))
 }
 
 // source resolves a node's template, and finds the hosts that have all the node needs.
-func (c *cluster) source(n *spec.Node) *backend.Source {
+func (c *cluster) source(n *spec.Node) (*backend.Source, error) {
 	s := &backend.Source{Devices: neededDevices(n)}
 	copies, fault := c.resolve(n.Template)
 	if fault != nil {
@@ -45,14 +38,15 @@ func (c *cluster) source(n *spec.Node) *backend.Source {
 	}
 	s.Faults.Join(c.missing(n)...)
 	if fault != nil {
-		return s
+		return s, nil
 	}
 	first := copies[0]
-	s.Template, s.Build = first.identity()
-	s.Hardware, s.DiskSize = hardwareOf(first.config), sizeOf(first.config, first.config.BootDisk())
 	if first.mark != nil {
-		s.Distro, s.Quirks, s.Packages = first.mark.Distro, first.mark.Quirks, first.mark.Packages
+		s.FromBuild(first.mark) // a copy that was made by hand has the same guest, under a name of its own
 	}
+	s.Template, s.Build = first.identity()
+	s.Hardware = hardwareOf(first.config)
+	s.DiskSize = sizeOf(first.config, first.config.BootDisk())
 	s.Faults.Join(c.unfit(n, first)...)
 
 	all := origins{}
@@ -69,7 +63,7 @@ func (c *cluster) source(n *spec.Node) *backend.Source {
 		s.Faults.Add(n.Path("template"), fmt.Sprintf("no online host has template %q together with the node's bridges and its storages, active", n.Template),
 			"build the template for a host that has them")
 	}
-	return s
+	return s, nil
 }
 
 // missing names the storages and bridges that no host has.

@@ -84,22 +84,10 @@ func inTheMaking(vm vcenter.VM) bool {
 	return vm.ID() == "" && vm.Runtime.ConnectionState == types.VirtualMachineConnectionStateConnected
 }
 
-// nodes are those that the run is to make or maintain.
-func (b *Backend) nodes() []*spec.Node {
-	if b.deployment.State == spec.Absent {
-		return nil
-	}
-	return b.deployment.Nodes()
-}
-
 func (b *Backend) readWorld(ctx context.Context, wanted names) (*backend.World, error) {
-	world := &backend.World{Sources: map[string]*backend.Source{}, Templates: map[string]mark.Hardware{}}
-	sources := newSources(b)
+	world := &backend.World{Templates: map[string]mark.Hardware{}}
 	whole, origins := b.ofInterest(wanted)
-	for _, n := range b.nodes() {
-		whole = append(whole, sources.template(n).object)
-	}
-	if err := b.vc.ReadAll(ctx, b.inv, whole); err != nil {
+	if err := b.vc.ReadAll(ctx, b.inv, slices.Concat(whole, b.wantedTemplates())); err != nil {
 		return nil, err
 	}
 	for ref, template := range origins {
@@ -112,13 +100,13 @@ func (b *Backend) readWorld(ctx context.Context, wanted names) (*backend.World, 
 		return nil, err
 	}
 	b.backings = map[*vcenter.Object]types.BaseVirtualDeviceBackingInfo{}
-	for _, n := range b.nodes() {
-		source, err := sources.of(ctx, n)
-		if err != nil {
-			return nil, err
-		}
-		world.Sources[n.Name] = source
-		world.Faults.Join(source.Data.(*origin).misnamed...)
+	var err error
+	world.Sources, err = backend.ResolveSources(b.deployment, sourceOptions, func(n *spec.Node) (*backend.Source, error) { return b.resolve(ctx, n) })
+	if err != nil {
+		return nil, err
+	}
+	for _, n := range b.deployment.Wanted() {
+		world.Faults.Join(world.Sources[n.Name].Data.(*origin).misnamed...)
 	}
 	return world, b.learnWaysBack(ctx, world.Machines)
 }
@@ -152,7 +140,7 @@ func (b *Backend) ofInterest(wanted names) (whole []*vcenter.Object, origins map
 
 func (b *Backend) addMachines(ctx context.Context, world *backend.World, wanted names) error {
 	adopted := names{}
-	for _, n := range b.nodes() {
+	for _, n := range b.deployment.Wanted() {
 		adopted.add(n.Adopt)
 		if n.AdoptsByName {
 			adopted.add(n.VMName)

@@ -28,33 +28,17 @@ type origin struct {
 
 func originOf(t *backend.Target) *origin { return t.Source.Data.(*origin) }
 
-// sources resolves each different wish once, as the nodes of a set mostly share theirs.
-type sources struct {
-	*Backend
-	templates map[string]found
-	resolved  map[string]*backend.Source
-}
-
-type found struct {
-	object *vcenter.Object
-	faults spec.Faults
-}
-
-func newSources(b *Backend) *sources {
-	return &sources{Backend: b, templates: map[string]found{}, resolved: map[string]*backend.Source{}}
-}
-
 // wish lays a node's place over the connection block's. A node that names another datacenter or
 // cluster does not inherit the names that belong inside the block's.
-func (s *sources) wish(n *spec.Node) vcenter.Wish {
-	own, given := n.VSphere.VSpherePlace, s.vc.Given
+func (b *Backend) wish(n *spec.Node) vcenter.Wish {
+	own, given := n.VSphere.VSpherePlace, b.vc.Given
 	if own.Datacenter != "" && own.Datacenter != cmp.Or(given.Datacenter, own.Datacenter) {
 		given = spec.VSphere{}
 	}
 	if own.Cluster != "" && own.Cluster != given.Cluster {
 		given.ResourcePool = ""
 	}
-	if own.ResourcePool != "" && own.Cluster == "" && len(vcenter.Matches(s.inv.Pools, own.ResourcePool)) == 1 {
+	if own.ResourcePool != "" && own.Cluster == "" && len(vcenter.Matches(b.inv.Pools, own.ResourcePool)) == 1 {
 		given.Cluster = ""
 	}
 	return vcenter.Wish{
@@ -76,68 +60,69 @@ func (s *sources) wish(n *spec.Node) vcenter.Wish {
 	}
 }
 
-func (s *sources) template(n *spec.Node) found {
-	datacenter := cmp.Or(n.VSphere.Datacenter, s.vc.Given.Datacenter)
-	key := fmt.Sprintf("%q", []string{n.Template, datacenter, n.Path("template")})
-	f, known := s.templates[key]
-	if !known && n.Template != "" {
-		near := append(vcenter.Matches(s.inv.Datacenters, datacenter), nil)[0]
-		f.object = s.inv.Template(n.Template, near, n.Path("template"), &f.faults)
-		s.templates[key] = f
+// template is nil if the node names none that exists.
+func (b *Backend) template(n *spec.Node, faults *spec.Faults) *vcenter.Object {
+	if n.Template == "" {
+		return nil
 	}
-	return f
+	var near *vcenter.Object
+	if named := vcenter.Matches(b.inv.Datacenters, cmp.Or(n.VSphere.Datacenter, b.vc.Given.Datacenter)); len(named) > 0 {
+		near = named[0]
+	}
+	return b.inv.Template(n.Template, near, n.Path("template"), faults)
 }
 
-func (s *sources) of(ctx context.Context, n *spec.Node) (*backend.Source, error) {
-	key := fmt.Sprintf("%q %#v %v %d", []string{n.Set, n.Template, n.Storage, n.VSphere.Clone}, n.VSphere.VSpherePlace, n.Hosts, n.Disk)
-	for _, nic := range n.Networks {
-		key += fmt.Sprintf(" %q", nic.Bridge)
-	}
-	for _, disk := range n.Disks {
-		key += fmt.Sprintf(",%q", disk.Storage)
-	}
-	if s.resolved[key] == nil {
-		source, err := s.resolve(ctx, n)
-		if err != nil {
-			return nil, err
+// wantedTemplates lists those that the nodes name.
+func (b *Backend) wantedTemplates() (templates []*vcenter.Object) {
+	seen := map[[2]string]bool{}
+	for _, n := range b.deployment.Wanted() {
+		key := [2]string{n.Template, n.VSphere.Datacenter}
+		if !seen[key] {
+			seen[key] = true
+			templates = append(templates, b.template(n, new(spec.Faults))) // resolve reports the faults
 		}
-		s.resolved[key] = source
 	}
-	return s.resolved[key], nil
+	return templates
+}
+
+// sourceOptions are those of the `vsphere` block that a source depends on.
+func sourceOptions(n *spec.Node) string {
+	return fmt.Sprintf("%q %#v", n.VSphere.Clone, n.VSphere.VSpherePlace)
 }
 
 // sourceOf names a template as a mark does.
 func sourceOf(template *vcenter.Object) *backend.Source {
+	source := &backend.Source{Template: template.Name}
 	if build := vcenter.BuildOf(template.VM()); build != nil {
-		return &backend.Source{Template: build.Name, Build: build.Build, Distro: build.Distro, Quirks: build.Quirks, Packages: build.Packages}
+		source.FromBuild(build)
 	}
-	return &backend.Source{Template: template.Name}
+	return source
 }
 
-func (s *sources) resolve(ctx context.Context, n *spec.Node) (*backend.Source, error) {
-	lookup, wish := s.template(n), s.wish(n)
-	o := &origin{template: lookup.object, stores: map[string]*vcenter.Object{}}
-	source := &backend.Source{Faults: slices.Clone(lookup.faults)}
+func (b *Backend) resolve(ctx context.Context, n *spec.Node) (*backend.Source, error) {
+	source := &backend.Source{}
+	o := &origin{template: b.template(n, &source.Faults), stores: map[string]*vcenter.Object{}}
+	wish := b.wish(n)
 	var template vcenter.VM
 	// What would default to the template's is not asked for while the template is the trouble.
 	faults := new(spec.Faults)
 	if o.template != nil {
 		template, source = o.template.VM(), sourceOf(o.template)
-		source.Hardware, faults = s.hardwareOf(template), &source.Faults
-		if err := s.findBase(ctx, n, o, source); err != nil {
+		source.Hardware, faults = b.hardwareOf(template), &source.Faults
+		if err := b.findBase(ctx, n, o, source); err != nil {
 			return nil, err
 		}
 	}
 	source.Data = o
-	datacenter := s.inv.Datacenter(wish, o.template, faults)
+	datacenter := b.inv.Datacenter(wish, o.template, faults)
 	if datacenter == nil {
 		if wish.Datacenter != "" {
 			o.misnamed = *faults
 		}
 		return source, nil
 	}
-	o.Place = s.inv.Place(wish, datacenter, template, faults)
-	needed, err := s.attachments(ctx, n, o)
+	o.Place = b.inv.Place(wish, datacenter, template, faults)
+	needed, err := b.attachments(ctx, n, o)
 	if err != nil {
 		return nil, err
 	}
@@ -147,10 +132,10 @@ func (s *sources) resolve(ctx context.Context, n *spec.Node) (*backend.Source, e
 	}
 	needed = slices.Insert(needed, 0, o.Datastore)
 	if n.VSphere.Clone == linked {
-		needed = append(needed, s.inv.StoreOf(o.base))
+		needed = append(needed, b.inv.StoreOf(o.base))
 	}
 	needed = slices.DeleteFunc(needed, func(o *vcenter.Object) bool { return o == nil })
-	source.Hosts = vcenter.Names(s.inv.HostsWith(o.Cluster, needed...))
+	source.Hosts = vcenter.Names(b.inv.HostsWith(o.Cluster, needed...))
 	if len(source.Hosts) == 0 {
 		problem := fmt.Sprintf("no online host of %s has all of %s", o.Cluster.Name, spec.Names(vcenter.Names(needed)))
 		source.Faults.Add(wish.Field("cluster"), problem, "choose another cluster, datastore or network")
@@ -160,7 +145,7 @@ func (s *sources) resolve(ctx context.Context, n *spec.Node) (*backend.Source, e
 
 const linked = "linked"
 
-func (s *sources) findBase(ctx context.Context, n *spec.Node, o *origin, source *backend.Source) error {
+func (b *Backend) findBase(ctx context.Context, n *spec.Node, o *origin, source *backend.Source) error {
 	template, name, faults := o.template.VM(), o.template.Name, &source.Faults
 	o.base = template.BootDisk()
 	if o.base == nil {
@@ -179,7 +164,7 @@ func (s *sources) findBase(ctx context.Context, n *spec.Node, o *origin, source 
 		return nil
 	}
 	var snapshot mo.VirtualMachineSnapshot
-	if err := s.vc.Get(ctx, *template.Snapshot.CurrentSnapshot, &snapshot, "config"); err != nil {
+	if err := b.vc.Get(ctx, *template.Snapshot.CurrentSnapshot, &snapshot, "config"); err != nil {
 		return vcenter.Failed("reading the snapshot of "+name, err)
 	}
 	o.base = cmp.Or(vcenter.VM{VirtualMachine: &mo.VirtualMachine{Config: &snapshot.Config}}.BootDisk(), o.base)
@@ -187,15 +172,15 @@ func (s *sources) findBase(ctx context.Context, n *spec.Node, o *origin, source 
 }
 
 // attachments resolves the networks, and the datastores of further disks.
-func (s *sources) attachments(ctx context.Context, n *spec.Node, o *origin) ([]*vcenter.Object, error) {
+func (b *Backend) attachments(ctx context.Context, n *spec.Node, o *origin) ([]*vcenter.Object, error) {
 	var all []*vcenter.Object
 	for i, nic := range n.Networks {
 		name := networkName(i, nic)
 		if name == "" {
 			continue
 		}
-		network := vcenter.Pick(vcenter.Within(s.inv.Networks, o.Datacenter), "network", name, n.Path(fmt.Sprintf("networks[%d].bridge", i)), &o.misnamed)
-		if err := s.learnBacking(ctx, network); err != nil {
+		network := vcenter.Pick(vcenter.Within(b.inv.Networks, o.Datacenter), "network", name, n.Path(fmt.Sprintf("networks[%d].bridge", i)), &o.misnamed)
+		if err := b.learnBacking(ctx, network); err != nil {
 			return nil, err
 		}
 		all = append(all, network)
@@ -203,7 +188,7 @@ func (s *sources) attachments(ctx context.Context, n *spec.Node, o *origin) ([]*
 	for i, disk := range n.Disks {
 		if disk.Storage != "" {
 			field := n.Path(fmt.Sprintf("disks[%d].storage", i))
-			o.stores[disk.Storage] = vcenter.Pick(vcenter.Within(s.inv.Datastores, o.Datacenter), "datastore", disk.Storage, field, &o.misnamed)
+			o.stores[disk.Storage] = vcenter.Pick(vcenter.Within(b.inv.Datastores, o.Datacenter), "datastore", disk.Storage, field, &o.misnamed)
 			all = append(all, o.stores[disk.Storage])
 		}
 	}
