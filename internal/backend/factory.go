@@ -1,9 +1,9 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -115,14 +115,7 @@ type Order struct {
 
 // DiskSize is the size that the boot disk gets, given that of its source. It is a fault to ask for less.
 func (o Order) DiskSize(source int64) (int64, spec.Faults) {
-	if o.Disk == 0 {
-		return max(source, o.LeastDisk), nil
-	}
-	if o.Disk < source {
-		problem := fmt.Sprintf("%s is less than the source's %s, and a disk cannot shrink", spec.Size(o.Disk), spec.Size(source))
-		return source, spec.Faults{{Path: "disk", Problem: problem, Remedy: "raise it, or leave it out"}}
-	}
-	return o.Disk, nil
+	return max(source, cmp.Or(o.Disk, o.LeastDisk)), CheckSize("disk", o.Disk, "the source", source)
 }
 
 // Accepted is what a platform made of an order.

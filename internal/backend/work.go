@@ -1,7 +1,9 @@
 package backend
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -56,6 +58,33 @@ type Diff struct {
 	Why string `json:"why,omitempty"`
 	// Cause is what update.replace must allow, for a replacement.
 	Cause string `json:"cause,omitempty"`
+}
+
+func (d Diff) String() string {
+	var text string
+	switch {
+	case d.Old == "" && d.New == "":
+		return d.Field + " " + d.Why
+	case d.Old == "":
+		text = fmt.Sprintf("%s: set to %s", d.Field, d.New)
+	case d.New == "":
+		text = fmt.Sprintf("%s: drop %s", d.Field, d.Old)
+	default:
+		text = fmt.Sprintf("%s: %s -> %s", d.Field, d.Old, d.New)
+	}
+	if d.Why != "" {
+		text += " (" + d.Why + ")"
+	}
+	return text
+}
+
+// Reason puts differences in words, for a plan.
+func Reason(diffs []Diff) string {
+	parts := make([]string, len(diffs))
+	for i, diff := range diffs {
+		parts[i] = diff.String()
+	}
+	return strings.Join(parts, ", ")
 }
 
 // Step is one thing that a run does to a node. Most are named for the operation that they call.

@@ -2,9 +2,6 @@
 package plan
 
 import (
-	"fmt"
-	"strings"
-
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 )
 
@@ -100,26 +97,4 @@ func commandsOf(w *backend.Work) []string {
 		commands = append(commands, "after: "+update.After)
 	}
 	return commands
-}
-
-// reason puts differences in words.
-func reason(diffs []backend.Diff) string {
-	parts := make([]string, len(diffs))
-	for i, d := range diffs {
-		switch {
-		case d.Old == "" && d.New == "":
-			parts[i] = d.Field + " " + d.Why
-			continue
-		case d.Old == "":
-			parts[i] = fmt.Sprintf("%s: set to %s", d.Field, d.New)
-		case d.New == "":
-			parts[i] = fmt.Sprintf("%s: drop %s", d.Field, d.Old)
-		default:
-			parts[i] = fmt.Sprintf("%s: %s -> %s", d.Field, d.Old, d.New)
-		}
-		if d.Why != "" {
-			parts[i] += " (" + d.Why + ")"
-		}
-	}
-	return strings.Join(parts, ", ")
 }

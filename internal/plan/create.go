@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -65,7 +64,7 @@ func (p *planner) finishCreation(w *backend.Work, want spec.Allocation) {
 	if w.Mark.Ref() != w.Source.Ref() {
 		p.Faults.Join(w.Source.Faults...)
 		cause := backend.Diff{Field: "template", Old: w.Mark.Ref(), New: w.Source.Ref(), Class: backend.Replace, Cause: spec.CauseTemplate}
-		why := reason([]backend.Diff{cause}) + "; " + unfinished + ", and it may have booted since"
+		why := backend.Reason([]backend.Diff{cause}) + "; " + unfinished + ", and it may have booted since"
 		allowed := slices.Contains(update.Replace, spec.CauseTemplate) || slices.Contains(update.Rebuild, w.Node.Name)
 		if remedy := p.withheld(w, "replace", allowed); remedy != "" {
 			p.postpone(w, Replace, why, remedy, cause)
@@ -148,9 +147,7 @@ func (p *planner) checkName(n *spec.Node) {
 func (p *planner) freshBoot(w *backend.Work, want spec.Allocation) mark.Boot {
 	n, source := w.Node, w.Source
 	p.Faults.Join(source.Faults...)
-	if compare.Shrinks(source.DiskSize, int64(n.Disk)) {
-		p.Faults.Add(n.Path("disk"), fmt.Sprintf("%s is less than the template's %s", spec.Size(n.Disk), spec.Size(source.DiskSize)), compare.CannotShrink)
-	}
+	p.Faults.Join(backend.CheckSize(n.Path("disk"), int64(n.Disk), "the template", source.DiskSize)...)
 	inherited := source.Hardware
 	inherited.Links = nil
 	boot := mark.Boot{Template: source.Template, Build: source.Build, Allocation: want, Inherited: &inherited, Salt: p.tools.Salt()}

@@ -32,7 +32,7 @@ func (p *planner) differences(w *backend.Work, diffs []backend.Diff, swaps bool)
 		for _, diff := range refused {
 			p.Faults.Join(compare.Fault(w.Node, diff))
 		}
-		p.note(w, Refused, reason(refused), refused...)
+		p.note(w, Refused, backend.Reason(refused), refused...)
 	}
 	return by
 }
@@ -58,7 +58,7 @@ func (p *planner) maintain(w *backend.Work, want spec.Allocation) (placed bool) 
 	}
 	p.change(w, p.differences(w, diffs, false), recorded, rewritesMark, tiedToReplacement(w, want, causes), move)
 	if remedy != "" {
-		p.postpone(w, Replace, reason(causes), remedy, causes...)
+		p.postpone(w, Replace, backend.Reason(causes), remedy, causes...)
 	}
 	return placed
 }
@@ -151,16 +151,16 @@ func (p *planner) change(w *backend.Work, by differences, recorded []backend.Dif
 	}
 
 	if updates := slices.Concat(recorded, live); len(updates) > 0 {
-		p.note(w, Update, reason(updates), updates...)
+		p.note(w, Update, backend.Reason(updates), updates...)
 	}
 	p.noteMigration(w, move)
 	if restarts {
-		p.note(w, Restart, reason(restart), restart...)
+		p.note(w, Restart, backend.Reason(restart), restart...)
 	} else if len(restart) > 0 {
-		p.postpone(w, Restart, reason(restart), restartRemedy, restart...)
+		p.postpone(w, Restart, backend.Reason(restart), restartRemedy, restart...)
 	}
 	if waiting := slices.Concat(liveWaiting, restartWaiting); len(waiting) > 0 {
-		p.postpone(w, Update, reason(waiting), "it belongs to the pending replacement, and waits for that", waiting...)
+		p.postpone(w, Update, backend.Reason(waiting), "it belongs to the pending replacement, and waits for that", waiting...)
 	}
 	if !restarts && !movesStopped {
 		p.notePower(w)

@@ -50,5 +50,5 @@ func (p *planner) noteMigration(w *backend.Work, move *migration) {
 	if !move.live {
 		diff.Class, diff.Why = backend.Restart, "while it is down"
 	}
-	p.note(w, Migrate, reason([]backend.Diff{diff}), diff)
+	p.note(w, Migrate, backend.Reason([]backend.Diff{diff}), diff)
 }

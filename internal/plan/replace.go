@@ -112,10 +112,10 @@ func (p *planner) replace(w *backend.Work, want spec.Allocation, causes []backen
 		}
 	}
 	if len(updates) > 0 {
-		p.note(w, Update, reason(updates), updates...)
+		p.note(w, Update, backend.Reason(updates), updates...)
 	}
 	p.noteMigration(w, move)
-	p.note(w, Replace, reason(causes), causes...)
+	p.note(w, Replace, backend.Reason(causes), causes...)
 	if previous != nil {
 		p.remark("it goes back to its previous boot disk, which is kept, and data disks are not rolled back")
 	}

@@ -16,76 +16,17 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// Comparison collects differences, each with the edit that ends it. D is the back end's draft of a write.
+// Comparison collects how a VM differs from its node. D is the back end's draft of a write.
 type Comparison[D any] struct {
+	Collector[D]
 	*backend.Target
 	// VM is the reading that the node is compared with. For a node that has no VM yet, it is the template.
 	VM *backend.Machine
-	// Found, if set, is called with each edit as it is found, for a draft whose later parts depend on earlier ones.
-	Found func(backend.Diff, func(D))
-
-	diffs    []backend.Diff
-	edits    []func(D)
-	compared []string
 }
 
 // New starts a comparison.
 func New[D any](t *backend.Target, vm *backend.Machine) *Comparison[D] {
 	return &Comparison[D]{Target: t, VM: vm}
-}
-
-// Change is a platform's way to end a difference. With the zero Change, the difference does not count there.
-type Change[D any] struct {
-	Class backend.Class
-	// Why explains a refusal, or what else the user should know.
-	Why  string
-	Edit func(D)
-}
-
-// Live is a change that a running VM takes.
-func Live[D any](edit func(D)) Change[D] { return Change[D]{Class: backend.Live, Edit: edit} }
-
-// Restart is a change that is made while the VM is down.
-func Restart[D any](edit func(D)) Change[D] { return Change[D]{Class: backend.Restart, Edit: edit} }
-
-// Refusal is a change that cannot be made. why tells the user what to do.
-func Refusal[D any](why string) Change[D] { return Change[D]{Class: backend.Refused, Why: why} }
-
-// Value compares a field whose empty value counts like any other.
-func (c *Comparison[D]) Value(field, have, want string, change Change[D]) {
-	c.compared = append(c.compared, field)
-	if have != want {
-		c.add(backend.Diff{Field: field, Old: have, New: want}, change)
-	}
-}
-
-// Text compares a field that is not declared while it is "".
-func (c *Comparison[D]) Text(field, have, want string, change Change[D]) {
-	c.Value(field, have, cmp.Or(want, have), change)
-}
-
-// Number compares a field that is not declared while it is 0.
-func (c *Comparison[D]) Number(field string, have, want int, change Change[D]) {
-	c.Value(field, strconv.Itoa(have), strconv.Itoa(cmp.Or(want, have)), change)
-}
-
-// Size compares a number of bytes that is not declared while it is 0.
-func (c *Comparison[D]) Size(field string, have, want int64, change Change[D]) {
-	c.Value(field, Bytes(have), Bytes(cmp.Or(want, have)), change)
-}
-
-// Flag compares a field that is not declared while it is nil.
-func (c *Comparison[D]) Flag(field string, have bool, want *bool, change Change[D]) {
-	c.Value(field, strconv.FormatBool(have), strconv.FormatBool(*cmp.Or(want, &have)), change)
-}
-
-// Hidden compares a field whose values are too long or too private to show.
-func (c *Comparison[D]) Hidden(field, have, want string, change Change[D]) {
-	c.compared = append(c.compared, field)
-	if have != want {
-		change.Why = cmp.Or(change.Why, "changed")
-		c.add(backend.Diff{Field: field}, change)
-	}
 }
 
 // Seed compares the way in which the seed reaches the guest. Another way takes a replacement.
@@ -134,24 +75,6 @@ func FirmwareName(uefi bool) string {
 	return "bios"
 }
 
-func (c *Comparison[D]) add(diff backend.Diff, change Change[D]) {
-	if change.Class == "" {
-		return
-	}
-	diff.Class, diff.Why = change.Class, change.Why
-	if diff.Class == backend.Replace {
-		diff.Cause = spec.CauseCloudInit
-	}
-	c.diffs = append(c.diffs, diff)
-	c.edits = append(c.edits, change.Edit)
-	if c.Found != nil && change.Edit != nil {
-		c.Found(diff, change.Edit)
-	}
-}
-
-// Diffs lists the differences in the order that they were found.
-func (c *Comparison[D]) Diffs() []backend.Diff { return c.diffs }
-
 // Apply edits a draft so that the planned differences end. Those that have appeared since the plan stay.
 func (c *Comparison[D]) Apply(draft D, planned []backend.Diff) error {
 	return c.ApplyWhere(draft, func(field string) bool {
@@ -192,10 +115,15 @@ func (c *Comparison[D]) ApplyWhere(draft D, chosen func(field string) bool) erro
 	return nil
 }
 
-// Fault words a refused difference.
+// Fault words a refused difference of a node.
 func Fault(n *spec.Node, diff backend.Diff) spec.Fault {
-	problem := fmt.Sprintf("%s cannot go from %s to %s", n.Name, cmp.Or(diff.Old, "none"), cmp.Or(diff.New, "none"))
-	return spec.Fault{Path: n.Path(diff.Field), Problem: problem, Remedy: diff.Why}
+	return FaultAt(n.Path(diff.Field), n.Name, diff)
+}
+
+// FaultAt words a refused difference of the object with that name.
+func FaultAt(path, name string, diff backend.Diff) spec.Fault {
+	problem := fmt.Sprintf("%s cannot go from %s to %s", name, cmp.Or(diff.Old, "none"), cmp.Or(diff.New, "none"))
+	return spec.Fault{Path: path, Problem: problem, Remedy: diff.Why}
 }
 
 // Bytes shows a size without rounding, so that sizes that differ never look alike.

@@ -4,17 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/docker/go-units"
-
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
-
-// CannotShrink is the remedy for a size below that of a disk, or of the template that it comes from.
-const CannotShrink = "a disk cannot shrink; raise the size"
-
-// Shrinks allows for storages that round a volume up to whole extents.
-func Shrinks(have, want int64) bool { return want != 0 && have-want >= 4*units.MiB }
 
 // DiskChanges are a platform's ways to change the disks of a VM.
 type DiskChanges[D any] interface {
@@ -37,7 +29,7 @@ func (c *Comparison[D]) Disks(platform DiskChanges[D]) {
 	c.compared = append(c.compared, "disk", "storage", "disks[].name", "disks[].size", "disks[].storage", "disks[].keep")
 	if boot, found := c.VM.Disk(backend.BootDisk, ""); found {
 		c.Text("storage", boot.Storage, c.Node.Storage, platform.MoveDisk(boot, c.Node.Storage))
-		c.diskSize(platform, "disk", boot, int64(c.Node.Disk))
+		c.DiskSize("disk", boot.Size, int64(c.Node.Disk), platform.GrowDisk(boot, int64(c.Node.Disk)))
 		platform.CompareDrive("boot_disk", boot, c.Node.BootDisk)
 	}
 	for i, want := range c.Node.Disks {
@@ -63,23 +55,24 @@ func (c *Comparison[D]) dataDisk(platform DiskChanges[D], field string, want spe
 	}
 	// Leaving `keep` out changes nothing: only `keep: false` clears it.
 	c.Flag(field+".keep", have.Keep, want.Keep, Live(platform.KeepDisk(have, spec.On(want.Keep))))
-	if have.Slot == "" && !Shrinks(have.Size, int64(want.Size)) {
+	if have.Slot == "" && !backend.Shrinks(have.Size, int64(want.Size)) {
 		c.Value(field, want.Name+" detached", want.Name+" attached", platform.AttachDisk(have, want))
 		return
 	}
 	c.Text(field+".storage", have.Storage, want.Storage, platform.MoveDisk(have, want.Storage))
-	c.diskSize(platform, field+".size", have, int64(want.Size))
+	c.DiskSize(field+".size", have.Size, int64(want.Size), platform.GrowDisk(have, int64(want.Size)))
 	if have.Slot != "" {
 		platform.CompareDrive(field, have, want.Drive)
 	}
 }
 
-func (c *Comparison[D]) diskSize(platform DiskChanges[D], field string, have backend.Disk, want int64) {
+// DiskSize compares the size of a disk, which can only grow.
+func (c *Collector[D]) DiskSize(field string, have, want int64, grow Change[D]) {
 	switch {
-	case Shrinks(have.Size, want):
-		c.Size(field, have.Size, want, Refusal[D](CannotShrink))
-	case want > have.Size:
-		c.Size(field, have.Size, want, platform.GrowDisk(have, want))
+	case backend.Shrinks(have, want):
+		c.Size(field, have, want, Refusal[D](backend.CannotShrink))
+	case want > have:
+		c.Size(field, have, want, grow)
 	}
 }
 
@@ -90,7 +83,7 @@ func Adopt(declared []spec.Disk, m *backend.Machine, serial func(backend.Disk) s
 	rules := []func(spec.Disk, backend.Disk) bool{
 		func(want spec.Disk, have backend.Disk) bool { return serial(have) == want.Name },
 		func(want spec.Disk, have backend.Disk) bool {
-			return have.Size >= int64(want.Size) && !Shrinks(have.Size, int64(want.Size))
+			return have.Size >= int64(want.Size) && !backend.Shrinks(have.Size, int64(want.Size))
 		},
 		func(spec.Disk, backend.Disk) bool { return true },
 	}

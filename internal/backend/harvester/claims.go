@@ -10,6 +10,7 @@ import (
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 // A VM asks for its volumes by a list of claims in an annotation, which Harvester makes and grows.
@@ -48,9 +49,15 @@ func (inv *inventory) newClaim(id, class string, bytes int64) kube.Object {
 // fill has a claim start as a copy of an image that has been imported. The image holds its class's parameters.
 func fill(claim, image kube.Object) {
 	claim.Annotate(imageKey, image.ID())
+	claim.Set(requestPath, kube.Quantity(max(claim.Bytes(requestPath), image.Int(imageSizePath))))
 	claim.Set(classPath, image.Text("status.storageClassName"))
 	class := kube.Object{"provisioner": longhorn, "parameters": image.Get("spec.storageClassParameters")}
 	claim.Set(accessModesPath, []string{accessMode(class)})
+}
+
+// checkFits refuses the size at a path if a volume of that size could not hold the image.
+func checkFits(path string, bytes int64, image kube.Object) spec.Faults {
+	return backend.CheckSize(path, bytes, "image "+image.ID(), image.Int(imageSizePath))
 }
 
 // rootClaim is a boot volume. With no size, it has the image's.
@@ -62,7 +69,7 @@ func rootClaim(name string, image kube.Object, bytes int64) kube.Object {
 
 // diskSize is the least that a disk made from an image can be, in whole GiB. It is 0 if not known yet.
 func diskSize(image kube.Object) int64 {
-	return (max(image.Int("status.virtualSize"), image.Int("status.size")) + units.GiB - 1) / units.GiB * units.GiB
+	return (max(image.Int(imageSizePath), image.Int("status.size")) + units.GiB - 1) / units.GiB * units.GiB
 }
 
 func orders(vm kube.Object) []kube.Object {

@@ -108,12 +108,8 @@ func (c comparison) tags() {
 		_, valued := c.Node.Harvester.Tags[tag]
 		return valued || c.vm.Part("metadata.labels")[tagPrefix+tag] != nil
 	})
-	labels := &draft{Object: c.vm}
-	labels.tags("tags", plain)
-	labels.tags("harvester.tags", c.Node.Harvester.Tags)
-	for _, diff := range labels.diffs {
-		c.Value(diff.Field, diff.Old, diff.New, compare.Live(func(d *nodeDraft) { diff.edit(d.Object) }))
-	}
+	compareTags(&c.Collector, "tags", c.vm, plain)
+	compareTags(&c.Collector, "harvester.tags", c.vm, c.Node.Harvester.Tags)
 }
 
 // ownOptions compares what Harvester and Drover note on a VM, and KubeVirt does not read.

@@ -154,3 +154,17 @@ func TestAnImageOnHarvesterOneFour(t *testing.T) {
 	equal(t, "the plan", siteChanges(s.Apply(image)), "create image default/leap")
 	equal(t, "the removal failed", s.Try(context.Background(), apply.Options{}, absent).Failed, false)
 }
+
+// The plan lets a disk be a little smaller than its image, as storages round sizes up. Harvester must agree.
+func TestSizesFollowTheSharedRule(t *testing.T) {
+	c, s := start(t)
+	const image = `harvester: {images: {odd: {url: "https://images.invalid/odd.qcow2"}}}`
+	s.Apply(image)
+	c.Change(t, kube.Image, "default/odd", func(o kube.Object) { o.Set("status.virtualSize", 1<<30+1<<20) })
+	const fromIt = `{harvester: {volumes: {copy: {size: 1, image: odd, delete_data: true}}}, sets: {web: {count: 1, template: odd, disk: 1}}}`
+	s.Expect("create web-0", image, fromIt)
+	equal(t, "the boot volume's size", c.Get(t, kube.Volume, claimOf(c.Get(t, kube.VM, web), "rootdisk")).Text("spec.resources.requests.storage"), "1025Mi")
+	s.Fails([]string{"harvester.volumes.copy.size", "cannot shrink"}, image, fromIt, `harvester: {volumes: {copy: {size: 512MiB}}}`)
+	s.Fails([]string{"harvester.volumes.new.size", "cannot shrink"}, image, fromIt, `harvester: {volumes: {new: {size: 512MiB, image: odd}}}`)
+	s.Apply(image, fromIt, absent)
+}

@@ -1,7 +1,6 @@
 package harvester
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -11,62 +10,58 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// edit makes one change to an object.
-type edit = func(kube.Object)
+// objectChange is a way to end a difference in an object of the site.
+type objectChange = compare.Change[kube.Object]
 
-// difference is a field that is not as declared, with the edit that makes it so.
-type difference struct {
-	backend.Diff
-	edit edit
+// live is a change that an existing object takes.
+func live(edit func(kube.Object)) objectChange { return compare.Live(edit) }
+
+// fixed is a change that only a new object takes.
+func fixed(edit func(kube.Object)) objectChange {
+	return objectChange{Class: backend.Refused, Why: "declare a new one under another name", Edit: edit}
 }
 
-// draft collects how an object of the site differs from what is declared. A new object is a bare one with
-// all its differences applied, so creation and comparison cannot disagree.
-type draft struct {
-	kube.Object
-	diffs []difference
+// objectComparison collects how an object of the site differs from what is declared. A new object is a
+// bare one with all its differences ended, so creation and comparison cannot disagree.
+type objectComparison struct {
+	compare.Collector[kube.Object]
+	object kube.Object
 }
 
-// differs notes a difference, if there is one.
-func (d *draft) differs(field string, class backend.Class, have, want string, change edit) {
-	if have != want {
-		d.diffs = append(d.diffs, difference{backend.Diff{Field: field, Old: have, New: want, Class: class}, change})
-	}
-}
-
-// value compares the field at a path. A zero value is not declared, and is not compared.
-func (d *draft) value(field string, class backend.Class, path string, want any) {
+// field compares the value at a path. A zero value is not declared. how is live or fixed.
+func (c *objectComparison) field(field, path string, want any, how func(func(kube.Object)) objectChange) {
 	if !reflect.ValueOf(want).IsZero() {
-		d.differs(field, class, show(d.Get(path)), show(want), func(o kube.Object) { o.Set(path, want) })
+		c.Value(field, show(c.object.Get(path)), show(want), how(func(o kube.Object) { o.Set(path, want) }))
 	}
 }
 
-// annotation is value, for an annotation.
-func (d *draft) annotation(field string, class backend.Class, key, want string) {
-	d.differs(field, class, d.Annotation(key), cmp.Or(want, d.Annotation(key)), func(o kube.Object) { o.Annotate(key, want) })
+// annotation is field, for an annotation.
+func (c *objectComparison) annotation(field, key, want string, how func(func(kube.Object)) objectChange) {
+	c.Text(field, c.object.Annotation(key), want, how(func(o kube.Object) { o.Annotate(key, want) }))
 }
 
-// tags adds tags and sets their values. Others stay.
-func (d *draft) tags(field string, tags map[string]string) {
+// labelled is an object, or the draft of a node's VM.
+type labelled interface {
+	SetKey(path, key string, value any)
+}
+
+// compareTags adds tags and sets their values. Others stay.
+func compareTags[D labelled](c *compare.Collector[D], field string, object kube.Object, tags map[string]string) {
 	for _, name := range slices.Sorted(maps.Keys(tags)) {
-		spell := func(value string) string { return strings.TrimSuffix(name+"="+value, "=") }
 		have := ""
-		if value, tagged := d.Part("metadata.labels")[tagPrefix+name].(string); tagged {
-			have = spell(value)
+		if value, isTagged := object.Part("metadata.labels")[tagPrefix+name].(string); isTagged {
+			have = showTag(name, value)
 		}
-		d.differs(field, backend.Live, have, spell(tags[name]), func(o kube.Object) { o.SetKey("metadata.labels", tagPrefix+name, tags[name]) })
+		c.Value(field, have, showTag(name, tags[name]), compare.Live(func(d D) { d.SetKey("metadata.labels", tagPrefix+name, tags[name]) }))
 	}
 }
 
-func applyDiffs(o kube.Object, diffs []difference) {
-	for _, d := range diffs {
-		d.edit(o)
-	}
-}
+func showTag(name, value string) string { return strings.TrimSuffix(name+"="+value, "=") }
 
 // show writes a value for a plan. Ours and the server's come out alike.
 func show(value any) string {
@@ -90,14 +85,6 @@ func show(value any) string {
 	}
 }
 
-// size writes a number of bytes exactly, and nothing for none.
-func size[T ~int64](bytes T) string {
-	if bytes == 0 {
-		return ""
-	}
-	return strings.Replace(kube.Quantity(bytes), "i", "iB", 1)
-}
-
 // checkName refuses a name that Kubernetes would.
 func checkName(path, name string, most int, faults *spec.Faults) {
 	if len(validation.IsDNS1123Label(name)) > 0 || len(name) > most {
@@ -109,7 +96,7 @@ func checkName(path, name string, most int, faults *spec.Faults) {
 func checkLabels(path, prefix string, labels map[string]string, faults *spec.Faults) {
 	for _, name := range slices.Sorted(maps.Keys(labels)) {
 		if len(validation.IsQualifiedName(prefix+name))+len(validation.IsValidLabelValue(labels[name])) > 0 {
-			faults.Add(path, fmt.Sprintf("%.140q cannot be a Kubernetes label", strings.TrimSuffix(name+"="+labels[name], "=")),
+			faults.Add(path, fmt.Sprintf("%.140q cannot be a Kubernetes label", showTag(name, labels[name])),
 				"use up to 63 letters, digits and inner '-', '_' and '.', for the name and for the value")
 		}
 	}

@@ -76,7 +76,7 @@ func (f *Factory) Accept(ctx context.Context, order backend.Order) (accepted bac
 	if order.Template != "" {
 		f.base = inv.template(order.Template, f.Namespace, "source_template", &faults)
 	}
-	_, shrinks := order.DiskSize(f.base.Int("status.virtualSize"))
+	_, shrinks := order.DiskSize(f.base.Int(imageSizePath))
 	faults.Join(shrinks...)
 	f.class = inv.class(cmp.Or(order.Storage, f.base.Annotation(imageClassKey)), "storage", &faults)
 	if !inv.backs(f.class) {
@@ -101,7 +101,7 @@ func (f *Factory) Create(ctx context.Context, m mark.Template) (backend.Instance
 	if err != nil {
 		return backend.Instance{}, err
 	}
-	size, faults := f.order.DiskSize(image.Int("status.virtualSize"))
+	size, faults := f.order.DiskSize(image.Int(imageSizePath))
 	if len(faults) > 0 {
 		return backend.Instance{}, faults
 	}
@@ -150,7 +150,7 @@ func (f *Factory) own(ctx context.Context, k kube.Kind, instance backend.Instanc
 }
 
 // stopped shuts the VM down, and then edits it.
-func (f *Factory) stopped(ctx context.Context, instance backend.Instance, change edit) (kube.Object, error) {
+func (f *Factory) stopped(ctx context.Context, instance backend.Instance, change func(kube.Object)) (kube.Object, error) {
 	vm, err := f.own(ctx, kube.VM, instance)
 	if vm == nil {
 		return nil, cmp.Or(err, fmt.Errorf("VM %s is gone, or has lost its mark", instance.ID))
@@ -215,15 +215,18 @@ func (f *Factory) Freeze(ctx context.Context, instance backend.Instance) error {
 	if err := f.removeImage(ctx, instance); err != nil { // an earlier attempt at this step
 		return err
 	}
-	image := &draft{Object: newImage(instance.ID, "export-from-volume", f.class)}
+	image := newImage(instance.ID, "export-from-volume", f.class)
 	image.Set("spec.pvcNamespace", f.Namespace)
 	image.Set("spec.pvcName", claim)
 	image.Annotate(markKey, vm.Annotation(markKey))
 	image.Annotate(profileKey, kube.JSON(f.profile()))
-	image.annotation("notes", backend.Live, descriptionKey, f.order.Notes)
-	image.tags("tags", valueless(f.order.Tags))
-	applyDiffs(image.Object, image.diffs)
-	if _, err := f.cluster.Create(context.WithoutCancel(ctx), kube.Image, image.Object); err != nil {
+	if f.order.Notes != "" {
+		image.Annotate(descriptionKey, f.order.Notes)
+	}
+	for _, tag := range f.order.Tags {
+		image.SetKey("metadata.labels", tagPrefix+tag, "")
+	}
+	if _, err := f.cluster.Create(context.WithoutCancel(ctx), kube.Image, image); err != nil {
 		return err
 	}
 	if _, err := f.awaitImage(ctx, instance.ID); err != nil {

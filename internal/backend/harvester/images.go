@@ -17,6 +17,9 @@ const (
 
 const longhorn = "driver.longhorn.io"
 
+// imageSizePath holds the size of the disk in an image, once that is imported.
+const imageSizePath = "status.virtualSize"
+
 // backs reports whether a class can hold backing images, which only Longhorn's first engine has.
 // A class that cannot be read is taken to be Harvester's own.
 func (inv *inventory) backs(class string) bool {

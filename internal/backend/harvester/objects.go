@@ -12,7 +12,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 	"github.com/drover-infra/packer-plugin-drover/templates"
@@ -20,9 +19,6 @@ import (
 
 // siteKinds are in the order of creation. Each needs only kinds before it.
 var siteKinds = []kube.Kind{kube.ClusterNetwork, kube.VLANConfig, kube.Network, kube.Key, kube.StorageClass, kube.Image, kube.Volume}
-
-// fixed is the class of a field that only creation can set.
-const fixed = backend.Refused
 
 // maxClusterNetwork leaves room for "-br" in the name of a Linux interface.
 const maxClusterNetwork = 12
@@ -32,18 +28,19 @@ func (b *Backend) declareSite() {
 	h := b.deployment.Harvester
 	declare(b, kube.ClusterNetwork, "cluster_networks", h.ClusterNetworks, func(m *member, o spec.HarvesterObject) {
 		m.place("", o)
-		m.define = func() (kube.Object, func(*draft)) {
+		m.define = func() (kube.Object, func(*objectComparison)) {
 			checkName(m.path, m.id, maxClusterNetwork, &b.faults)
-			return kube.ClusterNetwork.New(m.id, nil), func(*draft) {}
+			return kube.ClusterNetwork.New(m.id, nil), func(*objectComparison) {}
 		}
 	})
 	declare(b, kube.VLANConfig, "vlan_configs", h.VLANConfigs, b.vlanConfig)
 	declare(b, kube.Network, "networks", h.Networks, b.network)
 	declare(b, kube.Key, "ssh_keys", h.SSHKeys, func(m *member, key spec.HarvesterKey) {
 		m.place(cmp.Or(key.Namespace, b.Namespace), key.HarvesterObject)
-		m.define = func() (kube.Object, func(*draft)) {
-			return kube.Key.New(m.id, nil), func(d *draft) {
-				d.differs("public_key", backend.Live, strings.TrimSpace(d.Text("spec.publicKey")), key.PublicKey, func(o kube.Object) { o.Set("spec.publicKey", key.PublicKey) })
+		m.define = func() (kube.Object, func(*objectComparison)) {
+			return kube.Key.New(m.id, nil), func(diffs *objectComparison) {
+				const path = "spec.publicKey"
+				diffs.Value("public_key", strings.TrimSpace(diffs.object.Text(path)), key.PublicKey, live(func(o kube.Object) { o.Set(path, key.PublicKey) }))
 			}
 		}
 	})
@@ -66,7 +63,7 @@ func declare[T any](b *Backend, k kube.Kind, option string, objects map[string]T
 
 func (b *Backend) vlanConfig(m *member, c spec.HarvesterVLANConfig) {
 	m.place("", c.HarvesterObject)
-	m.define = func() (kube.Object, func(*draft)) {
+	m.define = func() (kube.Object, func(*objectComparison)) {
 		b.inventory.find(kube.ClusterNetwork, c.ClusterNetwork, "", m.path+".cluster_network", &b.faults)
 		if c.ClusterNetwork == management {
 			b.faults.Add(m.path+".cluster_network", "the uplink of mgmt is set when Harvester is installed", "name a cluster network of your own")
@@ -81,13 +78,13 @@ func (b *Backend) vlanConfig(m *member, c spec.HarvesterVLANConfig) {
 			}
 		}
 		bare := kube.VLANConfig.New(m.id, kube.Object{"spec.uplink.bondOptions.mode": "active-backup", "spec.uplink.linkAttributes": kube.Object{}})
-		return bare, func(d *draft) {
-			d.value("cluster_network", backend.Live, "spec.clusterNetwork", c.ClusterNetwork)
-			d.value("nics", backend.Live, "spec.uplink.nics", c.NICs)
-			d.value("bond_mode", backend.Live, "spec.uplink.bondOptions.mode", c.BondMode)
-			d.value("bond_miimon", backend.Live, "spec.uplink.bondOptions.miimon", c.BondMiimon)
-			d.value("mtu", backend.Live, "spec.uplink.linkAttributes.mtu", c.MTU)
-			d.value("node_selector", backend.Live, "spec.nodeSelector", c.NodeSelector)
+		return bare, func(diffs *objectComparison) {
+			diffs.field("cluster_network", "spec.clusterNetwork", c.ClusterNetwork, live)
+			diffs.field("nics", "spec.uplink.nics", c.NICs, live)
+			diffs.field("bond_mode", "spec.uplink.bondOptions.mode", c.BondMode, live)
+			diffs.field("bond_miimon", "spec.uplink.bondOptions.miimon", c.BondMiimon, live)
+			diffs.field("mtu", "spec.uplink.linkAttributes.mtu", c.MTU, live)
+			diffs.field("node_selector", "spec.nodeSelector", c.NodeSelector, live)
 		}
 	}
 }
@@ -108,7 +105,7 @@ func clusterNetworkOf(network kube.Object) string {
 
 func (b *Backend) network(m *member, n spec.HarvesterNetwork) {
 	m.place(cmp.Or(n.Namespace, b.Namespace), n.HarvesterObject)
-	m.define = func() (kube.Object, func(*draft)) {
+	m.define = func() (kube.Object, func(*objectComparison)) {
 		under := cmp.Or(n.ClusterNetwork, management)
 		found := b.inventory.find(kube.ClusterNetwork, under, "", m.path+".cluster_network", &b.faults)
 		if found != nil && b.inventory.objects[kube.VLANConfig] != nil && under != management && !found.Is("ready") && len(b.inventory.uplinks(under)) == 0 {
@@ -120,16 +117,16 @@ func (b *Backend) network(m *member, n spec.HarvesterNetwork) {
 			"metadata.labels": kube.Object{clusterNetworkKey: under},
 			"spec.config":     kube.JSON(kube.Object{"cniVersion": "0.3.1", "name": name, "type": "bridge", "bridge": under + "-br", "promiscMode": true, "vlan": 0, "ipam": kube.Object{}}),
 		})
-		return bare, func(d *draft) {
-			d.differs("cluster_network", fixed, clusterNetworkOf(d.Object), under, func(kube.Object) {})
-			d.differs("vlan", backend.Live, show(configOf(d.Object).Int("vlan")), show(n.VLAN), func(o kube.Object) {
+		return bare, func(diffs *objectComparison) {
+			diffs.Value("cluster_network", clusterNetworkOf(diffs.object), under, fixed(nil))
+			diffs.Value("vlan", show(configOf(diffs.object).Int("vlan")), show(n.VLAN), live(func(o kube.Object) {
 				config := configOf(o)
 				config["vlan"] = n.VLAN
 				o.Set("spec.config", kube.JSON(config))
-			})
-			have := routeOf(d.Object)
-			maps.DeleteFunc(have, func(key string, _ any) bool { return route[key] == nil }) // what Harvester has found out
-			d.differs("route_mode", backend.Live, show(have), show(route), func(o kube.Object) { o.Annotate(routeKey, kube.JSON(route)) })
+			}))
+			present := routeOf(diffs.object)
+			maps.DeleteFunc(present, func(key string, _ any) bool { return route[key] == nil }) // what Harvester has found out
+			diffs.Value("route_mode", show(present), show(route), live(func(o kube.Object) { o.Annotate(routeKey, kube.JSON(route)) }))
 		}
 	}
 }
@@ -153,18 +150,18 @@ func (b *Backend) route(m *member, n spec.HarvesterNetwork) kube.Object {
 
 func (b *Backend) storageClass(m *member, c spec.HarvesterStorageClass) {
 	m.place("", c.HarvesterObject)
-	m.define = func() (kube.Object, func(*draft)) {
+	m.define = func() (kube.Object, func(*objectComparison)) {
 		bare := kube.StorageClass.New(m.id, kube.Object{
 			"provisioner": longhorn, "reclaimPolicy": "Delete", "volumeBindingMode": "Immediate", "allowVolumeExpansion": true,
 			"parameters": kube.Object{"numberOfReplicas": "3", "staleReplicaTimeout": "30", "migratable": "true"},
 		})
 		number := func(n int) string { return strings.TrimPrefix(strconv.Itoa(n), "0") }
-		return bare, func(d *draft) {
-			d.value("replicas", fixed, "parameters.numberOfReplicas", number(c.Replicas))
-			d.value("stale_timeout", fixed, "parameters.staleReplicaTimeout", number(c.StaleTimeout))
-			d.value("migratable", fixed, "parameters.migratable", show(c.Migratable))
-			d.value("disk_selector", fixed, "parameters.diskSelector", show(c.DiskSelector))
-			d.value("node_selector", fixed, "parameters.nodeSelector", show(c.NodeSelector))
+		return bare, func(diffs *objectComparison) {
+			diffs.field("replicas", "parameters.numberOfReplicas", number(c.Replicas), fixed)
+			diffs.field("stale_timeout", "parameters.staleReplicaTimeout", number(c.StaleTimeout), fixed)
+			diffs.field("migratable", "parameters.migratable", show(c.Migratable), fixed)
+			diffs.field("disk_selector", "parameters.diskSelector", show(c.DiskSelector), fixed)
+			diffs.field("node_selector", "parameters.nodeSelector", show(c.NodeSelector), fixed)
 		}
 	}
 }
@@ -173,7 +170,7 @@ var sha512Hex = regexp.MustCompile(`^[0-9a-f]{128}$`)
 
 func (b *Backend) image(m *member, i spec.HarvesterImage) {
 	m.place(cmp.Or(i.Namespace, b.Namespace), i.HarvesterObject)
-	m.define = func() (kube.Object, func(*draft)) {
+	m.define = func() (kube.Object, func(*objectComparison)) {
 		address, checksum := strings.TrimSpace(i.URL), strings.TrimPrefix(strings.ToLower(strings.TrimSpace(i.Checksum)), "sha512:")
 		if u, err := url.Parse(address); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
 			b.faults.Add(m.path+".url", "it is not an http or https address", "give one, or upload the file with the drover-harvester builder")
@@ -195,14 +192,11 @@ func (b *Backend) image(m *member, i spec.HarvesterImage) {
 		if !b.inventory.backs(class) {
 			bare.Set("spec.backend", "cdi")
 		}
-		return bare, func(d *draft) {
-			if have := d.Text("spec.url"); have != address {
-				shown := backend.Diff{Field: "url", Old: templates.Redacted(have), New: templates.Redacted(address), Class: fixed}
-				d.diffs = append(d.diffs, difference{shown, func(o kube.Object) { o.Set("spec.url", address) }})
-			}
-			d.value("checksum", fixed, "spec.checksum", checksum)
-			d.value("display_name", fixed, "spec.displayName", i.DisplayName)
-			d.annotation("storage_class", fixed, imageClassKey, i.StorageClass)
+		return bare, func(diffs *objectComparison) {
+			diffs.Masked("url", diffs.object.Text("spec.url"), address, templates.Redacted, fixed(func(o kube.Object) { o.Set("spec.url", address) }))
+			diffs.field("checksum", "spec.checksum", checksum, fixed)
+			diffs.field("display_name", "spec.displayName", i.DisplayName, fixed)
+			diffs.annotation("storage_class", imageClassKey, i.StorageClass, fixed)
 		}
 	}
 }
@@ -210,7 +204,7 @@ func (b *Backend) image(m *member, i spec.HarvesterImage) {
 func (b *Backend) volume(m *member, v spec.HarvesterVolume) {
 	m.place(cmp.Or(v.Namespace, b.Namespace), v.HarvesterObject)
 	m.deletable = v.DeleteData
-	m.define = func() (kube.Object, func(*draft)) {
+	m.define = func() (kube.Object, func(*objectComparison)) {
 		var class string
 		var image kube.Object
 		if v.Image == "" {
@@ -221,9 +215,7 @@ func (b *Backend) volume(m *member, v spec.HarvesterVolume) {
 		if v.Image != "" && v.StorageClass != "" {
 			b.faults.Add(m.path+".storage_class", "a volume made from an image has that image's class", "drop it")
 		}
-		if int64(v.Size) < image.Int("status.virtualSize") {
-			b.faults.Join(tooSmall(m.path+".size", image))
-		}
+		b.faults.Join(checkFits(m.path+".size", int64(v.Size), image)...)
 		if image.Text("spec.backend") == "cdi" {
 			b.faults.Add(m.path+".image", "image "+image.ID()+" is not a Longhorn backing image", "use it as a node's template")
 		}
@@ -231,13 +223,9 @@ func (b *Backend) volume(m *member, v spec.HarvesterVolume) {
 		if image != nil {
 			fill(bare, image)
 		}
-		return bare, func(d *draft) {
-			have, change := d.Bytes(requestPath), backend.Live
-			if int64(v.Size) < have {
-				change = fixed
-			}
-			d.differs("size", change, size(have), size(v.Size), func(o kube.Object) { o.Set(requestPath, kube.Quantity(v.Size)) })
-			d.value("storage_class", fixed, classPath, v.StorageClass)
+		return bare, func(diffs *objectComparison) {
+			diffs.DiskSize("size", diffs.object.Bytes(requestPath), int64(v.Size), live(func(o kube.Object) { o.Set(requestPath, kube.Quantity(v.Size)) }))
+			diffs.field("storage_class", classPath, v.StorageClass, fixed)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -66,9 +67,7 @@ func (r *resolver) node(n *spec.Node, source *backend.Source) {
 		w.classes[disk.Name] = inv.class(cmp.Or(disk.Storage, n.Storage, image.Annotation(imageClassKey)), n.Path(field+"storage"), faults)
 		kept := r.kept[kube.ID(namespace, whose(r.deployment.Name, n.Name, disk.Name))]
 		w.kept[disk.Name] = kept
-		if kept.Bytes(requestPath) > int64(disk.Size) {
-			faults.Add(n.Path(field+"size"), fmt.Sprintf("the kept volume %s has %s, and a disk never shrinks", kept.ID(), size(kept.Bytes(requestPath))), "raise the size, or delete that volume")
-		}
+		faults.Join(backend.CheckSize(n.Path(field+"size"), int64(disk.Size), "the kept volume "+kept.ID(), kept.Bytes(requestPath))...)
 		if class := kept.Text(classPath); kept != nil && disk.Storage != "" && class != disk.Storage {
 			faults.Add(n.Path(field+"storage"), fmt.Sprintf("the kept volume %s is of storage class %s", kept.ID(), class), "name that class, or delete that volume")
 		}
@@ -89,7 +88,7 @@ func (r *resolver) checkMemory(n *spec.Node, source *backend.Source) {
 	memory := cmp.Or(int64(n.Memory), source.Hardware.Memory)
 	reserved := cmp.Or(int64(n.Harvester.ReservedMemory), 100*units.MiB)
 	if memory-reserved < 10*units.MiB {
-		r.faults.Add(n.Path("memory"), fmt.Sprintf("%s leaves the guest nothing, as %s of it is reserved", size(memory), size(reserved)), "raise it, or lower harvester.reserved_memory")
+		r.faults.Add(n.Path("memory"), fmt.Sprintf("%s leaves the guest nothing, as %s of it is reserved", compare.Bytes(memory), compare.Bytes(reserved)), "raise it, or lower harvester.reserved_memory")
 	}
 }
 
@@ -115,7 +114,7 @@ func (r *resolver) volumes(n *spec.Node, w *want) {
 // sourceOf describes an image as a node's template.
 func sourceOf(image kube.Object) *backend.Source {
 	source := &backend.Source{
-		Template: image.ID(), Hardware: hardwareOf(newVM(image.ID(), profileOf(image))), DiskSize: image.Int("status.virtualSize"), Data: image,
+		Template: image.ID(), Hardware: hardwareOf(newVM(image.ID(), profileOf(image))), DiskSize: image.Int(imageSizePath), Data: image,
 	}
 	if built := buildOf(image); built != nil {
 		source.FromBuild(built)

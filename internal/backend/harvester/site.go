@@ -3,11 +3,11 @@ package harvester
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -21,11 +21,12 @@ type member struct {
 	deletable bool
 	// define checks the options against the objects before this one. It gives the object as it
 	// is with none of them, and the comparison with all of them.
-	define func() (bare kube.Object, compare func(*draft))
+	define func() (bare kube.Object, compare func(*objectComparison))
 
 	// have is nil for an object that does not exist, and fresh is what would be created.
 	have, fresh kube.Object
-	diffs       []difference
+	// diffs says how have differs from what is declared.
+	diffs objectComparison
 }
 
 func (m *member) place(namespace string, common spec.HarvesterObject) {
@@ -59,22 +60,23 @@ func (b *Backend) meetSite() {
 			continue
 		}
 		checkLabels(m.path+".tags", tagPrefix, m.Tags, &b.faults)
-		bare, compare := m.define()
-		differences := func(o kube.Object) []difference {
-			d := &draft{Object: o}
-			compare(d)
-			d.annotation("description", backend.Live, descriptionKey, m.Description)
-			d.tags("tags", m.Tags)
-			return d.diffs
+		bare, compareOptions := m.define()
+		differences := func(o kube.Object) *objectComparison {
+			c := &objectComparison{object: o}
+			compareOptions(c)
+			c.annotation("description", descriptionKey, m.Description, live)
+			compareTags(&c.Collector, "tags", o, m.Tags)
+			return c
 		}
 		m.fresh = bare
-		applyDiffs(m.fresh, differences(bare))
+		differences(bare).Edit(m.fresh)
 		m.fresh.Annotate(ownerKey, b.owner(m.id))
 		future := m.fresh
 		if m.have != nil && !b.renews(m) {
-			m.diffs, future = differences(m.have), m.have.Copy()
+			m.diffs = *differences(m.have)
+			future = m.have.Copy()
 			if b.owns(m.have) {
-				applyDiffs(future, m.diffs)
+				m.diffs.Edit(future)
 			}
 		}
 		b.inventory.objects[m.kind][m.id] = future
@@ -94,6 +96,7 @@ func (b *Backend) planSite(needed privileges) {
 				return b.awaitReady(ctx, m.ref)
 			}})
 		}
+		diffs := m.diffs.Diffs()
 		create := func(ctx context.Context) error { return b.createMember(ctx, m) }
 		switch {
 		case m.fresh == nil:
@@ -105,17 +108,17 @@ func (b *Backend) planSite(needed privileges) {
 			needed.need(m.path, m.kind, namespace, "delete")
 			plan("replace", "its import failed: "+imageFailure(m.have), "create", create)
 		case !b.owns(m.have):
-			if len(m.diffs) > 0 {
-				b.warn("%s is not ours, and is used as it is; it differs from the input in %s", m, fields(m.diffs))
+			if len(diffs) > 0 {
+				b.warn("%s is not ours, and is used as it is; it differs from the input in %s", m, fields(diffs))
 			}
-		case len(m.diffs) > 0:
+		case len(diffs) > 0:
 			b.refuseFixed(m)
-			plan("update", reasons(m.diffs), "update", func(ctx context.Context) error {
+			plan("update", backend.Reason(diffs), "update", func(ctx context.Context) error {
 				_, err := b.Change(ctx, m.kind, m.have, func(o kube.Object) error {
 					if !b.owns(o) {
 						return backend.ErrRaced
 					}
-					applyDiffs(o, m.diffs)
+					m.diffs.Edit(o)
 					return nil
 				})
 				return err
@@ -127,27 +130,19 @@ func (b *Backend) planSite(needed privileges) {
 }
 
 func (b *Backend) refuseFixed(m *member) {
-	for _, d := range m.diffs {
-		if d.Class == fixed {
-			b.faults.Add(m.path+"."+d.Field, fmt.Sprintf("%s cannot go from %s to %s", m, cmp.Or(d.Old, "none"), d.New), "declare a new one under another name")
+	for _, diff := range m.diffs.Diffs() {
+		if diff.Class == backend.Refused {
+			b.faults.Join(compare.FaultAt(m.path+"."+diff.Field, m.String(), diff))
 		}
 	}
 }
 
-func fields(diffs []difference) string {
+func fields(diffs []backend.Diff) string {
 	var names []string
 	for _, d := range diffs {
 		names = append(names, d.Field)
 	}
 	return strings.Join(slices.Compact(names), ", ")
-}
-
-func reasons(diffs []difference) string {
-	var parts []string
-	for _, d := range diffs {
-		parts = append(parts, fmt.Sprintf("%s: %s -> %s", d.Field, cmp.Or(d.Old, "none"), cmp.Or(d.New, "none")))
-	}
-	return strings.Join(parts, ", ")
 }
 
 func (b *Backend) createMember(ctx context.Context, m *member) error {
@@ -169,10 +164,10 @@ func (b *Backend) createMember(ctx context.Context, m *member) error {
 		if err != nil {
 			return err
 		}
-		fill(o, image)
-		if o.Bytes(requestPath) < image.Int("status.virtualSize") {
-			return tooSmall(m.path+".size", image)
+		if faults := checkFits(m.path+".size", o.Bytes(requestPath), image); len(faults) > 0 {
+			return faults
 		}
+		fill(o, image)
 	}
 	_, err := b.cluster.Create(ctx, m.kind, o)
 	return err

@@ -88,19 +88,16 @@ func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
 func seedName(vm kube.Object, salt string) string { return vm.Name() + "-seed-" + salt }
 
 // imageOf gives the node's image once it is imported, as it may be one that this run has made.
-func (b *Backend) imageOf(ctx context.Context, t *backend.Target) (image kube.Object, err error) {
-	image = t.Source.Data.(kube.Object)
-	if !image.Is(imported) {
-		image, err = b.awaitImage(ctx, image.ID())
+func (b *Backend) imageOf(ctx context.Context, t *backend.Target) (kube.Object, error) {
+	image := t.Source.Data.(kube.Object)
+	if image.Is(imported) {
+		return image, nil
 	}
-	if err == nil && t.Node.Disk != 0 && int64(t.Node.Disk) < image.Int("status.virtualSize") {
-		err = tooSmall(t.Node.Path("disk"), image)
+	image, err := b.awaitImage(ctx, image.ID())
+	if err != nil {
+		return nil, err
 	}
-	return image, err
-}
-
-func tooSmall(path string, image kube.Object) spec.Fault {
-	return spec.Fault{Path: path, Problem: "it is smaller than the disk of image " + image.ID(), Remedy: "give at least " + size(diskSize(image))}
+	return image, checkFits(t.Node.Path("disk"), int64(t.Node.Disk), image).Err()
 }
 
 // Configure gives a new VM its seed, and then its hardware. Harvester makes the volumes.

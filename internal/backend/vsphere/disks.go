@@ -62,7 +62,7 @@ func (c comparison) GrowDisk(have backend.Disk, size int64) change {
 	switch {
 	case c.VM.Snapshots:
 		return compare.Refusal[*draft]("vSphere cannot grow a disk that has snapshots; delete them first")
-	case vcenter.Linked(disk):
+	case disk != nil && vcenter.Linked(disk):
 		return compare.Refusal[*draft]("vSphere cannot grow the disk of a linked clone")
 	case strings.HasPrefix(have.Slot, "ide"):
 		return compare.Restart(grow)

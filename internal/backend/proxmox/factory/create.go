@@ -17,12 +17,8 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-const (
-	// firstID keeps templates apart from nodes, whose ids count up from 100.
-	firstID = 9000
-	// extent is the most by which a storage rounds a volume up.
-	extent = 4 << 20
-)
+// firstID keeps templates apart from nodes, whose ids count up from 100.
+const firstID = 9000
 
 var (
 	macForm      = regexp.MustCompile(`([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}`)
@@ -46,15 +42,7 @@ func (f *Factory) Create(ctx context.Context, m mark.Template) (backend.Instance
 			return instance, err
 		}
 	}
-	return f.finish(ctx, instance, f.diskSize)
-}
-
-// diskSize is the order's rule, for a disk that its storage may have rounded up past the size asked for.
-func (f *Factory) diskSize(current int64) (int64, spec.Faults) {
-	if f.order.Disk > 0 && f.order.Disk < current && current-f.order.Disk < extent {
-		return current, nil
-	}
-	return f.order.DiskSize(current)
+	return f.finish(ctx, instance, f.order.DiskSize)
 }
 
 func bootDiskSize(config api.Config) (int64, error) {
