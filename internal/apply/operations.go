@@ -122,10 +122,10 @@ func (n *nodeRun) discard(ctx context.Context) error {
 }
 
 func (n *nodeRun) hold(ctx context.Context) error {
-	doomed := plan.Doomed(n.Node, n.Machine)
+	disks := plan.HoldingOf(n.Node, n.Machine)
 	holder := n.present()
 	holder.Stage, holder.Spares, holder.Trial, holder.Owed = mark.Holder, nil, false, ""
-	return n.write(holder, func(t *backend.Target) error { return n.round.backend.Hold(ctx, t, doomed) })
+	return n.write(holder, func(t *backend.Target) error { return n.round.backend.Hold(ctx, t, disks) })
 }
 
 func (n *nodeRun) delete(ctx context.Context) error {

@@ -71,11 +71,11 @@ type Writer interface {
 
 	// Delete deletes a stopped VM with all its Disks.
 	Delete(ctx context.Context, t *Target) error
-	// Hold deletes the doomed disks of a stopped VM. The others stay for a later node of that name, and
-	// attached data disks among them are recorded as kept before any is deleted. They stay in the VM, which
-	// then never starts by itself; if the platform's disks need no VM, it goes, and t.Machine is nil.
+	// Hold records the kept disks of a stopped VM as such, and then deletes the doomed ones. All others stay for a
+	// later node of that name. They stay in the VM, which then never starts by itself; if the platform's disks
+	// need no VM, it goes, and t.Machine is nil.
 	// A back end that needs several calls writes the stage mark.Swapping with the one that takes the boot disk out.
-	Hold(ctx context.Context, t *Target, doomed []Disk) error
+	Hold(ctx context.Context, t *Target, disks Holding) error
 	// Release takes the mark off a VM, and changes nothing else.
 	Release(ctx context.Context, t *Target) error
 }

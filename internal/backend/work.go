@@ -132,6 +132,8 @@ type Work struct {
 	Action string
 	// Outgoing describes the boot disk that Swap takes out.
 	Outgoing mark.Spare
+	// Losses are the disks of the VM that the steps delete, if they all succeed.
+	Losses []Disk
 	// ReusesRoom is set if the disk that Prepare makes takes the room that an earlier node's old disk has freed.
 	ReusesRoom bool
 }
@@ -144,4 +146,23 @@ func (w *Work) Has(steps ...Step) bool {
 // Writes reports whether the work changes anything.
 func (w *Work) Writes() bool {
 	return slices.ContainsFunc(w.Steps, func(step Step) bool { return step != Await })
+}
+
+// Holding says what becomes of the disks of a node that leaves some of them behind.
+type Holding struct {
+	// Doomed are to be deleted.
+	Doomed []Disk
+	// Kept are the attached data disks that stay.
+	Kept []Disk
+}
+
+// DoomedData names the data disks among the doomed.
+func (h Holding) DoomedData() []string {
+	var names []string
+	for _, disk := range h.Doomed {
+		if disk.Role == DataDisk {
+			names = append(names, disk.Name)
+		}
+	}
+	return names
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -62,44 +61,6 @@ func unlistedDisks(m *backend.Machine) []string {
 func isUnlisted(disk backend.Disk) bool {
 	dropped := disk.Role == backend.DataDisk && disk.Slot == ""
 	return disk.Role == backend.ForeignDisk || disk.Doubtful || dropped
-}
-
-// isKept reports whether a disk outlives its node. Of the input and the mark, the safer one counts.
-func isKept(n *spec.Node, disk backend.Disk) bool {
-	declared := slices.ContainsFunc(n.Disks, func(d spec.Disk) bool { return d.Name == disk.Name && spec.On(d.Keep) })
-	return disk.Role == backend.DataDisk && (disk.Keep || declared)
-}
-
-// keptDisks names the disks that outlive the node. A VM that never booted has nothing on them.
-func keptDisks(n *spec.Node, m *backend.Machine) []string {
-	var names []string
-	for _, disk := range m.Disks {
-		if isKept(n, disk) && !Untouched(m) {
-			names = append(names, disk.Name)
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
-// Doomed lists the disks that go with a node whose other disks are held. The template's further
-// disks stay, as the node would not get them again.
-func Doomed(n *spec.Node, m *backend.Machine) []backend.Disk {
-	return slices.DeleteFunc(slices.Clone(m.Disks), func(disk backend.Disk) bool {
-		return isKept(n, disk) || isUnlisted(disk) || disk.Role == backend.InheritedDisk
-	})
-}
-
-// Deletable lists the VM's spares that can go now. Those with a volume stay while the VM is protected,
-// or has snapshots that may need them.
-func Deletable(m *backend.Machine) []mark.Spare {
-	if !m.Marked() {
-		return nil
-	}
-	return slices.DeleteFunc(m.Mark.Surplus(), func(spare mark.Spare) bool {
-		_, hasVolume := m.Disk(backend.SpareDisk, spare.Salt)
-		return hasVolume && (m.Protected || m.Snapshots)
-	})
 }
 
 // refuse fails the run for an objection.

@@ -93,6 +93,9 @@ func Make(d *spec.Deployment, world *backend.World, tools Tools) *Plan {
 	p.unclaimed()
 	p.judgeSuspects()
 	p.warnPending()
+	for _, w := range p.Work() {
+		w.Losses = losses(w)
+	}
 	return &p.Plan
 }
 

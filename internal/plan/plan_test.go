@@ -62,6 +62,9 @@ func (c situation) check(t *testing.T) {
 			t.Errorf("want %q in:\n%s", word, text)
 		}
 	}
+	if !result.Failed && !strings.Contains(c.steps, "drain") { // the hooks' commands are made up
+		applyAndCheckLosses(t, s, cloud, append([]string{c.first}, c.edit...)...)
+	}
 }
 
 func checkAll(t *testing.T, situations map[string]situation) {

@@ -27,7 +27,7 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) (warnings []s
 			continue
 		}
 		for _, disk := range w.Machine.Disks {
-			if outlivesNode(w, disk) {
+			if !slices.Contains(w.Losses, disk) {
 				kept = append(kept, kube.ID(vmOf(w.Machine).Namespace(), disk.Volume))
 			}
 		}
@@ -42,13 +42,6 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) (warnings []s
 	b.planRemovals(work, needed)
 	denied, err := b.allowed(ctx, needed)
 	return b.warnings, slices.Concat(b.faults, denied), err
-}
-
-// outlivesNode foresees whether a volume stays when its node is removed.
-func outlivesNode(w *backend.Work, disk backend.Disk) bool {
-	declaredKept := slices.ContainsFunc(w.Node.Disks, func(want spec.Disk) bool { return want.Name == disk.Name && spec.On(want.Keep) })
-	isHeld := w.Has(backend.Hold) && disk.Role == backend.DataDisk && (disk.Keep || declaredKept || disk.Slot == "")
-	return isHeld || disk.Doubtful
 }
 
 func (b *Backend) needForNode(w *backend.Work, needed privileges) {

@@ -86,27 +86,13 @@ func (b *Backend) survivors(work []*backend.Work) (users map[ref][]string, gone 
 	return users, gone, nodesLeft
 }
 
-// lostClaims foresees the volumes that a node's work deletes, if it succeeds.
+// lostClaims names the volumes that a node's work deletes, if it succeeds.
 func lostClaims(w *backend.Work) (claims []string) {
-	removes := w.Has(backend.Delete, backend.Hold)
-	discards := w.Has(backend.Discard) && !w.Machine.Snapshots
-	for _, disk := range w.Machine.Disks {
-		lost := false
-		switch {
-		case removes:
-			lost = !outlivesNode(w, disk)
-		case disk.Role == backend.BootDisk:
-			lost = discards && w.Has(backend.Swap) && w.Has(backend.Finish) && !w.Outgoing.Kept
-		case disk.Role == backend.SpareDisk && disk.Name != w.Mark.Salt:
-			previous := w.Machine.Mark.Previous()
-			isWayBack := previous != nil && previous.Salt == disk.Name
-			lost = discards && (!isWayBack || w.Has(backend.Swap, backend.Forget) || !previous.Outlasts(w.Group.Update.KeepPrevious))
-		}
-		if lost {
-			claims = append(claims, disk.Volume)
-		}
+	for _, disk := range withoutDoubtful(w.Losses) {
+		claims = append(claims, disk.Volume)
 	}
-	if removes || discards {
+	discards := w.Has(backend.Discard) && !w.Machine.Snapshots
+	if discards || w.Has(backend.Delete, backend.Hold) {
 		claims = append(claims, readingOf(w.Machine).record.OldRoots...)
 	}
 	return claims

@@ -10,22 +10,27 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
 )
 
-// Delete deletes the VM with its seeds and its own volumes. A doubtful one stays, as a volume needs no VM.
+// Delete deletes the VM with its seeds and its own volumes.
 func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
-	return b.remove(ctx, t, slices.DeleteFunc(slices.Clone(t.Machine.Disks), func(disk backend.Disk) bool { return disk.Doubtful }))
+	return b.remove(ctx, t, backend.Holding{Doomed: withoutDoubtful(t.Machine.Disks)})
+}
+
+// withoutDoubtful leaves out the disks that may be somebody else's. Those can stay, as a volume needs no VM.
+func withoutDoubtful(disks []backend.Disk) []backend.Disk {
+	return slices.DeleteFunc(slices.Clone(disks), func(disk backend.Disk) bool { return disk.Doubtful })
 }
 
 // Hold deletes the VM too. The volumes that stay are labelled for a later node of that name.
-func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.Disk) error {
+func (b *Backend) Hold(ctx context.Context, t *backend.Target, disks backend.Holding) error {
 	for _, disk := range t.Machine.Disks {
-		if disk.Role != backend.DataDisk || slices.Contains(doomed, disk) {
+		if disk.Role != backend.DataDisk || slices.Contains(disks.Doomed, disk) {
 			continue
 		}
 		if err := b.label(ctx, t, disk); err != nil {
 			return err
 		}
 	}
-	if err := b.remove(ctx, t, doomed); err != nil {
+	if err := b.remove(ctx, t, disks); err != nil {
 		return err
 	}
 	t.Machine = nil
@@ -33,7 +38,7 @@ func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.
 }
 
 // remove leaves the volumes until the VM has gone: Harvester cannot let go of a VM whose snapshots miss one.
-func (b *Backend) remove(ctx context.Context, t *backend.Target, doomed []backend.Disk) error {
+func (b *Backend) remove(ctx context.Context, t *backend.Target, disks backend.Holding) error {
 	if err := b.ensureStopped(ctx, t); err != nil {
 		return err
 	}
@@ -42,7 +47,7 @@ func (b *Backend) remove(ctx context.Context, t *backend.Target, doomed []backen
 		return err
 	}
 	claims, secrets := slices.Clone(read.record.OldRoots), slices.Clone(read.record.OldSeeds)
-	for _, disk := range doomed {
+	for _, disk := range disks.Doomed {
 		claims = append(claims, disk.Volume)
 	}
 	if read.unseeded {
@@ -55,10 +60,8 @@ func (b *Backend) remove(ctx context.Context, t *backend.Target, doomed []backen
 		}
 	}
 	err := b.change(ctx, t, func(d *nodeDraft) error {
-		for _, disk := range t.Machine.Disks {
-			if disk.Role == backend.DataDisk && disk.Slot != "" && !slices.Contains(claims, disk.Volume) {
-				d.record.Disks[disk.Name] = true
-			}
+		for _, disk := range disks.Kept {
+			d.record.Disks[disk.Name] = true
 		}
 		d.stamp(*t.Machine.Mark)
 		d.Annotate(removedClaimsKey, strings.Join(claims, ","))

@@ -95,24 +95,18 @@ func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
 }
 
 // Hold leaves an instance as the holder of its kept volumes. Its root disk cannot go before it does.
-func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.Disk) error {
-	var disks []string
-	for _, disk := range doomed {
-		if disk.Role == backend.DataDisk {
-			disks = append(disks, disk.Name)
-		}
-	}
+func (b *Backend) Hold(ctx context.Context, t *backend.Target, disks backend.Holding) error {
+	doomed := disks.DoomedData()
 	err := b.write(ctx, t, t.Machine.Mark, func(d *draft) error {
-		for name, v := range d.record.Volumes {
-			v.Keep = v.Keep || (v.deviceIn(d.Devices) != "" && !slices.Contains(disks, name))
-			d.record.Volumes[name] = v
+		for _, disk := range disks.Kept {
+			d.keep(disk.Name, true)
 		}
 		return nil
 	})
-	if err == nil {
-		err = b.deleteParts(ctx, t, disks)
-	}
 	if err != nil {
+		return err
+	}
+	if err := b.deleteParts(ctx, t, doomed); err != nil {
 		return err
 	}
 	return b.write(ctx, t, &t.Mark, func(d *draft) error {
@@ -122,7 +116,7 @@ func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.
 		if api.True(d.ExpandedConfig[autostartKey]) {
 			d.Config[autostartKey] = "false"
 		}
-		maps.DeleteFunc(d.record.Volumes, func(name string, _ volume) bool { return slices.Contains(disks, name) })
+		maps.DeleteFunc(d.record.Volumes, func(name string, _ volume) bool { return slices.Contains(doomed, name) })
 		return nil
 	})
 }

@@ -185,11 +185,13 @@ func (c *comparison) MoveDisk(have backend.Disk, storage string) change {
 }
 
 func (c *comparison) KeepDisk(have backend.Disk, keep bool) func(*draft) {
-	return func(d *draft) {
-		v := d.record.Volumes[have.Name]
-		v.Keep = keep
-		d.record.Volumes[have.Name] = v
-	}
+	return func(d *draft) { d.keep(have.Name, keep) }
+}
+
+func (d *draft) keep(disk string, keep bool) {
+	v := d.record.Volumes[disk]
+	v.Keep = keep
+	d.record.Volumes[disk] = v
 }
 
 // CompareDrive compares a volume's device. It has none yet if a run was cut off while it was in transit.

@@ -198,19 +198,17 @@ func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
 	})
 }
 
-// Hold deletes some volumes, and records the data disks that are left as kept.
-func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.Disk) error {
+// Hold records some disks as kept, and deletes others.
+func (b *Backend) Hold(ctx context.Context, t *backend.Target, disks backend.Holding) error {
 	return b.write(ctx, "hold", t, func(d *draft) error {
 		if d.Running {
 			return errRunning
 		}
-		for _, disk := range doomed {
+		for _, disk := range disks.Doomed {
 			d.deleteVolume(disk.Volume)
 		}
-		for _, disk := range t.Machine.Disks {
-			if disk.Role == backend.DataDisk && disk.Slot != "" && !slices.Contains(doomed, disk) {
-				d.record.Keep[disk.Name] = true
-			}
+		for _, disk := range disks.Kept {
+			d.record.Keep[disk.Name] = true
 		}
 		return nil
 	})

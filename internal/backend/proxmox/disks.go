@@ -148,11 +148,13 @@ func (c *comparison) followers() []backend.Disk {
 
 // KeepDisk changes only the record.
 func (c *comparison) KeepDisk(have backend.Disk, keep bool) func(*draft) {
-	return func(d *draft) {
-		recorded := d.record.Disks[have.Name]
-		recorded.Keep = keep
-		d.record.Disks[have.Name] = recorded
-	}
+	return func(d *draft) { d.keep(have.Name, keep) }
+}
+
+func (d *draft) keep(name string, keep bool) {
+	recorded := d.record.Disks[name]
+	recorded.Keep = keep
+	d.record.Disks[name] = recorded
 }
 
 // throttles are the options of a drive that a running VM takes.

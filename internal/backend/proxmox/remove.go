@@ -61,7 +61,7 @@ func (b *Backend) freeLeakedVolume(ctx context.Context, m *backend.Machine, warn
 }
 
 // Hold strips a VM down to the disks that stay. Proxmox deletes a disk only once it is detached, so that takes two writes.
-func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.Disk) error {
+func (b *Backend) Hold(ctx context.Context, t *backend.Target, disks backend.Holding) error {
 	if stateOf(t.Machine).ha {
 		if err := b.setHA(ctx, t.Machine, false); err != nil {
 			return err
@@ -70,7 +70,7 @@ func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.
 	files := b.filesOf(t.Machine)
 	err := b.write(ctx, t, func(d *draft) {
 		d.mark.Stage = mark.Swapping
-		d.strip(doomed)
+		d.strip(disks)
 	})
 	if err != nil {
 		return err
@@ -81,26 +81,27 @@ func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.
 	return b.deleteFiles(ctx, t.Machine.Host, files)
 }
 
-func (d *draft) strip(doomed []backend.Disk) {
+func (d *draft) strip(disks backend.Holding) {
 	d.set("onboot", "0")
+	for _, disk := range disks.Kept {
+		d.keep(disk.Name, true)
+	}
+	// The draft's own reading says where each volume is now.
 	for _, disk := range d.machine.Disks {
-		isDoomed := slices.ContainsFunc(doomed, func(other backend.Disk) bool { return other.Volume == disk.Volume })
+		isDoomed := slices.ContainsFunc(disks.Doomed, func(other backend.Disk) bool { return other.Volume == disk.Volume })
 		switch {
-		case !isDoomed && disk.Role == backend.DataDisk && disk.Slot != "" && !disk.Doubtful:
-			recorded := d.record.Disks[disk.Name]
-			recorded.Keep = true
-			d.record.Disks[disk.Name] = recorded
 		case !isDoomed || isCD(d.config, disk.Slot):
 		case disk.Slot == "":
 			d.record.Drop = appendNew(d.record.Drop, disk.Volume)
 		default:
 			d.drop(disk.Slot)
 		}
-		if isDoomed && disk.Role == backend.DataDisk {
-			delete(d.record.Disks, disk.Name)
-		}
+	}
+	for _, name := range disks.DoomedData() {
+		delete(d.record.Disks, name)
 	}
 	d.takeSeed()
 	d.set("cipassword", "")
-	d.record.BootDisk, d.record.Spares = diskRecord{}, nil
+	d.record.BootDisk = diskRecord{}
+	d.record.Spares = nil
 }

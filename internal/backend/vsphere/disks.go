@@ -74,12 +74,15 @@ func (c comparison) GrowDisk(have backend.Disk, size int64) change {
 func (c comparison) MoveDisk(backend.Disk, string) change { return change{} }
 
 func (c comparison) KeepDisk(have backend.Disk, keep bool) func(*draft) {
-	return func(d *draft) {
-		if detached, isDetached := d.record.Detached[have.Name]; isDetached {
-			d.record.Detached[have.Name] = detachedDisk{identity: detached.identity, Keep: keep}
-		} else {
-			d.record.Disks[have.Name] = dataDisk{Slot: have.Slot, Keep: keep}
-		}
+	return func(d *draft) { d.keep(have.Name, keep) }
+}
+
+func (d *draft) keep(name string, keep bool) {
+	if disk, isDetached := d.record.Detached[name]; isDetached {
+		d.record.Detached[name] = detachedDisk{identity: disk.identity, Keep: keep}
+	}
+	if disk, isAttached := d.record.Disks[name]; isAttached {
+		d.record.Disks[name] = dataDisk{Slot: disk.Slot, Keep: keep}
 	}
 }
 

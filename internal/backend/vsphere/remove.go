@@ -20,7 +20,7 @@ func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
 		return failed("delete", t.Machine, errSnapshots)
 	}
 	if linkedBySwap(t.Machine) {
-		if err := b.takeOut(ctx, t, nil); err != nil {
+		if err := b.takeOut(ctx, t, backend.Holding{}); err != nil {
 			return err
 		}
 	}
@@ -42,8 +42,8 @@ func linkedBySwap(m *backend.Machine) bool {
 }
 
 // Hold leaves the VM with nothing to boot from, and no seed.
-func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.Disk) error {
-	if err := b.takeOut(ctx, t, doomed); err != nil {
+func (b *Backend) Hold(ctx context.Context, t *backend.Target, disks backend.Holding) error {
+	if err := b.takeOut(ctx, t, disks); err != nil {
 		return err
 	}
 	if err := b.deleteDetached(ctx, t.Machine, backend.SpareDisk); err != nil {
@@ -59,9 +59,9 @@ func (b *Backend) Hold(ctx context.Context, t *backend.Target, doomed []backend.
 	})
 }
 
-// takeOut deletes the doomed data disks, and records the others as kept. The boot disk becomes a spare,
+// takeOut deletes the doomed data disks, and records the kept ones as such. The boot disk becomes a spare,
 // so that it is deleted by its file's name: a reconfiguration that deletes a linked disk may take its parent too.
-func (b *Backend) takeOut(ctx context.Context, t *backend.Target, doomed []backend.Disk) error {
+func (b *Backend) takeOut(ctx context.Context, t *backend.Target, disks backend.Holding) error {
 	if err := b.deleteSnapshots(ctx, t); err != nil {
 		return err
 	}
@@ -79,14 +79,14 @@ func (b *Backend) takeOut(ctx context.Context, t *backend.Target, doomed []backe
 			d.record.Boot = "" // it stays, as a disk that is not Drover's
 		}
 		d.takeOutBootDisk(meanwhile.Salt)
-		for name, disk := range d.record.Disks {
-			switch {
-			case slices.ContainsFunc(doomed, func(other backend.Disk) bool { return other.Role == backend.DataDisk && other.Name == name }):
+		for _, disk := range disks.Kept {
+			d.keep(disk.Name, true)
+		}
+		for _, name := range disks.DoomedData() {
+			if disk, isAttached := d.record.Disks[name]; isAttached {
 				d.Remove(d.VM.Disk(disk.Slot), true)
 				delete(d.record.Known, disk.Slot)
 				delete(d.record.Disks, name)
-			case t.Mark.Removed():
-				d.record.Disks[name] = dataDisk{Slot: disk.Slot, Keep: true}
 			}
 		}
 		return nil

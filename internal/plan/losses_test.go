@@ -1,0 +1,66 @@
+package plan_test
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/apply"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/memory"
+)
+
+// applyAndCheckLosses asserts that a run deletes exactly the volumes that its plan foresaw, and counts them.
+func applyAndCheckLosses(t *testing.T, s contract.Site, cloud *memory.Cloud, inputs ...string) int {
+	t.Helper()
+	var foreseen []string
+	for _, change := range s.Plan(inputs...).Plan {
+		for _, disk := range cmp.Or(change.Work(), &backend.Work{}).Losses {
+			foreseen = append(foreseen, disk.Volume)
+		}
+	}
+	before := volumes(cloud)
+	if result := s.Try(t.Context(), apply.Options{}, inputs...); result.Failed {
+		t.Fatal(result.Msg)
+	}
+	lost := slices.DeleteFunc(before, func(id string) bool { return slices.Contains(volumes(cloud), id) })
+	if !slices.Equal(compare.Sorted(foreseen), compare.Sorted(lost)) {
+		t.Errorf("the plan foresaw the loss of %q, and the run deleted %q", foreseen, lost)
+	}
+	return len(lost)
+}
+
+func volumes(cloud *memory.Cloud) (ids []string) {
+	for _, vm := range cloud.VMs {
+		for _, volume := range vm.Volumes {
+			ids = append(ids, volume.ID)
+		}
+	}
+	return ids
+}
+
+func TestThePlanForeseesWhichBootDisksGo(t *testing.T) {
+	t.Parallel()
+	cloud := memory.New()
+	s := contract.Site{T: t, Open: cloud.Open, Base: base}
+	s.Apply()
+	for _, run := range []struct {
+		name, user, keepPrevious string
+		lost                     int
+	}{
+		{"the old disk is kept", "one", "true", 0},
+		{"a rerun leaves it", "one", "true", 0},
+		{"the next one takes its place", "two", "true", 1},
+		{"the node goes back", "one", "true", 0},
+		{"the way back is given up", "one", "false", 1},
+		{"none is kept", "three", "false", 1},
+	} {
+		edit := fmt.Sprintf(`sets: {db: {cloud_init: {user: %s}, update: {keep_previous: %s}}}`, run.user, run.keepPrevious)
+		if lost := applyAndCheckLosses(t, s, cloud, allowAll, edit); lost != run.lost {
+			t.Errorf("%s: %d volumes went, want %d", run.name, lost, run.lost)
+		}
+	}
+}
