@@ -93,7 +93,7 @@ func (g *guest) agentAddress(ctx context.Context, hint string) (address string, 
 	err = wait.Until(ctx, g.run.BootTimeout, what, func(ctx context.Context) (bool, error) {
 		addresses, err := g.run.factory.Addresses(ctx, g.vm)
 		if len(addresses) > 0 {
-			address = addresses[0].String()
+			address = backend.IPv4First(addresses)[0].String()
 		}
 		return address != "", err
 	})
@@ -122,7 +122,7 @@ func (g *guest) ssh(ctx context.Context) (_ packersdk.Communicator, err error) {
 	host := func(multistep.StateBag) (string, error) {
 		if r.knownAddress() == "" { // the first address may have been an early one
 			if addresses, _ := r.factory.Addresses(ctx, g.vm); len(addresses) > 0 {
-				return addresses[0].String(), nil
+				return backend.IPv4First(addresses)[0].String(), nil
 			}
 		}
 		return address, nil

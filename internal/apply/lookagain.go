@@ -90,7 +90,7 @@ func (n *nodeRun) refresh(ctx context.Context) error {
 		return err
 	}
 	if now.MarkLine() != n.Machine.MarkLine() {
-		return fmt.Errorf("the mark of %s is no longer the one that was planned with: %w", now, backend.ErrRaced)
+		return backend.Failed(now.String(), backend.ErrMarkChanged)
 	}
 	n.Machine = now
 	return nil

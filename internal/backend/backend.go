@@ -4,7 +4,6 @@ package backend
 
 import (
 	"context"
-	"errors"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -42,7 +41,7 @@ type Reader interface {
 // Writer is the part of a Backend that changes VMs. Each operation
 //   - records t.Mark only once all else that it does is in place, so it can be cut off at any point;
 //   - fills in the mark's ID and Platform, starting from the record that t.Machine has;
-//   - returns ErrRaced if the VM's mark is no longer that of t.Machine;
+//   - returns ErrMarkChanged if the VM's mark is no longer that of t.Machine;
 //   - leaves t.Machine up to date.
 type Writer interface {
 	// Create makes a stopped VM from the template, in t.Machine. The call that makes it writes t.Mark.
@@ -121,11 +120,3 @@ type ResourceChange struct {
 	Destructive bool
 	Apply       func(ctx context.Context) error
 }
-
-var (
-	// ErrRaced means that somebody else took an id, a node or an address since it was planned.
-	// Nothing of this attempt is left, and planning again is the remedy.
-	ErrRaced = errors.New("another run took it first")
-	// ErrGone means that a VM no longer exists.
-	ErrGone = errors.New("it no longer exists")
-)

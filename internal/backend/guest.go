@@ -1,8 +1,10 @@
 package backend
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -43,13 +45,33 @@ func (g Guest) Bounded() Guest {
 	g.Warnings = printableList(g.Warnings)
 	var addresses []netip.Addr
 	for _, addr := range g.Addresses {
-		// A zone is free text, and an address that needs one is of no use from outside the guest.
-		if addr.Zone() == "" && addr.IsGlobalUnicast() && len(addresses) < maxAddresses {
+		if isReachable(addr) && len(addresses) < maxAddresses {
 			addresses = append(addresses, addr.Unmap())
 		}
 	}
 	g.Addresses = addresses
 	return g
+}
+
+// ParseAddresses reads the addresses that a guest reports, each once. It leaves out those that others cannot reach.
+func ParseAddresses(texts ...string) []netip.Addr {
+	var addresses []netip.Addr
+	for _, text := range texts {
+		bare, _, _ := strings.Cut(strings.TrimSpace(text), "/")
+		addr, err := netip.ParseAddr(bare)
+		if err == nil && isReachable(addr) && !slices.Contains(addresses, addr) {
+			addresses = append(addresses, addr)
+		}
+	}
+	return addresses
+}
+
+// isReachable refuses a zone too, as that is free text, and of no use from outside the guest.
+func isReachable(addr netip.Addr) bool { return addr.Zone() == "" && addr.IsGlobalUnicast() }
+
+// IPv4First sorts addresses by family, and otherwise keeps their order.
+func IPv4First(addresses []netip.Addr) []netip.Addr {
+	return slices.SortedStableFunc(slices.Values(addresses), func(a, b netip.Addr) int { return cmp.Compare(a.BitLen(), b.BitLen()) })
 }
 
 func printableList(texts []string) []string {

@@ -23,6 +23,6 @@ func CheckSize(path string, want int64, source string, sourceSize int64) spec.Fa
 	if !Shrinks(sourceSize, want) {
 		return nil
 	}
-	problem := fmt.Sprintf("%s is less than the %s of %s", spec.Size(want), spec.Size(sourceSize), source)
+	problem := fmt.Sprintf("%s is less than %s's %s", spec.Size(want), source, spec.Size(sourceSize))
 	return spec.Faults{{Path: path, Problem: problem, Remedy: CannotShrink}}
 }

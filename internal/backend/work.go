@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -29,6 +30,9 @@ type Target struct {
 	// Warnings collects what the back end has to say about work that succeeded.
 	Warnings []string
 }
+
+// ShutdownTime is how long the guest has to shut down, given the `shutdown_timeout` of the platform's block.
+func ShutdownTime(declared spec.Duration) time.Duration { return declared.Or(2 * time.Minute) }
 
 // Leaving reports whether the node is on its way out.
 func (t *Target) Leaving() bool { return t.Source == nil }

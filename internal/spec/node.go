@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -50,6 +51,15 @@ func Within(field string, blocks ...string) bool {
 		rest, ok := strings.CutPrefix(field, block)
 		return ok && (rest == "" || rest[0] == '.' || rest[0] == '[')
 	})
+}
+
+// AnyPosition is a field without its positions: "networks[].vlan" for "networks[2].vlan".
+func AnyPosition(field string) string { return listPosition.ReplaceAllString(field, "[]") }
+
+// PositionIn is the 2 of "networks[2].vlan". It is 0 for a field that is in no list.
+func PositionIn(field string) int {
+	position, _ := strconv.Atoi(strings.Trim(listPosition.FindString(field), "[]"))
+	return position
 }
 
 // Declared lists the node's declared fields, such as "cores" and "networks[0].vlan", so that a

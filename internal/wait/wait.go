@@ -1,4 +1,4 @@
-// Package wait holds Drover's one polling loop. Every wait has a deadline, and says what it waited for.
+// Package wait holds Drover's one loop for polls, and its one loop for retries. Every wait has a deadline, and says what it waited for.
 package wait
 
 import (

@@ -1,7 +1,6 @@
 package compare
 
 import (
-	"regexp"
 	"slices"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
@@ -16,8 +15,6 @@ var everywhere = []string{
 	"networks[].routes", "networks[].metric",
 }
 
-var position = regexp.MustCompile(`\[\d+\]`)
-
 // Unsupported refuses by name each declared field that the comparison did not look at, so that a new
 // option is refused until a back end compares it. also lists what the platform honours in other ways:
 // fields that count at creation, its own block, and the options of "disks[]" and "networks[]".
@@ -25,7 +22,7 @@ func (c *Comparison[D]) Unsupported(platform string, also ...string) spec.Faults
 	supported := slices.Concat(everywhere, c.compared, also)
 	var faults spec.Faults
 	for _, field := range c.Node.Declared() {
-		if !spec.Within(position.ReplaceAllString(field, "[]"), supported...) {
+		if !spec.Within(spec.AnyPosition(field), supported...) {
 			faults.Add(c.Node.Path(field), platform+" cannot honour this option", "drop it")
 		}
 	}

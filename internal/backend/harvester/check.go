@@ -2,7 +2,6 @@ package harvester
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
@@ -33,7 +32,7 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) (warnings []s
 		}
 	}
 	if len(kept) > 0 {
-		b.warn("kept disks stay as volumes, for later nodes of the same names (%s); delete those by hand to lose them", spec.Names(kept))
+		b.warnings.Add("kept disks stay as volumes, for later nodes of the same names (%s); delete those by hand to lose them", spec.Names(kept))
 	}
 	b.changes = nil
 	if b.deployment.State != spec.Absent {
@@ -79,7 +78,3 @@ func (b *Backend) needForNode(w *backend.Work, needed privileges) {
 
 // PlanResources gives the changes to the site that Check has planned.
 func (b *Backend) PlanResources([]*backend.Work) []backend.ResourceChange { return b.changes }
-
-func (b *Backend) warn(format string, args ...any) {
-	b.warnings = append(b.warnings, fmt.Sprintf(format, args...))
-}

@@ -78,7 +78,7 @@ type Backend struct {
 	site      []*member
 	changes   []backend.ResourceChange
 	faults    spec.Faults
-	warnings  []string
+	warnings  backend.Warnings
 	// holders has the VM that each attached volume is in, and toStop the ids of the VMs that are to be stopped.
 	holders map[string]kube.Object
 	toStop  map[string]bool

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
@@ -75,15 +74,9 @@ func nicsOf(vm, instance kube.Object, madeByHand bool) (nics []backend.NIC) {
 }
 
 // addressesOf lists what an instance reports for one NIC.
-func addressesOf(instance kube.Object, nic string) (addresses []netip.Addr) {
+func addressesOf(instance kube.Object, nic string) []netip.Addr {
 	status := instance.Find("status.interfaces", "name", nic)
-	for _, text := range append(status.Texts("ipAddresses"), status.Text("ipAddress")) {
-		text, _, _ = strings.Cut(text, "/")
-		if addr, err := netip.ParseAddr(text); err == nil && addr.IsGlobalUnicast() && !slices.Contains(addresses, addr) {
-			addresses = append(addresses, addr)
-		}
-	}
-	return addresses
+	return backend.ParseAddresses(append(status.Texts("ipAddresses"), status.Text("ipAddress"))...)
 }
 
 // allAddresses leaves out the guest's own interfaces, such as a container bridge.

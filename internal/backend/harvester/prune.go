@@ -34,11 +34,11 @@ func (b *Backend) planRemovals(work []*backend.Work, needed privileges) {
 			case m == nil && !removesUndeclared:
 				unnamed = append(unnamed, r.String())
 			case k == kube.Volume && (m == nil || !m.deletable):
-				b.warn("%s stays, with its data; to delete it, declare it with `delete_data: true` and run `state: absent`", r)
+				b.warnings.Add("%s stays, with its data; to delete it, declare it with `delete_data: true` and run `state: absent`", r)
 			case len(users[r]) > 0:
-				b.warn("%s stays, as it is used by %s", r, spec.Names(users[r]))
+				b.warnings.Add("%s stays, as it is used by %s", r, spec.Names(users[r]))
 			case b.inventory.needed[r]:
-				b.warn("%s stays, as the input refers to it", r)
+				b.warnings.Add("%s stays, as the input refers to it", r)
 			default:
 				needed.need("harvester", k, o.Namespace(), "delete")
 				b.changes = append(b.changes, b.removal(r, o))
@@ -51,7 +51,7 @@ func (b *Backend) planRemovals(work []*backend.Work, needed privileges) {
 	}
 	slices.Reverse(unnamed)
 	if len(unnamed) > 0 {
-		b.warn("%s: not in the input and left alone; `prune: true` removes what is ours", spec.Names(unnamed))
+		b.warnings.Add("%s: not in the input and left alone; `prune: true` removes what is ours", spec.Names(unnamed))
 	}
 }
 

@@ -109,7 +109,7 @@ func (b *Backend) planSite(needed privileges) {
 			plan("replace", "its import failed: "+imageFailure(m.have), "create", create)
 		case !b.owns(m.have):
 			if len(diffs) > 0 {
-				b.warn("%s is not ours, and is used as it is; it differs from the input in %s", m, fields(diffs))
+				b.warnings.Add("%s is not ours, and is used as it is; it differs from the input in %s", m, fields(diffs))
 			}
 		case len(diffs) > 0:
 			b.refuseFixed(m)

@@ -40,7 +40,7 @@ func (b *Backend) change(ctx context.Context, t *backend.Target, edit func(*node
 	seen := readingOf(t.Machine)
 	vm, err := b.Change(ctx, kube.VM, seen.vm, func(vm kube.Object) error {
 		if vm.Annotation(markKey) != seen.vm.Annotation(markKey) {
-			return backend.ErrRaced
+			return backend.ErrMarkChanged
 		}
 		return edit(&nodeDraft{Object: vm, record: readingOf(b.describe(vm, seen.surroundings, t.Node)).record})
 	})

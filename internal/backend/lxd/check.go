@@ -33,7 +33,7 @@ var (
 type checker struct {
 	*Backend
 	faults   spec.Faults
-	warnings []string
+	warnings backend.Warnings
 	// looked holds the remote images that have been looked for.
 	looked map[origin]bool
 }
@@ -64,12 +64,6 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, sp
 		}
 	}
 	return c.warnings, c.faults, ctx.Err()
-}
-
-func (c *checker) warn(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(c.warnings, text) {
-		c.warnings = append(c.warnings, text)
-	}
 }
 
 func (c *checker) options(want *comparison) {
@@ -216,7 +210,7 @@ func (c *checker) newRootDisk(ctx context.Context, want *comparison) {
 	inherited, _ := c.catalog.Inherited(want.draft.Profiles)
 	for _, key := range []string{"cloud-init.user-data", "user.user-data"} {
 		if strings.TrimSpace(inherited.Config[key]) != "" {
-			c.warn("the %s in the profiles of set %s is not used, as each node has its own; move it to cloud_init.user_data, or to the profile's vendor-data", key, n.Set)
+			c.warnings.Add("the %s in the profiles of set %s is not used, as each node has its own; move it to cloud_init.user_data, or to the profile's vendor-data", key, n.Set)
 		}
 	}
 	if from.image.Server == "" || c.looked[from] {
@@ -227,6 +221,6 @@ func (c *checker) newRootDisk(ctx context.Context, want *comparison) {
 	if _, missing := errors.AsType[spec.Fault](err); missing {
 		c.faults.Join(api.At(n.Path("template"), err)...)
 	} else if err != nil {
-		c.warn("whether there is an image %s is not known until the server fetches it: %v", n.Template, err)
+		c.warnings.Add("whether there is an image %s is not known until the server fetches it: %v", n.Template, err)
 	}
 }

@@ -4,19 +4,20 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
-// writeTries bounds how often a write starts over because LXD has changed the instance's volatile keys.
-const writeTries = 5
+// writeRetries bound how often a write starts over because LXD has changed the instance's volatile keys.
+var writeRetries = wait.Retries{Tries: 5, First: 10 * time.Millisecond, Growth: 2}
 
 // draft is an instance on its way to the server. Its Name is the one that it is to have.
 type draft struct {
@@ -119,7 +120,7 @@ func (b *Backend) reread(ctx context.Context, m *backend.Machine) (now *backend.
 	}
 	isAnother := known.Config[uuidKey] != "" && stored.Config[uuidKey] != known.Config[uuidKey]
 	if isAnother || stored.Config[api.MarkKey] != known.Config[api.MarkKey] {
-		return nil, "", api.Failed("read", m.ID, fmt.Errorf("its mark has changed: %w", backend.ErrRaced))
+		return nil, "", api.Failed("read", m.ID, backend.ErrMarkChanged)
 	}
 	return b.describe(stored, known.details), etag, nil
 }
@@ -132,7 +133,7 @@ func (b *Backend) refresh(ctx context.Context, t *backend.Target, name, written 
 		return err
 	}
 	if stored.Config[api.MarkKey] != written {
-		return api.Failed("configure", name, backend.ErrRaced)
+		return api.Failed("configure", name, backend.ErrMarkChanged)
 	}
 	t.Machine = b.describe(stored, known)
 	return nil
@@ -141,7 +142,7 @@ func (b *Backend) refresh(ctx context.Context, t *backend.Target, name, written 
 // replaceSettings sends the settings that build makes of a fresh reading, in one call that fails if
 // anybody else was in between.
 func (b *Backend) replaceSettings(ctx context.Context, m *backend.Machine, build func(now *backend.Machine) (api.Settings, error)) error {
-	for try := 1; ; try++ {
+	attempt := func() error {
 		now, etag, err := b.reread(ctx, m)
 		if err != nil {
 			return err
@@ -150,11 +151,9 @@ func (b *Backend) replaceSettings(ctx context.Context, m *backend.Machine, build
 		if err != nil {
 			return err
 		}
-		err = b.api.DoIf(ctx, etag, http.MethodPut, api.Path("instances", m.ID), settings)
-		if !api.Is(err, http.StatusPreconditionFailed) || try == writeTries {
-			return api.Failed("configure", m.ID, err)
-		}
+		return api.Failed("configure", m.ID, b.api.DoIf(ctx, etag, http.MethodPut, api.Path("instances", m.ID), settings))
 	}
+	return writeRetries.Do(ctx, attempt, func(err error) bool { return api.Is(err, http.StatusPreconditionFailed) })
 }
 
 // write makes an edit and records the mark own in one call. With no mark, it takes ours off.

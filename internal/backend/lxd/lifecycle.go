@@ -4,13 +4,10 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/lxd/api"
 )
-
-const defaultShutdown = 2 * time.Minute
 
 // Create makes the instance, marked, with all that needs no volume.
 func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
@@ -65,7 +62,7 @@ func (b *Backend) Start(ctx context.Context, t *backend.Target) error {
 
 // Stop shuts an instance down, and stops it if it will not go.
 func (b *Backend) Stop(ctx context.Context, t *backend.Target) error {
-	grace := t.Node.LXD.ShutdownTimeout.Or(defaultShutdown)
+	grace := backend.ShutdownTime(t.Node.LXD.ShutdownTimeout)
 	return b.power(ctx, t, false, func() error { return api.Failed("stop", t.Machine.ID, b.api.Stop(ctx, t.Machine.ID, grace)) })
 }
 

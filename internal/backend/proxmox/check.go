@@ -21,7 +21,7 @@ import (
 type checker struct {
 	*Backend
 	faults   spec.Faults
-	warnings []string
+	warnings backend.Warnings
 	// lacking holds the missing privileges by path.
 	lacking map[string][]string
 	// space holds the bytes wanted on each storage. A shared one counts under its first host.
@@ -52,7 +52,7 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, sp
 		}
 		pool := w.Node.Proxmox.Pool
 		if pool != "" && w.Machine != nil && b.cluster.hidesPool(stateOf(w.Machine), pool) {
-			c.warn("proxmox.pool is not compared, as the token lacks Pool.Audit on /pool/" + pool)
+			c.warnings.Add("proxmox.pool is not compared, as the token lacks Pool.Audit on /pool/%s", pool)
 		}
 		c.firewall(ctx, w.Node)
 		if w.Writes() {
@@ -68,12 +68,6 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, sp
 		c.faults.Add("proxmox.token", fmt.Sprintf("it lacks %s on %s", privileges, path), "grant that; `drover doctor` prints the pveum lines")
 	}
 	return c.warnings, c.faults, ctx.Err()
-}
-
-func (c *checker) warn(text string) {
-	if c.first(text) {
-		c.warnings = append(c.warnings, text)
-	}
 }
 
 func (c *checker) first(key string) bool {
@@ -223,13 +217,13 @@ func (c *checker) template(w *backend.Work, o origin) {
 	}
 	name := w.Source.Ref()
 	if strings.HasPrefix(from.config["ostype"], "w") {
-		c.warn(fmt.Sprintf("template %s is for Windows, which Drover does not support: its cloud-init drive is replaced by a seed that only Linux's cloud-init reads, "+
-			"unless you set `proxmox.seed: native`", name))
+		c.warnings.Add("template %s is for Windows, which Drover does not support: its cloud-init drive is replaced by a seed that only Linux's cloud-init reads, "+
+			"unless you set `proxmox.seed: native`", name)
 	}
 	lost := slices.DeleteFunc([]string{"ciuser", "cipassword", "sshkeys", "cicustom"}, func(key string) bool { return from.config[key] == "" })
 	if len(lost) > 0 && o.seed != spec.SeedNative {
-		c.warn(fmt.Sprintf("the nodes of set %s do not get the %s of template %s; declare them in cloud_init, or set `proxmox.seed: native` to keep them",
-			w.Node.Set, strings.Join(lost, ", "), name))
+		c.warnings.Add("the nodes of set %s do not get the %s of template %s; declare them in cloud_init, or set `proxmox.seed: native` to keep them",
+			w.Node.Set, strings.Join(lost, ", "), name)
 	}
 }
 
@@ -248,7 +242,7 @@ func (c *checker) seed(ctx context.Context, w *backend.Work, o origin) {
 		}
 	}
 	if o.seed == spec.SeedISO && w.Node.Proxmox.Seed == "" {
-		c.warn("no storage accepts imports, so seeds are CDs: a CD is not backed up and, on local storage, blocks migration; add `import` to a storage's content types")
+		c.warnings.Add("no storage accepts imports, so seeds are CDs: a CD is not backed up and, on local storage, blocks migration; add `import` to a storage's content types")
 	}
 }
 
@@ -262,9 +256,9 @@ func (c *checker) firewall(ctx context.Context, n *spec.Node) {
 		var options api.Config
 		err := c.api.Get(ctx, "/cluster/firewall/options", nil, &options)
 		if err == nil && !options.Bool("enable") {
-			c.warn("the datacenter's firewall is off, so proxmox.firewall filters nothing until you turn that on")
+			c.warnings.Add("the datacenter's firewall is off, so proxmox.firewall filters nothing until you turn that on")
 		} else if api.IsForbidden(err) {
-			c.warn("proxmox.firewall filters only while the datacenter's firewall is on; without Sys.Audit on / Drover cannot check that")
+			c.warnings.Add("proxmox.firewall filters only while the datacenter's firewall is on; without Sys.Audit on / Drover cannot check that")
 		}
 	}
 	if len(want.Groups) == 0 || !c.first(fmt.Sprint("groups ", want.Groups)) {

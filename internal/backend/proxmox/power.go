@@ -11,11 +11,8 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
-const (
-	defaultShutdown = 2 * time.Minute
-	// haPatience is how long the HA manager may take to act on a request.
-	haPatience = 3 * time.Minute
-)
+// haPatience is how long the HA manager may take to act on a request.
+const haPatience = 3 * time.Minute
 
 // Start powers a VM on.
 func (b *Backend) Start(ctx context.Context, t *backend.Target) error {
@@ -34,7 +31,7 @@ func (b *Backend) Start(ctx context.Context, t *backend.Target) error {
 
 // Stop shuts a VM down, and has Proxmox stop it if it will not go.
 func (b *Backend) Stop(ctx context.Context, t *backend.Target) error {
-	grace := t.Node.Proxmox.ShutdownTimeout.Or(defaultShutdown)
+	grace := backend.ShutdownTime(t.Node.Proxmox.ShutdownTimeout)
 	err := b.power(ctx, t.Machine, "shutdown", api.Params{"timeout": max(1, int(grace.Seconds())), "forceStop": true}, haPatience+grace)
 	b.stoppedAt.Store(t.Machine.ID, time.Now())
 	return err

@@ -2,7 +2,6 @@ package proxmox
 
 import (
 	"context"
-	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
@@ -33,18 +32,10 @@ func (b *Backend) probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 	if err != nil || guest.Waiting != "" {
 		return guest, err
 	}
-	interfaces, err := b.api.Interfaces(ctx, locate(m))
+	guest.Addresses, err = b.api.Addresses(ctx, locate(m), m.MACs()...)
 	if api.IsAgentError(err) || api.IsForbidden(err) {
 		guest.NoAddresses = true
 		return guest, nil
-	}
-	// By MAC, so that the bridges of containers in the guest are left out.
-	for _, mac := range m.MACs() {
-		for _, nic := range interfaces {
-			if strings.EqualFold(nic.MAC, mac) {
-				guest.Addresses = append(guest.Addresses, nic.Addresses...)
-			}
-		}
 	}
 	if guest.Unsure && len(guest.Addresses) == 0 {
 		guest.Waiting = "an address"

@@ -4,7 +4,6 @@ package proxmox
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
 	"sync"
@@ -83,10 +82,7 @@ func locate(m *backend.Machine) api.VM {
 
 // failed names the operation, the VM and the host in front of Proxmox's own words.
 func failed(operation string, vm api.VM, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s %s: %w", operation, vm, err)
+	return backend.Failed(operation+" "+vm.String(), err)
 }
 
 // neverDone is for a call that may safely run twice, and so can be sent again without looking.

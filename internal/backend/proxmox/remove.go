@@ -23,7 +23,7 @@ func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
 	gone := func() (bool, error) {
 		now, err := b.readConfig(ctx, m)
 		if err == nil && now.MarkLine() != m.MarkLine() {
-			return false, failed("delete", vm, backend.ErrRaced)
+			return false, failed("delete", vm, backend.ErrMarkChanged)
 		}
 		if errors.Is(err, backend.ErrGone) {
 			return true, nil

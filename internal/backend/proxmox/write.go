@@ -3,11 +3,9 @@ package proxmox
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
@@ -62,24 +60,22 @@ type writing struct {
 func (b *Backend) write(ctx context.Context, t *backend.Target, edit func(*draft)) error {
 	_, isNew := b.plannedIDs.Load(locate(t.Machine).ID)
 	w := &writing{Backend: b, target: t, edit: edit, sent: map[string]*draft{}, mayHavePending: !isNew}
-	for try := 1; ; try++ {
-		d, err := w.nextDraft(ctx)
+	// d is nil after an attempt that failed before it sent anything, which is final.
+	var d *draft
+	attempt := func() (err error) {
+		d, err = w.nextDraft(ctx)
 		if err != nil {
 			return err
 		}
-		err = b.send(ctx, d)
-		if err == nil {
-			t.Machine = b.cluster.describe(t.Machine, d.vm, d.config)
-			return runJobs(ctx, d.vm, d.after)
-		}
-		if try == maxWrites || !worthRereading(err) {
-			return failed("configure", d.vm, err)
-		}
 		w.mayHavePending = true
-		if wait.Sleep(ctx, b.api.FirstRetry*time.Duration(try*try)) != nil {
-			return failed("configure", d.vm, err)
-		}
+		return failed("configure", d.vm, b.send(ctx, d))
 	}
+	retries := wait.Retries{Tries: maxWrites, First: b.api.FirstRetry, Growth: 2}
+	if err := retries.Do(ctx, attempt, func(err error) bool { return d != nil && worthRereading(err) }); err != nil {
+		return err
+	}
+	t.Machine = b.cluster.describe(t.Machine, d.vm, d.config)
+	return runJobs(ctx, d.vm, d.after)
 }
 
 func worthRereading(err error) bool {
@@ -99,7 +95,7 @@ func (w *writing) nextDraft(ctx context.Context) (*draft, error) {
 	if now.MarkLine() != t.Machine.MarkLine() {
 		landed := w.sent[now.MarkLine()]
 		if landed == nil {
-			return nil, failed("change", locate(now), fmt.Errorf("its mark is no longer the one that was planned with: %w", backend.ErrRaced))
+			return nil, failed("change", locate(now), backend.ErrMarkChanged)
 		}
 		landed.rebase(stateOf(now).config)
 		return landed, nil
@@ -107,15 +103,20 @@ func (w *writing) nextDraft(ctx context.Context) (*draft, error) {
 	t.Machine = now
 	d := w.draftOf(asNode(now, t.Node))
 	if d.err == nil && len(d.before) > 0 && !w.jobsDone {
-		if d, err = w.afterJobs(ctx, d); err != nil {
+		d, err = w.afterJobs(ctx, d)
+		if err != nil {
 			return nil, err
 		}
 	}
 	if d.err == nil && len(d.allocates) > 0 && w.mayHavePending {
 		d.fail(w.dropPending(ctx, d))
 	}
-	w.sent[d.seal()] = d
-	return d, failed("configure", d.vm, d.err)
+	line := d.seal()
+	if d.err != nil {
+		return nil, failed("configure", d.vm, d.err)
+	}
+	w.sent[line] = d
+	return d, nil
 }
 
 func (w *writing) draftOf(m *backend.Machine) *draft {
@@ -135,7 +136,7 @@ func (w *writing) afterJobs(ctx context.Context, d *draft) (*draft, error) {
 		return nil, err
 	}
 	if now.MarkLine() != d.machine.MarkLine() {
-		return nil, failed("change", d.vm, backend.ErrRaced)
+		return nil, failed("change", d.vm, backend.ErrMarkChanged)
 	}
 	config := stateOf(now).config
 	followed := stateOf(d.machine).record.followSlots(d.machine.Disks, config)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/vmware/govmomi/fault"
 	"github.com/vmware/govmomi/object"
@@ -14,8 +13,6 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/vsphere/vcenter"
 	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
-
-const shutdownTime = 2 * time.Minute
 
 // refresh reads a VM again, and fails if its mark is no longer that of t.Machine.
 func (b *Backend) refresh(ctx context.Context, t *backend.Target, operation string) error {
@@ -47,7 +44,7 @@ func (b *Backend) Stop(ctx context.Context, t *backend.Target) error {
 	if err := b.refresh(ctx, t, "stop"); err != nil {
 		return err
 	}
-	refusal := b.vc.Shutdown(ctx, vmOf(t.Machine), t.Node.VSphere.ShutdownTimeout.Or(shutdownTime))
+	refusal := b.vc.Shutdown(ctx, vmOf(t.Machine), backend.ShutdownTime(t.Node.VSphere.ShutdownTimeout))
 	_, timedOut := errors.AsType[*wait.Timeout](refusal)
 	if refusal != nil && !timedOut && !fault.Is(refusal, &types.ToolsUnavailable{}) {
 		return failed("stop", t.Machine, refusal)

@@ -2,7 +2,6 @@ package vsphere
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -45,8 +44,6 @@ var fieldPrivileges = map[string]string{
 	"disk": "DiskExtend", "disks": "RemoveDisk", "disks[]": "AddNewDisk", "disks[].size": "DiskExtend",
 	"networks[]": "AddRemoveDevice", "networks[].model": "AddRemoveDevice", "networks[].bridge": "EditDevice", "networks[].mac": "EditDevice",
 }
-
-var position = regexp.MustCompile(`\[\d+\]`)
 
 // needForSteps notes what the steps take. vm is the node's VM, or the template of a new one.
 func (c *checker) needForSteps(w *backend.Work, on *vcenter.Object, vm vcenter.VM) {
@@ -104,12 +101,11 @@ func (c *checker) needForDisks(w *backend.Work, on *vcenter.Object) {
 // needForDiff notes what one difference takes.
 func (c *checker) needForDiff(w *backend.Work, on *vcenter.Object, diff backend.Diff) {
 	n, o := w.Node, originOf(&w.Target)
-	field := position.ReplaceAllString(diff.Field, "[]")
+	field := spec.AnyPosition(diff.Field)
 	if privilege := fieldPrivileges[field]; privilege != "" {
 		c.needs.Add(on, userField, configure+privilege)
 	}
-	var i int
-	_, _ = fmt.Sscanf(position.FindString(diff.Field), "[%d]", &i) // it stays 0 for a field without a position
+	i := spec.PositionIn(diff.Field)
 	switch {
 	case strings.HasPrefix(field, "networks[]") && i < len(n.Networks):
 		c.needs.Add(c.network(o, i, n.Networks[i]), n.Path(fmt.Sprintf("networks[%d].bridge", i)), "Network.Assign")

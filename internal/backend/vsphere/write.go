@@ -16,8 +16,6 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 )
 
-var errChanged = fmt.Errorf("%w: its mark has changed", backend.ErrRaced)
-
 func markOf(vm vcenter.VM) string { return vm.Extra(vcenter.MarkKey) }
 
 // draft is a reconfiguration, with the record that its mark will have.
@@ -42,7 +40,7 @@ func (b *Backend) reconfigure(ctx context.Context, t *backend.Target, operation 
 		case slices.Contains(sent, found):
 			return nil // our own write, whose reply was lost
 		default:
-			return errChanged
+			return backend.ErrMarkChanged
 		}
 		m := b.describeFor(base.VM, t)
 		if err := edit(&draft{Draft: base, machine: m, record: readingOf(m).record, growLater: map[string]int64{}}); err != nil {
@@ -113,7 +111,7 @@ func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
 		// Another run has the name, or a killed one, or this one if its call was sent twice. The mark will tell.
 		err = fmt.Errorf("%w: %w", backend.ErrRaced, err)
 	case err == nil && markOf(vm) != m.Describe(""):
-		err = errChanged
+		err = backend.ErrMarkChanged
 	}
 	if err != nil {
 		return vcenter.Failed(fmt.Sprintf("clone %s to %s on %s", o.template.Name, t.Node.VMName, t.Host), err)

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -25,8 +24,7 @@ import (
 
 const (
 	manager = "drover"
-	// tries is how often a call is made before its failure counts.
-	tries = 8
+
 	// pageSize keeps each reply of a listing within its limit.
 	pageSize = 500
 	// uploadTime is how long Harvester may keep an upload waiting, while Longhorn gets ready for it.
@@ -47,26 +45,20 @@ func passing(err error) bool {
 	return utilnet.IsProbableEOF(err) || utilnet.IsConnectionReset(err) || utilnet.IsHTTP2ConnectionLost(err)
 }
 
+var retries = wait.Retries{Tries: 8, First: 25 * time.Millisecond, Growth: 2}
+
 // retry repeats a call that is safe to repeat. what says what it does, for the error.
 func retry(ctx context.Context, what string, call func(context.Context) error) error {
-	pauses := backoff.NewExponentialBackOff()
-	pauses.InitialInterval, pauses.Multiplier = 25*time.Millisecond, 2
-	_, err := backoff.Retry(ctx, func() (any, error) {
+	attempt := func() error {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
-		err := call(ctx)
-		if err != nil && !passing(err) {
-			err = backoff.Permanent(err)
-		}
-		return nil, err
-	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(tries))
+		return call(ctx)
+	}
+	err := retries.Do(ctx, attempt, passing)
 	if apierrors.IsUnauthorized(err) {
 		err = fmt.Errorf("the cluster does not accept the kubeconfig's login, which may have expired: %w", err)
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", what, err)
-	}
-	return nil
+	return backend.Failed(what, err)
 }
 
 // List reads the objects of a kind in one namespace or, with "", in all.

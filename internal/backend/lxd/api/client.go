@@ -28,8 +28,9 @@ const (
 	readTime      = 30 * time.Second
 	writeTime     = 2 * time.Minute
 	operationTime = time.Hour
-	readTries     = 4
 )
+
+var readRetries = wait.Retries{Tries: 4, First: 50 * time.Millisecond, Growth: 3}
 
 // Client talks to one project of one server. It is safe for concurrent use.
 type Client struct {
@@ -165,24 +166,23 @@ func (c *Client) Get(ctx context.Context, path string, out any) error {
 
 // GetTagged also returns the ETag. It tries again unless the server has given a final answer.
 func (c *Client) GetTagged(ctx context.Context, path string, out any) (etag string, err error) {
-	for try := 1; ; try++ {
-		r, err := c.call(ctx, http.MethodGet, path, nil, nil)
-		if err == nil {
-			return r.etag, json.Unmarshal(r.Metadata, out)
-		}
-		if !worthRetrying(err, try) {
-			return "", err
-		}
-		if cancelled := wait.Sleep(ctx, time.Duration(try*try)*50*time.Millisecond); cancelled != nil {
-			return "", err
-		}
+	var r reply
+	tries := 0
+	read := func() (err error) {
+		tries++
+		r, err = c.call(ctx, http.MethodGet, path, nil, nil)
+		return err
 	}
+	if err := readRetries.Do(ctx, read, func(err error) bool { return worthRetrying(err, tries) }); err != nil {
+		return "", err
+	}
+	return r.etag, json.Unmarshal(r.Metadata, out)
 }
 
 func worthRetrying(err error, try int) bool {
 	_, answered := errors.AsType[*Error](err)
 	switch {
-	case try == readTries, errors.Is(err, transport.ErrTooLarge):
+	case errors.Is(err, transport.ErrTooLarge):
 		return false
 	case errors.Is(err, transport.ErrTimeout):
 		return try == 1

@@ -72,8 +72,9 @@ func (c *Client) Look(ctx context.Context, source *ImageSource, kind string) err
 	if err != nil {
 		return err
 	}
+	remote, _ := readTrust(spec.LXD{CACert: source.Certificate}) // a damaged certificate trusts no server
 	server := &Client{where: source.Server, base: source.Server, transport: &http.Transport{
-		Proxy: http.ProxyFromEnvironment, TLSClientConfig: trusting(u.Hostname(), []byte(source.Certificate), "", false)}}
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: remote.config(u.Hostname())}}
 	defer server.Close()
 	ctx, cancel := context.WithTimeout(ctx, 4*connectTime)
 	defer cancel()

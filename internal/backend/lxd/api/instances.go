@@ -10,15 +10,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 // Failed names the operation and the instance in front of LXD's own words.
 func Failed(operation, instance string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s instance %s: %w", operation, instance, err)
+	return backend.Failed(operation+" instance "+instance, err)
 }
 
 // errEmpty keeps a reply of null from passing for proof that something does not exist.

@@ -1,22 +1,15 @@
 package api
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"net"
 	"net/http"
-	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -97,87 +90,6 @@ func (c *Client) overSocket(o spec.LXD) error {
 		return (&net.Dialer{Timeout: connectTime}).DialContext(ctx, "unix", o.Socket)
 	}
 	return nil
-}
-
-func (c *Client) overTLS(o spec.LXD) error {
-	var faults spec.Faults
-	address := strings.TrimSpace(o.URL)
-	if !strings.Contains(address, "://") {
-		address = "https://" + address
-	}
-	u, err := url.Parse(address)
-	if err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || !slices.Contains([]string{"", "1.0"}, strings.Trim(u.Path, "/")) {
-		return spec.Fault{Path: "lxd.url", Problem: "it is not the address of a server", Remedy: "write one such as https://lxd.example.com:8443"}
-	}
-	c.base = "https://" + net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "8443"))
-	c.where = c.base
-	read := func(field, text, file string, usual ...string) []byte {
-		file = cmp.Or(file, c.config.file(usual...))
-		if text != "" || file == "" {
-			return []byte(strings.TrimPrefix(text, "\ufeff"))
-		}
-		content, err := spec.ReadFile(file)
-		if err != nil {
-			faults.Add("lxd."+field, strings.ReplaceAll(err.Error(), file, shownPath(file)), "give the path of a PEM file")
-		}
-		return content
-	}
-	cert := read("client_cert_file", o.ClientCert, o.ClientCertFile, "clientcerts/"+c.remote+".crt", "client.crt")
-	key := read("client_key_file", string(o.ClientKey), o.ClientKeyFile, "clientcerts/"+c.remote+".key", "client.key")
-	authority := read("ca_file", o.CACert, o.CAFile)
-	pair, err := tls.X509KeyPair(cert, key)
-	if err != nil && len(faults) == 0 {
-		faults.Add("lxd.client_cert_file", "there is no usable client certificate: "+err.Error(), "give client_cert_file and client_key_file, with no passphrase on the key")
-	}
-	if block, _ := pem.Decode(authority); block == nil && len(authority) > 0 {
-		faults.Add("lxd.ca_file", "it holds no PEM certificate", "give the server's certificate, or its authority's")
-	}
-	pin := strings.ToLower(strings.ReplaceAll(strings.TrimSpace(o.Fingerprint), ":", ""))
-	if !regexp.MustCompile(`^([0-9a-f]{64})?$`).MatchString(pin) {
-		faults.Add("lxd.fingerprint", "it is not a SHA-256 fingerprint", "give all 64 digits of certificate_fingerprint in `lxc info`")
-	}
-	c.transport.Proxy, c.transport.DialContext = http.ProxyFromEnvironment, (&net.Dialer{Timeout: connectTime}).DialContext
-	c.transport.TLSClientConfig = trusting(u.Hostname(), authority, pin, o.Insecure)
-	c.transport.TLSClientConfig.Certificates = []tls.Certificate{pair}
-	return faults.Err()
-}
-
-// shownPath hides a key that was pasted in place of its file's path.
-func shownPath(file string) string {
-	if strings.Contains(file, "-----") {
-		return "(PEM text)"
-	}
-	return file
-}
-
-// trusting verifies as lxc does. A server's own certificate seldom names the address that it is
-// reached by, so one that is pinned needs no name.
-func trusting(host string, authority []byte, pin string, insecure bool) *tls.Config {
-	return &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {
-		leaf := state.PeerCertificates[0]
-		fingerprint := fmt.Sprintf("%x", sha256.Sum256(leaf.Raw))
-		if pin != "" && pin != fingerprint {
-			return spec.Fault{Path: "lxd.fingerprint", Problem: "the server's certificate is not trusted: its fingerprint is " + fingerprint, Remedy: "compare it with `lxc info` on the server"}
-		}
-		block, _ := pem.Decode(authority)
-		isGivenCertificate := block != nil && bytes.Equal(block.Bytes, leaf.Raw)
-		if pin != "" || insecure || isGivenCertificate {
-			return nil
-		}
-		options := x509.VerifyOptions{DNSName: host, Intermediates: x509.NewCertPool()}
-		if len(authority) > 0 {
-			options.Roots = x509.NewCertPool()
-			options.Roots.AppendCertsFromPEM(authority)
-		}
-		for _, cert := range state.PeerCertificates[1:] {
-			options.Intermediates.AddCert(cert)
-		}
-		if _, err := leaf.Verify(options); err != nil {
-			return spec.Fault{Path: "lxd.ca_file", Problem: fmt.Sprintf("the server's certificate is not trusted (%v)", err),
-				Remedy: "give the server's server.crt or, if `lxc info` there shows the same, fingerprint: " + fingerprint}
-		}
-		return nil
-	}}
 }
 
 // greet makes sure that the server answers, is recent enough and trusts us.

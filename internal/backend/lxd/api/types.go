@@ -11,6 +11,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -164,9 +165,8 @@ func (s State) Addresses(macs ...string) (all []netip.Addr) {
 	for _, mac := range macs {
 		for _, name := range slices.Sorted(maps.Keys(s.Network)) {
 			for _, a := range s.Network[name].Addresses {
-				addr, err := netip.ParseAddr(a.Address)
-				if err == nil && a.Scope == "global" && strings.EqualFold(s.Network[name].MAC, mac) {
-					all = append(all, addr)
+				if a.Scope == "global" && strings.EqualFold(s.Network[name].MAC, mac) {
+					all = append(all, backend.ParseAddresses(a.Address)...)
 				}
 			}
 		}

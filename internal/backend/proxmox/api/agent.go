@@ -5,9 +5,12 @@ import (
 	"net/http"
 	"net/netip"
 	"regexp"
+	"strings"
 
 	proxmox "github.com/luthermonson/go-proxmox"
 	"golang.org/x/text/encoding/charmap"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 )
 
 var agentDown = regexp.MustCompile(`QEMU guest agent is not running|(qga|qmp) command '[^']*' failed`)
@@ -79,29 +82,22 @@ func (c *Client) ExecStatus(ctx context.Context, vm VM, pid int) (Process, error
 	return p, err
 }
 
-// Interface is a guest's network interface, with the addresses that others can reach.
-type Interface struct {
-	Name, MAC string
-	Addresses []netip.Addr
-}
-
-// Interfaces lists the guest's interfaces, without loopback and link-local addresses.
-func (c *Client) Interfaces(ctx context.Context, vm VM) ([]Interface, error) {
+// Addresses lists those that the guest has on the NICs with these MACs, so that the bridges of its containers are left out.
+func (c *Client) Addresses(ctx context.Context, vm VM, macs ...string) ([]netip.Addr, error) {
 	var reply struct{ Result []proxmox.AgentNetworkIface }
 	if err := c.agent(ctx, http.MethodGet, vm, "network-get-interfaces", nil, &reply); err != nil {
 		return nil, err
 	}
-	list := make([]Interface, len(reply.Result))
-	for i, r := range reply.Result {
-		list[i] = Interface{Name: r.Name, MAC: r.HardwareAddress}
-		for _, a := range r.IPAddresses {
-			if a == nil { // a guest can answer anything
-				continue
-			}
-			if ip, err := netip.ParseAddr(a.IPAddress); err == nil && ip.IsGlobalUnicast() {
-				list[i].Addresses = append(list[i].Addresses, ip)
+	var texts []string
+	for _, mac := range macs {
+		for _, nic := range reply.Result {
+			for _, address := range nic.IPAddresses {
+				// A guest can answer anything, even null.
+				if address != nil && strings.EqualFold(nic.HardwareAddress, mac) {
+					texts = append(texts, address.IPAddress)
+				}
 			}
 		}
 	}
-	return list, nil
+	return backend.ParseAddresses(texts...), nil
 }

@@ -17,15 +17,6 @@ var (
 	vmInPath   = regexp.MustCompile(`^/nodes/([^/]+)/qemu/(\d+)`)
 )
 
-// AwaitBackup returns once no backup holds the VM. Past BackupWait it fails with a *wait.Timeout.
-func (c *Client) AwaitBackup(ctx context.Context, vm VM) error {
-	free, err := c.freeOfBackup(ctx, vm)
-	if free || err != nil {
-		return err
-	}
-	return wait.Until(ctx, c.BackupWait, c.announceBackup(vm), func(ctx context.Context) (bool, error) { return c.freeOfBackup(ctx, vm) })
-}
-
 func (c *Client) freeOfBackup(ctx context.Context, vm VM) (bool, error) {
 	state, err := c.Status(ctx, vm)
 	return err == nil && state.Lock != "backup", err

@@ -15,7 +15,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	proxmox "github.com/luthermonson/go-proxmox"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/transport"
@@ -205,19 +204,9 @@ func (c *Client) exchange(ctx context.Context, method, path string, params Param
 	return e
 }
 
-// retry repeats try, with growing and jittered pauses, while again accepts its error.
+// retry repeats try while again accepts its error.
 func (c *Client) retry(ctx context.Context, try func() error, again func(error) bool) error {
-	pauses := &backoff.ExponentialBackOff{InitialInterval: c.FirstRetry, RandomizationFactor: 0.5, Multiplier: 1.7, MaxInterval: 40 * c.FirstRetry}
-	pauses.Reset()
-	for n := 1; ; n++ {
-		err := try()
-		if err == nil || n == maxTries || !again(err) {
-			return err
-		}
-		if stop := wait.Sleep(ctx, pauses.NextBackOff()); stop != nil {
-			return fmt.Errorf("%w (%w)", err, stop)
-		}
-	}
+	return wait.Retries{Tries: maxTries, First: c.FirstRetry, Growth: 1.7}.Do(ctx, try, again)
 }
 
 // Ensure makes a write take effect once. Whenever send fails in a way that may have run, done is

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"net"
@@ -16,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+	"github.com/drover-infra/packer-plugin-drover/internal/transport"
 )
 
 var (
@@ -39,12 +38,6 @@ func (c connection) secrets(params Params) []string {
 	}
 	// Masking a very short secret would garble the message, and so give the secret away.
 	return slices.DeleteFunc(all, func(s string) bool { return len(s) < 5 })
-}
-
-// Check reports the faults of a connection block, as completed by the environment, without a server.
-func Check(p spec.Proxmox) error {
-	_, err := resolve(p)
-	return err
 }
 
 func resolve(p spec.Proxmox) (connection, error) {
@@ -127,43 +120,24 @@ func withEnvironment(p spec.Proxmox) spec.Proxmox {
 }
 
 func tlsConfig(p spec.Proxmox, faults *spec.Faults) *tls.Config {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: p.Insecure, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 	if p.Insecure && p.CAFile+p.CACert+p.Fingerprint != "" {
 		faults.Add("proxmox.insecure", "contradicts ca_file, ca_cert and fingerprint", "keep one of them")
 	}
-	trust := func(field, pem string) {
-		config.RootCAs = cmp.Or(config.RootCAs, x509.NewCertPool())
-		if !config.RootCAs.AppendCertsFromPEM([]byte(strings.TrimLeft(pem, "\ufeff \t"))) {
-			faults.Add(field, "holds no PEM certificate", "give a copy of /etc/pve/pve-root-ca.pem")
-		}
-	}
-	if p.CACert != "" {
-		trust("proxmox.ca_cert", p.CACert)
-	}
-	if p.CAFile != "" {
-		if pem, err := spec.ReadFile(p.CAFile); err != nil {
-			faults.Add("proxmox.ca_file", err.Error(), "give the path of a copy of /etc/pve/pve-root-ca.pem")
-		} else {
-			trust("proxmox.ca_file", string(pem))
-		}
-	}
-	if p.Fingerprint == "" {
+	roots, rootFaults := transport.Roots("proxmox", "give a copy of /etc/pve/pve-root-ca.pem", p.CACert, p.CAFile)
+	// Each host has its own certificate, so a list of addresses needs a list of fingerprints.
+	pins, pinFaults := transport.ParsePins("proxmox", "copy its 32 pairs of hex digits from the host's System > Certificates", p.Fingerprint)
+	faults.Join(slices.Concat(rootFaults, pinFaults)...)
+	config := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots, InsecureSkipVerify: p.Insecure, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
+	if len(pins) == 0 {
 		return config
 	}
-	// Each host has its own certificate, so a list of addresses needs a list of fingerprints.
-	pins := strings.Fields(strings.ToLower(strings.NewReplacer(":", "", ",", " ").Replace(p.Fingerprint)))
-	for _, pin := range pins {
-		if b, err := hex.DecodeString(pin); err != nil || len(b) != sha256.Size {
-			faults.Add("proxmox.fingerprint", "is not a SHA-256 fingerprint", "copy its 32 pairs of hex digits from the host's System > Certificates")
-		}
-	}
-	config.InsecureSkipVerify = config.RootCAs == nil // the pin takes the place of the chain
+	config.InsecureSkipVerify = roots == nil // the pin takes the place of the chain
 	config.VerifyConnection = func(s tls.ConnectionState) error {
-		sum := sha256.Sum256(s.PeerCertificates[0].Raw)
-		if !slices.Contains(pins, hex.EncodeToString(sum[:])) {
-			return fmt.Errorf("%w: it has %s", errFingerprint, strings.ReplaceAll(fmt.Sprintf("% X", sum), " ", ":"))
+		if pins.Match(s.PeerCertificates[0]) {
+			return nil
 		}
-		return nil
+		sum := sha256.Sum256(s.PeerCertificates[0].Raw)
+		return fmt.Errorf("%w: it has %s", errFingerprint, transport.FormatFingerprint(sum[:]))
 	}
 	return config
 }

@@ -141,12 +141,6 @@ func (c *Client) Bridges(ctx context.Context, host string) ([]string, error) {
 	return names, err
 }
 
-// NextID is the lowest free VM id. It reserves nothing: creating the VM is the claim.
-func (c *Client) NextID(ctx context.Context) (int, error) {
-	id, err := get[Int](ctx, c, "/cluster/nextid", nil)
-	return int(id), err
-}
-
 // IDFree reports whether no VM has the id, even one that the caller may not see.
 func (c *Client) IDFree(ctx context.Context, id int) (bool, error) {
 	err := c.Get(ctx, "/cluster/nextid", Params{"vmid": id}, nil)

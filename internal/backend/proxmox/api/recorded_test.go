@@ -84,7 +84,7 @@ func TestReadsEveryRecordedReply(t *testing.T) {
 			return folder == "/var/lib/vz/snippets", err
 		},
 		`/cluster/status`:     func(c *Client) (bool, error) { all, err := c.HostAddresses(ctx); return all["pve1"] != "", err },
-		`/cluster/nextid`:     func(c *Client) (bool, error) { id, err := c.NextID(ctx); return id >= 100, err },
+		`/cluster/nextid`:     func(c *Client) (bool, error) { return c.IDFree(ctx, 100) },
 		`/access/permissions`: func(c *Client) (bool, error) { p, err := c.Permissions(ctx); return p != nil, err },
 		`.*/status/current`:   func(c *Client) (bool, error) { r, err := c.Status(ctx, vm); return r.Status != "", err },
 		`.*/config`: func(c *Client) (bool, error) {
@@ -105,8 +105,8 @@ func TestReadsEveryRecordedReply(t *testing.T) {
 			return p.Code == 0 || (p.Code == 3 && strings.HasPrefix(p.Stdout, "in\né\n")), err
 		},
 		`.*/network-get-interfaces`: func(c *Client) (bool, error) {
-			list, err := c.Interfaces(ctx, vm)
-			return len(list) > 1 && list[0].Addresses == nil && list[1].MAC != "", err
+			addresses, err := c.Addresses(ctx, vm, "00:00:00:00:00:00", "BC:24:11:00:00:01")
+			return fmt.Sprint(addresses) == "[192.0.2.50]", err
 		},
 	} {
 		seen, pattern := 0, regexp.MustCompile("^"+route+"$")
@@ -118,7 +118,7 @@ func TestReadsEveryRecordedReply(t *testing.T) {
 			sound, err := read(x.client())
 			right := err == nil && sound
 			if x.Status != http.StatusOK {
-				right = Says(err, x.Reason)
+				right = Says(err, x.Reason) || (x.Path == "/cluster/nextid" && !sound && err == nil) // the id is taken
 			}
 			if !right {
 				t.Errorf("%s (%s): sound %v, %v", x.Path, x.Note, sound, err)

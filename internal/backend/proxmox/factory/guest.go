@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -65,19 +64,12 @@ func (f *Factory) withVLAN(params api.Params, config api.Config, join bool) api.
 	return params
 }
 
-// Addresses are those of the first NIC, IPv4 first.
+// Addresses are those of the first NIC.
 func (f *Factory) Addresses(ctx context.Context, instance backend.Instance) ([]netip.Addr, error) {
-	interfaces, err := f.api.Interfaces(ctx, locate(instance))
+	addresses, err := f.api.Addresses(ctx, locate(instance), instance.MAC)
 	if api.IsAgentDown(err) || api.IsUnreachable(err) {
 		return nil, nil
 	}
-	var addresses []netip.Addr
-	for _, nic := range interfaces {
-		if strings.EqualFold(nic.MAC, instance.MAC) {
-			addresses = append(addresses, nic.Addresses...)
-		}
-	}
-	slices.SortStableFunc(addresses, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
 	return addresses, err
 }
 

@@ -42,7 +42,7 @@ func (f *Factory) StartInstaller(ctx context.Context, instance backend.Instance,
 
 // Press sends one chord.
 func (f *Factory) Press(ctx context.Context, instance backend.Instance, keys []string) error {
-	return f.api.Put(ctx, locate(instance).Path("sendkey"), api.Params{"key": strings.Join(keys, "-")}, nil)
+	return f.api.SendKey(ctx, locate(instance), strings.Join(keys, "-"))
 }
 
 // Running reports whether the VM still runs.

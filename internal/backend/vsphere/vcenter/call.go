@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/vmware/govmomi/fault"
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/property"
@@ -19,6 +18,7 @@ import (
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 	"github.com/drover-infra/packer-plugin-drover/internal/transport"
 	"github.com/drover-infra/packer-plugin-drover/internal/wait"
@@ -46,21 +46,15 @@ func transient(err error) bool {
 	return !pastLimit && !soap.IsCertificateUntrusted(err) && !mismatch(err)
 }
 
-func retry(ctx context.Context, most uint, call func() error) error {
-	pauses := backoff.NewExponentialBackOff()
-	pauses.InitialInterval, pauses.Multiplier = 100*time.Millisecond, 2.5
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		err := call()
-		if err != nil && !transient(err) {
-			err = backoff.Permanent(err)
-		}
-		return struct{}{}, err
-	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(most))
-	return err
+func retry(ctx context.Context, most int, call func() error) error {
+	return wait.Retries{Tries: most, First: 100 * time.Millisecond, Growth: 2.5}.Do(ctx, call, transient)
 }
 
 // explain adds what vCenter says beside its headline, which is often only "Invalid configuration".
 func explain(err error) error {
+	if err == nil {
+		return nil
+	}
 	var details []string
 	fault.In(err, func(f types.BaseMethodFault, headline string, messages []types.LocalizableMessage) bool {
 		details = append(details, headline)
@@ -81,12 +75,7 @@ func explain(err error) error {
 }
 
 // Failed names the operation in front of vCenter's own words.
-func Failed(what string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", what, explain(err))
-}
+func Failed(what string, err error) error { return backend.Failed(what, explain(err)) }
 
 // Get reads properties of one object.
 func (c *Client) Get(ctx context.Context, ref Ref, into any, properties ...string) error {

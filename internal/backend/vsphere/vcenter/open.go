@@ -7,7 +7,6 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"crypto/x509"
-	"encoding/hex"
 	"fmt"
 	"net/netip"
 	"net/url"
@@ -113,44 +112,25 @@ func loopback(host string) bool {
 }
 
 func trust(c *soap.Client, v spec.VSphere, faults *spec.Faults) {
-	pems, field := []string{v.CACert}, "vsphere.ca_cert"
-	for _, file := range filepath.SplitList(v.CAFile) {
-		text, err := spec.ReadFile(file)
-		field = "vsphere.ca_file"
-		if err != nil {
-			faults.Add(field, err.Error(), "give the path of a PEM file")
-			return
+	roots, rootFaults := transport.Roots("vsphere", "take one from https://VCENTER/certs/download.zip", v.CACert, filepath.SplitList(v.CAFile)...)
+	faults.Join(rootFaults...)
+	knownHosts := os.Getenv("GOVC_TLS_KNOWN_HOSTS")
+	switch {
+	case v.Fingerprint != "":
+		sum := transport.FingerprintBytes(v.Fingerprint)
+		if len(sum) != sha1.Size && len(sum) != sha256.Size {
+			faults.Add("vsphere.fingerprint", "it is not a SHA-256 or SHA-1 fingerprint", "write it in hex, with or without colons")
 		}
-		pems = append(pems, string(text))
-	}
-	roots := x509.NewCertPool()
-	if v.CAFile+v.CACert != "" {
-		if !roots.AppendCertsFromPEM([]byte(strings.ReplaceAll(strings.Join(pems, "\n"), "\ufeff", ""))) {
-			faults.Add(field, "it holds no PEM certificate", "take one from https://VCENTER/certs/download.zip")
-		}
+		// govmomi turns to a fingerprint only for a certificate that it cannot verify, so it gets no authority.
+		c.DefaultTransport().TLSClientConfig.RootCAs = x509.NewCertPool()
+		c.SetThumbprint(c.URL().Host, transport.FormatFingerprint(sum))
+	case roots != nil:
 		c.DefaultTransport().TLSClientConfig.RootCAs = roots
-	}
-	if v.Fingerprint == "" {
-		if file := os.Getenv("GOVC_TLS_KNOWN_HOSTS"); file != "" && v.CACert+v.CAFile == "" {
-			if err := c.LoadThumbprints(file); err != nil {
-				faults.Add("vsphere.fingerprint", "reading GOVC_TLS_KNOWN_HOSTS: "+err.Error(), "")
-			}
+	case knownHosts != "":
+		if err := c.LoadThumbprints(knownHosts); err != nil {
+			faults.Add("vsphere.fingerprint", "reading GOVC_TLS_KNOWN_HOSTS: "+err.Error(), "")
 		}
-		return
 	}
-	sum, err := hex.DecodeString(strings.NewReplacer(":", "", " ", "").Replace(strings.TrimSpace(v.Fingerprint)))
-	if err != nil || (len(sum) != sha1.Size && len(sum) != sha256.Size) {
-		faults.Add("vsphere.fingerprint", "it is not a SHA-256 or SHA-1 fingerprint", "write it in hex, with or without colons")
-	}
-	// govmomi turns to a fingerprint only for a certificate that it cannot verify, so it gets no authority.
-	c.DefaultTransport().TLSClientConfig.RootCAs = x509.NewCertPool()
-	c.SetThumbprint(c.URL().Host, strings.ReplaceAll(fmt.Sprintf("% X", sum), " ", ":"))
-}
-
-// Check reports the faults of a connection block, as completed by the environment, without a server.
-func Check(v spec.VSphere) error {
-	_, _, err := endpoint(Complete(v))
-	return err
 }
 
 // Open logs in. What the user can mend comes back as spec.Faults.

@@ -1,6 +1,7 @@
 package vcenter_test
 
 import (
+	"context"
 	"io"
 	"log"
 	"net/url"
@@ -64,8 +65,10 @@ func TestConnecting(t *testing.T) {
 			}
 		})
 	}
-	// Check makes no call.
-	if err := vcenter.Check(spec.VSphere{URL: "http://vcenter.example.com", User: "u", Password: "p"}); err == nil || !strings.Contains(err.Error(), "unencrypted") {
+	// With a context that has ended, no call can be made.
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := vcenter.Open(ended, spec.VSphere{URL: "http://vcenter.example.com", User: "u", Password: "p"}); err == nil || !strings.Contains(err.Error(), "unencrypted") {
 		t.Errorf("plain HTTP gives %v", err)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
 
@@ -76,18 +77,11 @@ func (vm VM) AddressesOf(card NIC) []netip.Addr {
 }
 
 // parseAddresses gives none for a VM that is off, as vCenter still shows those of its last boot.
-func (vm VM) parseAddresses(texts []string) (all []netip.Addr) {
+func (vm VM) parseAddresses(texts []string) []netip.Addr {
 	if !vm.Running() {
 		return nil
 	}
-	for _, text := range texts {
-		addr, err := netip.ParseAddr(strings.TrimSpace(text))
-		if err == nil && addr.Zone() == "" && addr.IsGlobalUnicast() && !slices.Contains(all, addr) {
-			all = append(all, addr)
-		}
-	}
-	slices.SortStableFunc(all, func(a, b netip.Addr) int { return cmp.Compare(a.BitLen(), b.BitLen()) })
-	return all
+	return backend.IPv4First(backend.ParseAddresses(texts...))
 }
 
 // ToolsRun reports whether VMware Tools run in the guest.
@@ -188,27 +182,32 @@ func (c *Client) Clone(ctx context.Context, template VM, folder *Object, name st
 
 // Change reads a VM, lets edit describe a change, and makes it only if nobody else has changed the
 // VM in between; otherwise it starts again. It returns the VM as it then is.
-func (c *Client) Change(ctx context.Context, ref Ref, edit func(*Draft) error) (VM, error) {
-	for try := 1; ; try++ {
-		vm, err := c.Read(ctx, ref)
-		if err != nil {
-			return vm, err
-		}
-		d := NewDraft(vm)
-		if err := edit(d); err != nil || d.empty() {
-			return vm, err
-		}
-		if !vm.Config.Template { // a template takes a name and notes, and nothing else
-			d.Spec.ChangeVersion = vm.Config.ChangeVersion
-		}
-		_, err = c.Run(ctx, func() (*object.Task, error) { return c.Handle(vm).Reconfigure(ctx, d.Spec) })
-		if err == nil {
-			return c.Read(ctx, ref)
-		}
-		if !fault.Is(err, &types.ConcurrentAccess{}) || try == tries {
-			return vm, err
-		}
+func (c *Client) Change(ctx context.Context, ref Ref, edit func(*Draft) error) (vm VM, err error) {
+	attempt := func() (err error) {
+		vm, err = c.changeOnce(ctx, ref, edit)
+		return err
 	}
+	isOvertaken := func(err error) bool { return fault.Is(err, &types.ConcurrentAccess{}) }
+	err = wait.Retries{Tries: tries, First: 10 * time.Millisecond, Growth: 2}.Do(ctx, attempt, isOvertaken)
+	return vm, err
+}
+
+func (c *Client) changeOnce(ctx context.Context, ref Ref, edit func(*Draft) error) (VM, error) {
+	vm, err := c.Read(ctx, ref)
+	if err != nil {
+		return vm, err
+	}
+	d := NewDraft(vm)
+	if err := edit(d); err != nil || d.empty() {
+		return vm, err
+	}
+	if !vm.Config.Template { // a template takes a name and notes, and nothing else
+		d.Spec.ChangeVersion = vm.Config.ChangeVersion
+	}
+	if _, err := c.Run(ctx, func() (*object.Task, error) { return c.Handle(vm).Reconfigure(ctx, d.Spec) }); err != nil {
+		return vm, err
+	}
+	return c.Read(ctx, ref)
 }
 
 // Start powers a VM on, after forgetting the addresses that an earlier boot published.

@@ -1,0 +1,91 @@
+package transport
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
+
+// ReadPEM gives the PEM that a connection block has as text, or else names as a file. With neither, it is empty.
+func ReadPEM(text, file string) ([]byte, error) {
+	switch {
+	case text != "" || file == "":
+		return []byte(strings.TrimLeft(text, "\ufeff \t")), nil
+	case strings.Contains(file, "-----"):
+		// The message of a failed read would repeat it, and it may be a private key.
+		return nil, errors.New("it is PEM text, and not the path of a file")
+	}
+	return spec.ReadFile(file)
+}
+
+// Roots reads the authorities of a connection block, such as "proxmox": the text of its ca_cert, and the files of
+// its ca_file. Without either it is nil, which stands for the system's. remedy says where to get the certificate.
+func Roots(block, remedy, text string, files ...string) (*x509.CertPool, spec.Faults) {
+	var roots *x509.CertPool
+	var faults spec.Faults
+	add := func(field, text, file string) {
+		if text == "" && file == "" {
+			return
+		}
+		roots = cmp.Or(roots, x509.NewCertPool())
+		pem, err := ReadPEM(text, file)
+		if err != nil {
+			faults.Add(block+"."+field, err.Error(), remedy)
+		} else if added := roots.AppendCertsFromPEM(pem); !added {
+			faults.Add(block+"."+field, "it holds no PEM certificate", remedy)
+		}
+	}
+	add("ca_cert", text, "")
+	for _, file := range files {
+		add("ca_file", "", file)
+	}
+	return roots, faults
+}
+
+// FingerprintBytes reads hex digits as tools print them: in either case, with or without colons, commas and spaces.
+// It is nil for any other text.
+func FingerprintBytes(text string) []byte {
+	digits := strings.FieldsFunc(text, func(r rune) bool { return r == ':' || r == ',' || unicode.IsSpace(r) })
+	sum, err := hex.DecodeString(strings.Join(digits, ""))
+	if err != nil {
+		return nil
+	}
+	return sum
+}
+
+// FormatFingerprint writes a digest as pairs of hex digits with colons.
+func FormatFingerprint(sum []byte) string {
+	return strings.ReplaceAll(fmt.Sprintf("% X", sum), " ", ":")
+}
+
+// Pins are the SHA-256 fingerprints of the certificates that a server may have.
+type Pins [][sha256.Size]byte
+
+// ParsePins reads the `fingerprint` of a connection block, which may list several. remedy says where to get one.
+func ParsePins(block, remedy, text string) (Pins, spec.Faults) {
+	if strings.TrimSpace(text) == "" {
+		return nil, nil
+	}
+	sums := FingerprintBytes(text)
+	if len(sums) == 0 || len(sums)%sha256.Size != 0 {
+		return nil, spec.Faults{{Path: block + ".fingerprint", Problem: "it is not a SHA-256 fingerprint", Remedy: remedy}}
+	}
+	var pins Pins
+	for sum := range slices.Chunk(sums, sha256.Size) {
+		pins = append(pins, [sha256.Size]byte(sum))
+	}
+	return pins, nil
+}
+
+// Match reports whether a certificate is one of the pinned.
+func (p Pins) Match(certificate *x509.Certificate) bool {
+	return slices.Contains(p, sha256.Sum256(certificate.Raw))
+}
