@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -118,10 +117,10 @@ func (c *checker) rehearseChange(w *backend.Work) *draft {
 func (c *checker) rehearseCreation(w *backend.Work, o origin) *draft {
 	m := w.Machine
 	if m == nil {
-		id, _ := strconv.Atoi(w.Mark.ID) // it was made from a number
+
 		own := w.Mark
 		own.Stage, own.Platform = mark.Cloned, firstRecord(o.template.config).encode()
-		m = c.cluster.bareClone(o.template, api.VM{Host: w.Host, ID: id}, own, w.Node.Proxmox.Pool)
+		m = c.cluster.bareClone(o.template, api.Locate(w.Host, w.Mark.ID), own, w.Node.Proxmox.Pool)
 	}
 	d := c.cluster.newDraft(m, w.Mark)
 	c.configure(&w.Target, d, anySeed(o))
@@ -208,7 +207,7 @@ func (c *checker) template(w *backend.Work, o origin) {
 		return
 	}
 	c.need(fmt.Sprint(from.ID), from.pool, "VM.Clone")
-	for _, key := range slices.Concat(keysOf(from.config, "hostpci"), keysOf(from.config, "usb")) {
+	for _, key := range slices.Concat(from.config.Keys("hostpci"), from.config.Keys("usb")) {
 		if kind, isMapped := mappedDevices(from.config)[key]; isMapped {
 			c.needAt(kind.aclPath(), "Mapping.Use")
 		} else if onlyRootMaySet(key, from.config[key]) && c.api.Identity() != "root@pam" {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
@@ -79,7 +78,7 @@ func (b *Backend) clearInheritedProtection(ctx context.Context, t *backend.Targe
 func (b *Backend) configure(t *backend.Target, d *draft, files []string) {
 	d.addWhatGuestsNeed(t.Node)
 	if boot, found := d.machine.Disk(backend.BootDisk, ""); found && !boot.Doubtful {
-		d.setProp(boot.Slot, "serial", cmp.Or(serialOf(d.config, boot.Slot), bootSerial(t.Mark.Salt)))
+		d.setProp(boot.Slot, "serial", cmp.Or(d.config.Serial(boot.Slot), bootSerial(t.Mark.Salt)))
 		d.bootFrom(boot.Slot)
 	}
 	d.fail(b.compare(t, d.machine).ApplyAll(d))
@@ -87,7 +86,7 @@ func (b *Backend) configure(t *backend.Target, d *draft, files []string) {
 	if old.Mode == spec.SeedDisk {
 		d.record.Drop = append(d.record.Drop, old.Volume)
 	}
-	d.putSeed(newSeed(t, files), cmp.Or(t.Node.Storage, storageOf(d.config, d.record.Boot)))
+	d.putSeed(newSeed(t, files), cmp.Or(t.Node.Storage, d.config.Storage(d.record.Boot)))
 	d.setPassword(t)
 }
 
@@ -99,12 +98,12 @@ func (d *draft) addWhatGuestsNeed(n *spec.Node) {
 	if !slices.Contains(n.Proxmox.Unset, "serial0") {
 		d.set("serial0", cmp.Or(d.config["serial0"], "socket"))
 	}
-	usesSCSI := slices.ContainsFunc(dataDisks(d.config), func(slot string) bool { return familyOf(slot) == "scsi" })
+	usesSCSI := slices.ContainsFunc(d.config.Disks(), func(slot string) bool { return api.Family(slot) == "scsi" })
 	if d.config["scsihw"] == "" && !usesSCSI {
 		d.set("scsihw", "virtio-scsi-single")
 	}
 	decidesAgent := n.Agent != nil || n.Proxmox.Options["agent"] != "" || slices.Contains(n.Proxmox.Unset, "agent")
-	if !decidesAgent && !hasAgent(d.config) {
+	if !decidesAgent && !d.config.HasAgent() {
 		d.setLeading("agent", "enabled", "1")
 	}
 	d.plugAllCPUs(n)
@@ -113,7 +112,7 @@ func (d *draft) addWhatGuestsNeed(n *spec.Node) {
 // cloneParams asks for a linked or a full clone, on the given storage or else the template's.
 func (b *Backend) cloneParams(t *backend.Target, linked bool, storageName string) api.Params {
 	from := originOf(t).template
-	own := storageOf(from.config, from.config.BootDisk())
+	own := from.config.Storage(from.config.BootDisk())
 	storage := b.cluster.storage(t.Host, cmp.Or(storageName, own))
 	if from.Host != t.Host && !storage.Shared {
 		// Another host can clone only to shared storage. The disks are moved afterwards.
@@ -131,10 +130,9 @@ func (b *Backend) cloneParams(t *backend.Target, linked bool, storageName string
 
 // clone makes a VM that is marked as ours by the same call, and so can never be orphaned.
 func (b *Backend) clone(ctx context.Context, from *template, host string, own mark.Node, r record, pool string, params api.Params) (*backend.Machine, error) {
-	id, _ := strconv.Atoi(own.ID) // it was made from a number
-	vm := api.VM{Host: host, ID: id}
+	vm := api.Locate(host, own.ID)
 	own.Platform = r.encode()
-	params["newid"], params["description"] = id, own.Describe("")
+	params["newid"], params["description"] = vm.ID, own.Describe("")
 	if host != from.Host {
 		params["target"] = host
 	}
@@ -142,17 +140,17 @@ func (b *Backend) clone(ctx context.Context, from *template, host string, own ma
 		params["pool"] = pool
 	}
 	storage, _ := params["storage"].(string)
-	storage = cmp.Or(storage, storageOf(from.config, from.config.BootDisk()))
+	storage = cmp.Or(storage, from.config.Storage(from.config.BootDisk()))
 	exists := func() (bool, error) { return b.cloned(ctx, vm, own) }
-	err := b.task(ctx, http.MethodPost, from.Path("clone"), params, exists, b.onStorage(host, storage))
-	if err != nil && b.lostRaceForID(ctx, id, err) {
-		b.lostIDs.Store(id, true)
+	err := b.api.TaskOnce(ctx, http.MethodPost, from.Path("clone"), params, exists, b.onStorage(host, storage))
+	if err != nil && b.lostRaceForID(ctx, vm.ID, err) {
+		b.lostIDs.Store(vm.ID, true)
 		err = fmt.Errorf("%w: %w", backend.ErrRaced, err)
 	}
 	if err != nil {
 		return nil, failed(fmt.Sprintf("clone template %d to", from.ID), vm, err)
 	}
-	b.knownIDs.Store(id, true)
+	b.knownIDs.Store(vm.ID, true)
 	return b.cluster.bareClone(from, vm, own, pool), nil
 }
 

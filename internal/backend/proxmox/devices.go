@@ -65,7 +65,7 @@ func (b *Backend) readMappings(ctx context.Context) error {
 func mappedDevices(config api.Config) map[string]deviceKind {
 	kinds := map[string]deviceKind{}
 	for family := range buses {
-		for _, key := range keysOf(config, family) {
+		for _, key := range config.Keys(family) {
 			if name := config.Props(key).Get("mapping"); name != "" {
 				kinds[key] = deviceKind{family, name}
 			}
@@ -169,7 +169,7 @@ func (c *comparison) devices() {
 	}
 	for _, key := range c.record.Devices {
 		if _, isMapped := present[key]; isMapped && !taken[key] {
-			c.Value("proxmox."+buses[familyOf(key)], c.config[key], "", compare.Restart(func(d *draft) {
+			c.Value("proxmox."+buses[api.Family(key)], c.config[key], "", compare.Restart(func(d *draft) {
 				d.set(key, "")
 				d.record.Devices = slices.DeleteFunc(d.record.Devices, func(other string) bool { return other == key })
 			}))

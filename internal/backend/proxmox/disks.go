@@ -138,10 +138,10 @@ func (c *comparison) followers() []backend.Disk {
 	disks := slices.DeleteFunc(slices.Clone(c.VM.Disks), func(disk backend.Disk) bool {
 		hasNoOwn := slices.ContainsFunc(c.Node.Disks, func(want spec.Disk) bool { return want.Name == disk.Name && want.Storage == "" })
 		follows := disk.Role == backend.SeedDisk || disk.Role == backend.InheritedDisk || (disk.Role == backend.DataDisk && hasNoOwn)
-		return !follows || disk.Slot == "" || disk.Doubtful || isCD(c.config, disk.Slot)
+		return !follows || disk.Slot == "" || disk.Doubtful || c.config.IsCD(disk.Slot)
 	})
-	if slot := c.record.SeedSlot; slot != "" && isCloudInit(c.config, slot) {
-		disks = append(disks, backend.Disk{Role: backend.SeedDisk, Slot: slot, Volume: c.config.Volume(slot), Storage: storageOf(c.config, slot)})
+	if slot := c.record.SeedSlot; slot != "" && c.config.IsCloudInit(slot) {
+		disks = append(disks, backend.Disk{Role: backend.SeedDisk, Slot: slot, Volume: c.config.Volume(slot), Storage: c.config.Storage(slot)})
 	}
 	return disks
 }
@@ -175,9 +175,9 @@ func driveSettings(want spec.Drive) []property {
 
 // CompareDrive compares the bus last, as the edits before it name the disk by its present slot.
 func (c *comparison) CompareDrive(field string, have backend.Disk, want spec.Drive) {
-	bus := cmp.Or(want.Bus, familyOf(have.Slot))
+	bus := cmp.Or(want.Bus, api.Family(have.Slot))
 	if problem := unfitDrive(bus, want, c.config.Props(have.Slot).Get("cache")); problem != "" {
-		c.Value(field, familyOf(have.Slot), "these options", compare.Refusal[*draft](problem))
+		c.Value(field, api.Family(have.Slot), "these options", compare.Refusal[*draft](problem))
 		return
 	}
 	declared := driveSettings(want)
@@ -186,7 +186,7 @@ func (c *comparison) CompareDrive(field string, have backend.Disk, want spec.Dri
 		declared = append(declared, textProperty("serial", "serial", have.Name, false)...)
 	}
 	c.compareProperties(field, have.Slot, declared)
-	c.Value(field+".bus", familyOf(have.Slot), bus, compare.Restart(func(d *draft) { d.changeBus(have, bus) }))
+	c.Value(field+".bus", api.Family(have.Slot), bus, compare.Restart(func(d *draft) { d.changeBus(have, bus) }))
 }
 
 func (d *draft) changeBus(disk backend.Disk, bus string) {
@@ -223,13 +223,13 @@ func unfitDrive(bus string, want spec.Drive, cache string) string {
 
 // storageFor is where a new volume goes: the named storage, or the node's, or its boot disk's.
 func (c *comparison) storageFor(d *draft, name string) string {
-	return cmp.Or(name, c.Node.Storage, storageOf(d.config, d.record.Boot))
+	return cmp.Or(name, c.Node.Storage, d.config.Storage(d.record.Boot))
 }
 
 func (b *Backend) resize(slot string, size int64) job {
 	return job{"", "VM.Config.Disk", func(ctx context.Context, vm api.VM) error {
 		params := api.Params{"disk": slot, "size": api.FormatSize(size)}
-		return failed("grow "+slot+" of", vm, b.task(ctx, http.MethodPut, vm.Path("resize"), params, neverDone))
+		return failed("grow "+slot+" of", vm, b.api.TaskOnce(ctx, http.MethodPut, vm.Path("resize"), params, api.Repeatable))
 	}}
 }
 
@@ -241,8 +241,8 @@ func (b *Backend) move(slot, storage string) job {
 		}
 		arrived := func() (bool, error) {
 			_, config, err := b.follow(ctx, vm)
-			return storageOf(config, slot) == storage, err
+			return config.Storage(slot) == storage, err
 		}
-		return failed("move "+slot+" of", vm, b.task(ctx, http.MethodPost, vm.Path("move_disk"), params, arrived, b.onStorage(vm.Host, storage)))
+		return failed("move "+slot+" of", vm, b.api.TaskOnce(ctx, http.MethodPost, vm.Path("move_disk"), params, arrived, b.onStorage(vm.Host, storage)))
 	}}
 }

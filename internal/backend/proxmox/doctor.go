@@ -10,6 +10,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -53,11 +54,7 @@ func (d *diagnosis) note(topic string, verdict backend.Verdict, text string, fix
 }
 
 func (d *diagnosis) need(path string, privileges ...string) {
-	d.needs[path] = distinct(append(d.needs[path], privileges...))
-}
-
-func distinct(names []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(names)))
+	d.needs[path] = compare.Sorted(d.needs[path], privileges)
 }
 
 func (d *diagnosis) server() {
@@ -196,7 +193,7 @@ func (d *diagnosis) bridgeNames() []string {
 			names = append(names, cmp.Or(name, "vmbr0"))
 		}
 	}
-	return distinct(names)
+	return compare.Sorted(names)
 }
 
 func (d *diagnosis) bridges(ctx context.Context) error {
@@ -236,7 +233,7 @@ func (d *diagnosis) templates() {
 	if len(refs) == 0 {
 		d.note("templates", backend.Limited, "there is none yet; make one with `packer build`")
 	}
-	for _, ref := range distinct(refs) {
+	for _, ref := range compare.Sorted(refs) {
 		copies, fault := d.cluster.resolve(ref)
 		if fault != nil {
 			verdict := backend.Broken

@@ -12,6 +12,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -58,7 +59,7 @@ func (d *diagnosis) confinedTo() []string {
 			pools = append(pools, pool)
 		}
 	}
-	return distinct(pools)
+	return compare.Sorted(pools)
 }
 
 // vmPaths are the paths on which the nodes need their privileges. A login
@@ -81,7 +82,7 @@ func (d *diagnosis) vmPaths() []string {
 			paths = append(paths, "/pool/"+pools[0])
 		}
 	}
-	return distinct(paths)
+	return compare.Sorted(paths)
 }
 
 // needFromFaults adds what the plan found lacking, on the paths where it is best granted.
@@ -163,7 +164,7 @@ func (d *diagnosis) grant(at string, privileges []string) []string {
 	role := strings.TrimSuffix("Drover"+strings.ReplaceAll(at, "/", "-"), "-")
 	lines := []string{
 		shellescape.QuoteCommand([]string{"pveum", "role", "add", role}),
-		shellescape.QuoteCommand([]string{"pveum", "role", "modify", role, "--append", "1", "--privs", strings.Join(distinct(privileges), ",")}),
+		shellescape.QuoteCommand([]string{"pveum", "role", "modify", role, "--append", "1", "--privs", strings.Join(compare.Sorted(privileges), ",")}),
 	}
 	for _, grantee := range d.grantees {
 		option := "--users"

@@ -117,7 +117,7 @@ func (d *draft) deleteDropped() {
 		return
 	}
 	for _, volume := range d.record.Drop {
-		delete(d.config, unusedKey(d.config, volume))
+		delete(d.config, d.config.UnusedKey(volume))
 	}
 	d.record.Drop = nil
 }
@@ -186,7 +186,7 @@ func (d *draft) rebase(now api.Config) {
 // removedDrives lists the attached and the detached volumes that leave the VM.
 func (d *draft) removedDrives() []string {
 	return slices.DeleteFunc(d.removed(), func(key string) bool {
-		return !slices.Contains(volumeKeys(d.base), key) && familyOf(key) != "unused"
+		return !slices.Contains(volumeKeys(d.base), key) && api.Family(key) != "unused"
 	})
 }
 

@@ -133,7 +133,7 @@ func (c *comparison) firewallSettings() {
 	c.Text("proxmox.firewall.policy_out", strings.ToLower(have.options["policy_out"]), want.PolicyOut, converge)
 	c.Value("proxmox.firewall.rules", describeRules(have.rules, false), describeRules(rules, true), converge)
 	if len(c.Node.Networks) == 0 {
-		for _, key := range keysOf(c.config, "net") {
+		for _, key := range c.config.Keys("net") {
 			c.compareProperties("proxmox.firewall."+key, key, flagProperty("firewall", new(true), "0", "1", "0", true))
 		}
 	}

@@ -112,7 +112,7 @@ func (c *comparison) memory() {
 func (c *comparison) firmware() {
 	n, have := c.Node, c.VM.Hardware
 	c.Text("proxmox.scsi_controller", cmp.Or(c.config["scsihw"], "lsi"), n.Proxmox.SCSIController, compare.Restart(setting("scsihw", n.Proxmox.SCSIController)))
-	c.Flag("agent", hasAgent(c.config), n.Agent, compare.Restart(func(d *draft) { d.setLeading("agent", "enabled", digit(spec.On(n.Agent))) }))
+	c.Flag("agent", c.config.HasAgent(), n.Agent, compare.Restart(func(d *draft) { d.setLeading("agent", "enabled", digit(spec.On(n.Agent))) }))
 
 	machine := strings.ToLower(n.Machine)
 	if machine == "i440fx" {
@@ -166,9 +166,9 @@ func (c *comparison) labels() {
 	c.Notes(c.config["description"], func(d *draft, notes string) { d.notes = notes })
 
 	// A datacenter may keep the case of tags or fold it, so they are compared without it and sent as written.
-	have := splitTags(c.config["tags"])
-	declared := compare.Sorted(splitTags(strings.ToLower(strings.Join(n.Tags, ";"))))
-	c.Tags(splitTags(strings.ToLower(c.config["tags"])), c.record.Tags, declared, func(d *draft, tags []string) {
+	have := api.SplitList(c.config["tags"])
+	declared := compare.Sorted(api.SplitList(strings.ToLower(strings.Join(n.Tags, ";"))))
+	c.Tags(api.SplitList(strings.ToLower(c.config["tags"])), c.record.Tags, declared, func(d *draft, tags []string) {
 		spellings := slices.Concat(n.Tags, have)
 		for i, tag := range tags {
 			tags[i] = spellings[slices.IndexFunc(spellings, func(written string) bool { return strings.EqualFold(written, tag) })]
@@ -176,10 +176,6 @@ func (c *comparison) labels() {
 		d.set("tags", strings.Join(tags, ";"))
 		d.record.Tags = declared
 	})
-}
-
-func splitTags(tags string) []string {
-	return strings.FieldsFunc(tags, func(r rune) bool { return strings.ContainsRune(";, ", r) })
 }
 
 // membership compares what the cluster, not the VM's configuration, records.

@@ -14,9 +14,6 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// seedSerial tells the seed disk from the others, in the guest and here.
-const seedSerial = "drover-seed"
-
 // certainty says how well a disk matches a record.
 type certainty int
 
@@ -39,7 +36,7 @@ type identification struct {
 // identify sorts a VM's disks. own is nil for a VM without a mark of its own, whose record then counts only by
 // serial numbers. template is the configuration that the VM was cloned from, if that is known.
 func identify(config api.Config, r record, own *mark.Node, template api.Config) ([]backend.Disk, record) {
-	id := &identification{config: config, record: r.clone(), open: slices.Concat(dataDisks(config), keysOf(config, "unused"))}
+	id := &identification{config: config, record: r.clone(), open: slices.Concat(config.Disks(), config.Keys("unused"))}
 	if own == nil {
 		id.record = record{Tags: r.Tags, Devices: r.Devices}.clone()
 		for name, disk := range r.Disks {
@@ -61,10 +58,10 @@ func identify(config api.Config, r record, own *mark.Node, template api.Config) 
 func (id *identification) claim(key string, role backend.Role, name string, how certainty) *backend.Disk {
 	id.open = slices.DeleteFunc(id.open, func(other string) bool { return other == key })
 	disk := backend.Disk{
-		Role: role, Name: name, Slot: key, Volume: id.config.Volume(key), Storage: storageOf(id.config, key),
-		Size: sizeOf(id.config, key), Doubtful: how == doubtful,
+		Role: role, Name: name, Slot: key, Volume: id.config.Volume(key), Storage: id.config.Storage(key),
+		Size: id.config.Size(key), Doubtful: how == doubtful,
 	}
-	if familyOf(key) == "unused" {
+	if api.Family(key) == "unused" {
 		disk.Slot = ""
 	}
 	if strings.HasPrefix(disk.Volume, "/") { // a device of the host
@@ -76,12 +73,12 @@ func (id *identification) claim(key string, role backend.Role, name string, how 
 
 // attached lists the open slots that match.
 func (id *identification) attached(match func(slot string) bool) []string {
-	return slices.DeleteFunc(slices.Clone(id.open), func(key string) bool { return familyOf(key) == "unused" || !match(key) })
+	return slices.DeleteFunc(slices.Clone(id.open), func(key string) bool { return api.Family(key) == "unused" || !match(key) })
 }
 
 // find looks for a disk wherever it is attached.
 func (id *identification) find(want diskRecord) (slot string, how certainty) {
-	sameSerial := id.attached(func(slot string) bool { return want.Serial != "" && serialOf(id.config, slot) == want.Serial })
+	sameSerial := id.attached(func(slot string) bool { return want.Serial != "" && id.config.Serial(slot) == want.Serial })
 	sameVolume := id.attached(func(slot string) bool { return want.Volume != "" && id.config.Volume(slot) == want.Volume })
 	switch {
 	case len(sameVolume) == 1 && slices.Contains(sameSerial, sameVolume[0]):
@@ -96,7 +93,7 @@ func (id *identification) find(want diskRecord) (slot string, how certainty) {
 	// A disk that never had a serial number has only its place left once it is moved to another storage.
 	there := seenAt(id.config, want.Slot)
 	fits := want.Volume == "" || there.Size == want.Size
-	if want.Serial == "" && slices.Contains(id.open, want.Slot) && there.Serial == "" && fits && unusedKey(id.config, want.Volume) == "" {
+	if want.Serial == "" && slices.Contains(id.open, want.Slot) && there.Serial == "" && fits && id.config.UnusedKey(want.Volume) == "" {
 		return want.Slot, doubtful
 	}
 	return "", noMatch
@@ -132,13 +129,13 @@ func (id *identification) seeds() {
 // seedModeOf says which kind of seed a drive carries, or is "".
 func seedModeOf(config api.Config, slot string) string {
 	switch {
-	case isCloudInit(config, slot) && uploadForm.MatchString(config.Props("cicustom").Get("meta")):
+	case config.IsCloudInit(slot) && uploadForm.MatchString(config.Props("cicustom").Get("meta")):
 		return spec.SeedSnippets
-	case isCloudInit(config, slot):
+	case config.IsCloudInit(slot):
 		return spec.SeedNative
-	case uploadForm.MatchString(config.Volume(slot)) && isCD(config, slot):
+	case uploadForm.MatchString(config.Volume(slot)) && config.IsCD(slot):
 		return spec.SeedISO
-	case serialOf(config, slot) == seedSerial:
+	case config.Serial(slot) == api.SeedSerial:
 		return spec.SeedDisk
 	}
 	return ""
@@ -151,7 +148,7 @@ func (id *identification) dataDisks() {
 		if how != certain && recorded.Serial != name {
 			slot, how = id.find(recorded) // it was adopted, and has no serial number of ours
 		}
-		detached := unusedKey(id.config, recorded.Volume)
+		detached := id.config.UnusedKey(recorded.Volume)
 		switch {
 		case how != noMatch:
 			id.claim(slot, backend.DataDisk, name, how).Keep = recorded.Keep
@@ -176,9 +173,9 @@ func (id *identification) spares() {
 		}
 	}
 	// A name is given out again, so an entry whose volume is not there must not linger.
-	id.record.Drop = slices.DeleteFunc(id.record.Drop, func(volume string) bool { return !slices.Contains(id.open, unusedKey(id.config, volume)) })
+	id.record.Drop = slices.DeleteFunc(id.record.Drop, func(volume string) bool { return !slices.Contains(id.open, id.config.UnusedKey(volume)) })
 	for _, volume := range id.record.Drop {
-		id.claim(unusedKey(id.config, volume), backend.SpareDisk, "", certain)
+		id.claim(id.config.UnusedKey(volume), backend.SpareDisk, "", certain)
 	}
 }
 
@@ -214,7 +211,7 @@ func (id *identification) bootDisk(own *mark.Node) {
 // firstToBoot is the open slot that the VM would boot from, or "".
 func (id *identification) firstToBoot() string {
 	for _, slot := range slices.Concat(bootOrder(id.config), []string{id.config["bootdisk"]}, id.open) {
-		if slices.Contains(id.open, slot) && familyOf(slot) != "unused" {
+		if slices.Contains(id.open, slot) && api.Family(slot) != "unused" {
 			return slot
 		}
 	}
@@ -272,7 +269,7 @@ func (id *identification) inherited(template api.Config) {
 	}
 	for _, slot := range id.record.Inherited {
 		there := seenAt(id.config, slot)
-		likeTheTemplates := there.Size == sizeOf(template, slot) && there.Serial == serialOf(template, slot)
+		likeTheTemplates := there.Size == template.Size(slot) && there.Serial == template.Serial(slot)
 		if slices.Contains(id.open, slot) && (isLinked(there.Volume) || likeTheTemplates) {
 			id.claim(slot, backend.InheritedDisk, "", certain)
 			found = append(found, there)
@@ -287,7 +284,7 @@ func (id *identification) firmwareState() {
 			id.claim(slot, backend.InheritedDisk, "", certain)
 		}
 	}
-	key := unusedKey(id.config, id.record.TPM)
+	key := id.config.UnusedKey(id.record.TPM)
 	if !slices.Contains(id.open, key) {
 		id.record.TPM = ""
 		return

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
@@ -68,8 +69,8 @@ func (c *cluster) describeAs(earlier *backend.Machine, vm api.VM, config api.Con
 }
 
 func describeNICs(m *backend.Machine, config api.Config) {
-	for _, key := range keysOf(config, "net") {
-		i, _ := numbered(key, "net")
+	for _, key := range config.Keys("net") {
+		i, _ := strconv.Atoi(strings.TrimPrefix(key, "net")) // one past the range of an int is past maxNICs too
 		if i >= maxNICs {
 			continue
 		}
@@ -81,7 +82,8 @@ func describeNICs(m *backend.Machine, config api.Config) {
 		vlan, _ := strconv.Atoi(props.Get("tag")) // 0 is untagged
 		m.Hardware.Links[i] = mark.Link{Bridge: props.Get("bridge"), VLAN: &vlan}
 		m.NICs[i].Name = key
-		_, m.NICs[i].MAC = nicOf(props)
+		_, mac := props.Card()
+		m.NICs[i].MAC = strings.ToLower(mac)
 		for _, family := range []string{"ip", "ip6"} {
 			if address, err := netip.ParsePrefix(config.Props(fmt.Sprint("ipconfig", i)).Get(family)); err == nil {
 				m.NICs[i].Addresses = append(m.NICs[i].Addresses, address.Addr())
@@ -102,12 +104,12 @@ func asNode(m *backend.Machine, n *spec.Node) *backend.Machine {
 	view, s := *m, *stateOf(m)
 	s.record = s.record.clone()
 	view.Data = &s
-	for name, i := range compare.Adopt(n.Disks, &view, func(disk backend.Disk) string { return serialOf(s.config, disk.Slot) }) {
+	for name, i := range compare.Adopt(n.Disks, &view, func(disk backend.Disk) string { return s.config.Serial(disk.Slot) }) {
 		disk := seenAt(s.config, view.Disks[i].Slot)
 		disk.Keep = view.Disks[i].Keep
 		s.record.Disks[name] = disk
 	}
-	if s.record.SeedSlot != "" && !isCloudInit(s.config, s.record.SeedSlot) {
+	if s.record.SeedSlot != "" && !s.config.IsCloudInit(s.record.SeedSlot) {
 		s.record.Seed = seedModeOf(s.config, s.record.SeedSlot)
 	}
 	return &view

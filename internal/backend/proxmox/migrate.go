@@ -20,7 +20,7 @@ func (b *Backend) Mobility(t *backend.Target) backend.Mobility {
 	blocked := func(format string, args ...any) backend.Mobility {
 		return backend.Mobility{Obstacle: fmt.Sprintf(format, args...)}
 	}
-	for _, key := range slices.Concat(volumeKeys(config), keysOf(config, "unused")) {
+	for _, key := range slices.Concat(volumeKeys(config), config.Keys("unused")) {
 		volume := config.Volume(key)
 		if volume == "" || volume == "none" {
 			continue
@@ -32,8 +32,8 @@ func (b *Backend) Mobility(t *backend.Target) backend.Mobility {
 			return blocked("%s is a device of its host; take it out first", key)
 		case !bool(b.cluster.storage(t.Host, storage.Name).Active):
 			return blocked("%s has no storage %s, or the token may not see it", t.Host, api.StorageOf(volume))
-		case bool(storage.Shared) || isCloudInit(config, key):
-		case isCD(config, key):
+		case bool(storage.Shared) || config.IsCloudInit(key):
+		case config.IsCD(key):
 			return blocked("%s is a CD on local storage; `seed: disk` needs none", key)
 		case isLinked(volume):
 			return blocked("%s is a linked clone on local storage; set `proxmox.clone: full` and replace the node with update.rebuild first", key)
@@ -43,7 +43,7 @@ func (b *Backend) Mobility(t *backend.Target) backend.Mobility {
 			mobility.Live = false
 		}
 	}
-	for _, key := range slices.Concat(keysOf(config, "hostpci"), keysOf(config, "usb")) {
+	for _, key := range slices.Concat(config.Keys("hostpci"), config.Keys("usb")) {
 		if onlyRootMaySet(key, config[key]) {
 			return blocked("%s is a device of its host; use a mapping", key)
 		}
@@ -72,7 +72,7 @@ func (b *Backend) Migrate(ctx context.Context, t *backend.Target) error {
 		return now.Host == t.Host && now.Lock == "", nil
 	}
 	const migrationTime = 6 * time.Hour
-	err := b.task(ctx, http.MethodPost, from.Path("migrate"), params, func() (bool, error) { return arrived(ctx) }, api.Within(migrationTime))
+	err := b.api.TaskOnce(ctx, http.MethodPost, from.Path("migrate"), params, func() (bool, error) { return arrived(ctx) }, api.Within(migrationTime))
 	if err == nil {
 		// For a VM under HA, the task only hands the request over.
 		err = wait.Until(ctx, haPatience+cloneTime, "it to arrive on "+t.Host, arrived)

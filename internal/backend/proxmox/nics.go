@@ -75,7 +75,7 @@ func (c *comparison) SetMAC(position int, mac string) func(*draft) {
 
 // CompareNIC compares a card's model and properties.
 func (c *comparison) CompareNIC(field string, position int, want spec.Network) {
-	model, _ := nicOf(c.config.Props(netKey(position)))
+	model, _ := c.config.Props(netKey(position)).Card()
 	c.Text(field+".model", model, want.Model, compare.Restart(func(d *draft) { d.setCard(position, want.Model, "") }))
 	c.compareProperties(field, netKey(position), c.nicSettings(want))
 }
@@ -83,7 +83,7 @@ func (c *comparison) CompareNIC(field string, position int, want spec.Network) {
 // setCard changes a NIC's model or MAC, which Proxmox writes as one property. What is "" stays.
 func (d *draft) setCard(position int, model, mac string) {
 	old := d.config.Props(netKey(position))
-	oldModel, oldMAC := nicOf(old)
+	oldModel, oldMAC := old.Card()
 	card := api.Prop{Key: cmp.Or(model, oldModel, "virtio"), Value: strings.ToUpper(cmp.Or(mac, oldMAC))}
 	rest := old.With("", "").With("model", "").With("macaddr", "").With(oldModel, "")
 	d.setProps(netKey(position), append(api.Props{card}, rest...))

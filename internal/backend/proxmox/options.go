@@ -66,7 +66,7 @@ func (c *comparison) rawOptions() {
 	}
 	for _, key := range want.Unset {
 		unset := rawChange(key, "")
-		if slices.Contains(dataDisks(c.config), key) || key == c.record.SeedSlot {
+		if slices.Contains(c.config.Disks(), key) || key == c.record.SeedSlot {
 			unset = compare.Refusal[*draft]("only a CD drive can be unset; Drover never takes a disk out this way")
 		}
 		c.Value("proxmox.unset."+key, c.config[key], "", unset)
@@ -102,7 +102,7 @@ func withGenerated(key, want, have string) string {
 
 // sameOption compares two values of an option. Proxmox may reorder their properties, and spell flags and default keys otherwise.
 func sameOption(key, have, want string) bool {
-	family := familyOf(key)
+	family := api.Family(key)
 	parts := func(value string) []string {
 		var all []string
 		for _, p := range api.ParseProps(value) {
@@ -123,7 +123,7 @@ func sameOption(key, have, want string) bool {
 // onlyRootMaySet reports whether Proxmox lets no token set an option to a value, or take that value away.
 func onlyRootMaySet(key, value string) bool {
 	props := api.ParseProps(value)
-	switch family := familyOf(key); family {
+	switch family := api.Family(key); family {
 	case "hostpci", "usb":
 		device := props.Get("") + props.Get("host")
 		return (device != "" && device != "spice") || props.Get("romfile") != ""

@@ -48,7 +48,7 @@ func (b *Backend) power(ctx context.Context, m *backend.Machine, verb string, pa
 		}
 		return err == nil && (status.Status == "running") == on, err
 	}
-	err := b.task(ctx, http.MethodPost, locate(m).Path("status", verb), params, func() (bool, error) { return reached(ctx) })
+	err := b.api.TaskOnce(ctx, http.MethodPost, locate(m).Path("status", verb), params, func() (bool, error) { return reached(ctx) })
 	if err != nil {
 		// The task may fail although the VM did as it was told, or somebody else was first.
 		done, lookErr := reached(ctx)

@@ -77,7 +77,7 @@ func arrivals(t *backend.Target, config api.Config) spareRecord {
 // arrivedIn is the spare with the names that its volumes have got.
 func (s spareRecord) arrivedIn(config api.Config) spareRecord {
 	name := func(v spareVolume) spareVolume {
-		if familyOf(v.Slot) == "unused" {
+		if api.Family(v.Slot) == "unused" {
 			v.Volume, v.Slot = config.Volume(v.Slot), ""
 		}
 		return v
@@ -96,7 +96,7 @@ func storageOfSpare(t *backend.Target) string {
 	if t.Node.Proxmox.Clone == "linked" {
 		present.Storage = ""
 	}
-	return cmp.Or(t.Node.Storage, present.Storage, storageOf(from.config, from.config.BootDisk()))
+	return cmp.Or(t.Node.Storage, present.Storage, from.config.Storage(from.config.BootDisk()))
 }
 
 func (b *Backend) cloneDonor(ctx context.Context, t *backend.Target, salt string) (*backend.Target, error) {
@@ -135,11 +135,11 @@ func (b *Backend) handOver(ctx context.Context, t, donor *backend.Target, spare 
 	err := b.write(ctx, donor, func(d *draft) {
 		d.set("onboot", "0")
 		for _, slot := range lent {
-			if storageOf(d.config, slot) != storage {
+			if d.config.Storage(slot) != storage {
 				d.before = append(d.before, b.move(slot, storage))
 			}
 		}
-		if int64(t.Node.Disk) > sizeOf(d.config, bootSlot) {
+		if int64(t.Node.Disk) > d.config.Size(bootSlot) {
 			d.before = append(d.before, b.resize(bootSlot, int64(t.Node.Disk)))
 		}
 		if seed.Mode == spec.SeedDisk {
@@ -153,7 +153,7 @@ func (b *Backend) handOver(ctx context.Context, t, donor *backend.Target, spare 
 
 	config := stateOf(donor.Machine).config
 	options := driveOptions(config, bootSlot)
-	spare.Boot.Size = sizeOf(config, bootSlot)
+	spare.Boot.Size = config.Size(bootSlot)
 	spare.Boot.Options, _ = options.With("serial", cmp.Or(options.Get("serial"), bootSerial(salt))).Format() // Proxmox wrote them
 	moves := map[string]string{bootSlot: spare.Boot.Slot}
 	if spare.EFI != nil {
@@ -181,7 +181,7 @@ func (b *Backend) reassign(ctx context.Context, source *backend.Machine, from st
 		_, config, err := b.follow(ctx, locate(target))
 		return config[to] != "", err
 	}
-	err := b.task(ctx, http.MethodPost, locate(source).Path("move_disk"), params, arrived, b.onStorage(source.Host, storage))
+	err := b.api.TaskOnce(ctx, http.MethodPost, locate(source).Path("move_disk"), params, arrived, b.onStorage(source.Host, storage))
 	return failed("hand a new disk to", locate(target), err)
 }
 

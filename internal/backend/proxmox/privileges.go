@@ -124,7 +124,7 @@ func (c *checker) optionAccess(w *backend.Work, config api.Config, key string) {
 	if key == "startup" {
 		c.needAt("/", "Sys.Modify")
 	}
-	privilege := optionPrivileges[familyOf(key)]
+	privilege := optionPrivileges[api.Family(key)]
 	switch {
 	case onlyRootMaySet(key, config[key]):
 		if c.api.Identity() != "root@pam" {
@@ -132,10 +132,10 @@ func (c *checker) optionAccess(w *backend.Work, config api.Config, key string) {
 				"for a device, use a mapping with proxmox.pci or proxmox.usb; otherwise set it by hand")
 		}
 	case privilege == "":
-	case busSlots[familyOf(key)] > 0 && isCloudInit(config, key):
+	case busSlots[api.Family(key)] > 0 && config.IsCloudInit(key):
 		need("VM.Config.Cloudinit")
 		need("VM.Config.CDROM")
-	case isCD(config, key):
+	case config.IsCD(key):
 		need("VM.Config.CDROM")
 	case isCloudInitField(key) && c.holds(w.Mark.ID, poolOf(w), "VM.Config.Cloudinit"):
 	default:

@@ -10,7 +10,7 @@ import (
 // Probe reads cloud-init's status file through the guest agent. It runs no program where it can
 // read a file, as both the token and SELinux may forbid that.
 func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest, error) {
-	if !hasAgent(stateOf(m).config) {
+	if !stateOf(m).config.HasAgent() {
 		return backend.Guest{NoAddresses: true, Warnings: []string{"the VM has no guest agent, so all that is known is that it runs"}}, nil
 	}
 	guest, err := b.probe(ctx, m)

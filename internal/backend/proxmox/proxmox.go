@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -75,30 +74,16 @@ func (b *Backend) PlanResources(work []*backend.Work) []backend.ResourceChange {
 	return slices.Concat(b.poolChanges(), b.strayDonors(), b.strayUploads(), b.ruleChanges(work))
 }
 
-func locate(m *backend.Machine) api.VM {
-	id, _ := strconv.Atoi(m.ID) // it was made from a number
-	return api.VM{Host: m.Host, ID: id}
-}
+func locate(m *backend.Machine) api.VM { return api.Locate(m.Host, m.ID) }
 
 // failed names the operation, the VM and the host in front of Proxmox's own words.
 func failed(operation string, vm api.VM, err error) error {
 	return backend.Failed(operation+" "+vm.String(), err)
 }
 
-// neverDone is for a call that may safely run twice, and so can be sent again without looking.
-func neverDone() (bool, error) { return false, nil }
-
-// task runs a task once. When it is not known whether it ran, done says.
-func (b *Backend) task(ctx context.Context, method, path string, params api.Params, done func() (bool, error), opts ...api.TaskOption) error {
-	return b.api.Ensure(ctx, func() error {
-		_, err := b.api.Task(ctx, method, path, params, opts...)
-		return err
-	}, done)
-}
-
 // call sends a synchronous write whose effect is the same if it runs twice, apart from a refusal with one of these words.
 func (b *Backend) call(ctx context.Context, send func(context.Context, string, api.Params, any) error, path string, params api.Params, already ...string) error {
-	err := b.api.Ensure(ctx, func() error { return send(ctx, path, params, nil) }, neverDone)
+	err := b.api.Ensure(ctx, func() error { return send(ctx, path, params, nil) }, api.Repeatable)
 	if slices.ContainsFunc(already, func(words string) bool { return api.Says(err, words) }) {
 		return nil
 	}

@@ -51,7 +51,7 @@ type diskRecord struct {
 
 // seenAt is the record of the disk in a slot.
 func seenAt(config api.Config, slot string) diskRecord {
-	return diskRecord{Slot: slot, Volume: config.Volume(slot), Size: sizeOf(config, slot), Serial: serialOf(config, slot)}
+	return diskRecord{Slot: slot, Volume: config.Volume(slot), Size: config.Size(slot), Serial: config.Serial(slot)}
 }
 
 // spareRecord is a boot disk that is not attached, with all that goes in and out with it.
@@ -96,10 +96,10 @@ func (s spareRecord) volumes() []spareVolume {
 
 // keyIn finds the volume among a VM's detached ones.
 func (v spareVolume) keyIn(config api.Config) string {
-	if v.Volume == "" && familyOf(v.Slot) == "unused" && config[v.Slot] != "" {
+	if v.Volume == "" && api.Family(v.Slot) == "unused" && config[v.Slot] != "" {
 		return v.Slot
 	}
-	return unusedKey(config, v.Volume)
+	return config.UnusedKey(v.Volume)
 }
 
 func (r record) clone() record {
@@ -119,7 +119,7 @@ func (r record) encode() json.RawMessage {
 // firstRecord describes a clone of a template, whose volumes are not known before it exists.
 func firstRecord(template api.Config) record {
 	boot := template.BootDisk()
-	return record{Boot: boot, Inherited: slices.DeleteFunc(dataDisks(template), func(slot string) bool { return slot == boot })}
+	return record{Boot: boot, Inherited: slices.DeleteFunc(template.Disks(), func(slot string) bool { return slot == boot })}
 }
 
 // followSlots is the record after Drover itself has grown or moved volumes, which leaves each in its slot.

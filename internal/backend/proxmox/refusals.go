@@ -26,7 +26,7 @@ func (b *Backend) refusals(n *spec.Node) spec.Faults {
 		if problem := unfitDrive(disk.Bus, disk.Drive, ""); problem != "" {
 			faults.Add(n.Path(field), problem, "")
 		}
-		if disk.Name == seedSerial {
+		if disk.Name == api.SeedSerial {
 			faults.Add(n.Path(field+".name"), "the seed disk has that name", "choose another")
 		}
 		faults.Join(unknownProperties(n, field, disk.Options, driveProperties)...)
@@ -76,7 +76,7 @@ func unknownProperties(n *spec.Node, field string, options map[string]string, kn
 
 func rawRefusal(n *spec.Node, key string) (problem, remedy string) {
 	value := n.Proxmox.Options[key]
-	isCD := busSlots[familyOf(key)] > 0 && api.ParseProps(value).Get("media") == "cdrom"
+	isCD := busSlots[api.Family(key)] > 0 && api.ParseProps(value).Get("media") == "cdrom"
 	if value == "" || strings.ContainsAny(value, "\r\n\x00") {
 		return "its value is empty, or is more than one line", "write it as `qm set` takes it; proxmox.unset removes an option"
 	}
@@ -88,11 +88,11 @@ func unsetRefusal(n *spec.Node, key string) (problem, remedy string) {
 		return "proxmox.options sets it", "drop one of them"
 	}
 	// Whether a drive is a CD shows only on the VM.
-	return keyRefusal(n, key, busSlots[familyOf(key)] > 0)
+	return keyRefusal(n, key, busSlots[api.Family(key)] > 0)
 }
 
 func keyRefusal(n *spec.Node, key string, isCD bool) (problem, remedy string) {
-	family := familyOf(key)
+	family := api.Family(key)
 	_, known := optionPrivileges[family]
 	switch {
 	case !known:

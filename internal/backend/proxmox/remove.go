@@ -32,7 +32,7 @@ func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
 	}
 	var result api.TaskResult
 	err := b.api.Ensure(ctx, func() (err error) {
-		result, err = b.api.Task(ctx, http.MethodDelete, vm.Path(), api.Params{"purge": true}, b.onStorage(vm.Host, storageOf(config, config.BootDisk())))
+		result, err = b.api.Task(ctx, http.MethodDelete, vm.Path(), api.Params{"purge": true}, b.onStorage(vm.Host, config.Storage(config.BootDisk())))
 		return err
 	}, gone)
 	if err != nil {
@@ -52,7 +52,7 @@ func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
 // Others are not touched: their names may be in use again.
 func (b *Backend) freeLeakedVolume(ctx context.Context, m *backend.Machine, warning string) bool {
 	config := stateOf(m).config
-	for _, key := range slices.Concat(volumeKeys(config), keysOf(config, "unused")) {
+	for _, key := range slices.Concat(volumeKeys(config), config.Keys("unused")) {
 		if config[key] != "" && strings.Contains(warning, "'"+config.Volume(key)+"'") {
 			return b.api.DeleteVolume(ctx, m.Host, config.Volume(key)) == nil
 		}
@@ -90,7 +90,7 @@ func (d *draft) strip(disks backend.Holding) {
 	for _, disk := range d.machine.Disks {
 		isDoomed := slices.ContainsFunc(disks.Doomed, func(other backend.Disk) bool { return other.Volume == disk.Volume })
 		switch {
-		case !isDoomed || isCD(d.config, disk.Slot):
+		case !isDoomed || d.config.IsCD(disk.Slot):
 		case disk.Slot == "":
 			d.record.Drop = appendNew(d.record.Drop, disk.Volume)
 		default:

@@ -18,8 +18,7 @@ const maxFollows = 3
 // Only the cluster's list can say that it is gone.
 func (b *Backend) follow(ctx context.Context, vm api.VM) (api.VM, api.Config, error) {
 	for try := 0; ; try++ {
-		var config api.Config
-		err := b.api.Get(ctx, vm.Path("config"), api.Params{"current": true}, &config)
+		config, err := b.api.CurrentConfig(ctx, vm)
 		// A token scoped to a pool is refused a VM that is gone.
 		mayHaveLeft := api.IsVMMissing(err) || api.IsForbidden(err)
 		if !mayHaveLeft || try == maxFollows {

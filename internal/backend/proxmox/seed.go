@@ -84,7 +84,7 @@ func (b *Backend) sendSeed(ctx context.Context, t *backend.Target, o origin, sal
 	err = b.api.Ensure(ctx, func() error {
 		sends++
 		return b.api.Upload(ctx, u)
-	}, neverDone)
+	}, api.Repeatable)
 	if err == nil && sends > 1 {
 		err = b.awaitUploads(ctx)
 	}
@@ -124,7 +124,7 @@ func (s seedRecord) files() []string {
 }
 
 func isCloudInitField(key string) bool {
-	return familyOf(key) == "ipconfig" || slices.Contains(cloudInitOptions, key)
+	return api.Family(key) == "ipconfig" || slices.Contains(cloudInitOptions, key)
 }
 
 // takeSeed takes every seed out, Proxmox's own cloud-init drive too, as the guest would read that first.
@@ -162,14 +162,14 @@ func (d *draft) putSeed(seed seedRecord, storage string) {
 	if slot == "" || d.config[slot] != "" {
 		slot = d.seedSlot(seed.Mode)
 	}
-	ownDrive := slices.IndexFunc(d.base.Drives(), func(slot string) bool { return isCloudInit(d.base, slot) })
+	ownDrive := slices.IndexFunc(d.base.Drives(), func(slot string) bool { return d.base.IsCloudInit(slot) })
 	switch {
 	case seed.Mode == spec.SeedISO:
 		d.attach(slot, seed.Volume, api.Props{{Key: "media", Value: "cdrom"}})
 	case seed.Mode == spec.SeedDisk && uploadForm.MatchString(seed.Volume):
 		d.importSeed(slot, storage, seed.Volume)
 	case seed.Mode == spec.SeedDisk:
-		d.attach(slot, seed.Volume, api.Props{{Key: "serial", Value: seedSerial}})
+		d.attach(slot, seed.Volume, api.Props{{Key: "serial", Value: api.SeedSerial}})
 	case ownDrive >= 0:
 		slot = d.base.Drives()[ownDrive]
 		d.config[slot] = d.base[slot]
@@ -180,7 +180,7 @@ func (d *draft) putSeed(seed seedRecord, storage string) {
 }
 
 func (d *draft) importSeed(slot, storage, file string) {
-	d.allocate(slot, storage, "0", 0, api.Props{{Key: "import-from", Value: file}, {Key: "serial", Value: seedSerial}})
+	d.allocate(slot, storage, "0", 0, api.Props{{Key: "import-from", Value: file}, {Key: "serial", Value: api.SeedSerial}})
 }
 
 // seedSlot is a slot in which a seed cannot shift the names of the guest's other disks.
@@ -189,14 +189,14 @@ func (d *draft) importSeed(slot, storage, file string) {
 // on some machine types, in the last slot that every controller has.
 func (d *draft) seedSlot(mode string) string {
 	bus, last := "scsi", 13
-	hasSDDisk := slices.ContainsFunc(dataDisks(d.config), func(slot string) bool { return familyOf(slot) != "virtio" })
+	hasSDDisk := slices.ContainsFunc(d.config.Disks(), func(slot string) bool { return api.Family(slot) != "virtio" })
 	if mode == spec.SeedDisk && hasSDDisk {
 		bus, last = "virtio", busSlots["virtio"]-1
 	}
 	for i := last; i > 0; i-- {
 		slot := fmt.Sprint(bus, i)
 		// One seed may take another's place, unless that is Proxmox's own drive, which has to be freed.
-		heldSeed := seedModeOf(d.base, slot) == mode && !isCloudInit(d.base, slot)
+		heldSeed := seedModeOf(d.base, slot) == mode && !d.base.IsCloudInit(slot)
 		if d.config[slot] == "" && (d.base[slot] == "" || heldSeed) {
 			return slot
 		}

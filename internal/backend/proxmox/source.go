@@ -7,6 +7,7 @@ import (
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
+	"github.com/drover-infra/packer-plugin-drover/internal/mark"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -41,12 +42,13 @@ func (c *cluster) source(n *spec.Node) (*backend.Source, error) {
 		return s, nil
 	}
 	first := copies[0]
-	if first.mark != nil {
-		s.FromBuild(first.mark) // a copy that was made by hand has the same guest, under a name of its own
+	// A copy that was made by hand has the same guest as its build, under a name of its own.
+	if build, _ := mark.ReadTemplate(first.config["description"]); build != nil {
+		s.FromBuild(build)
 	}
 	s.Template, s.Build = first.identity()
 	s.Hardware = hardwareOf(first.config)
-	s.DiskSize = sizeOf(first.config, first.config.BootDisk())
+	s.DiskSize = first.config.Size(first.config.BootDisk())
 	s.Faults.Join(c.unfit(n, first)...)
 
 	all := origins{}
@@ -105,7 +107,7 @@ func (c *cluster) unfit(n *spec.Node, t *template) (faults spec.Faults) {
 		faults.Add(n.Path("template"), t.String()+" has no disk", "name a template with a cloud image")
 		return faults
 	}
-	own := storageOf(t.config, boot)
+	own := t.config.Storage(boot)
 	switch {
 	case n.Proxmox.Clone != "linked":
 	case !c.linkable(t) || cmp.Or(n.Storage, own) != own:
@@ -132,7 +134,7 @@ func (c *cluster) unfit(n *spec.Node, t *template) (faults spec.Faults) {
 
 // pinsLinkedClones reports whether a linked clone of the template could never migrate, in a cluster where that matters.
 func (c *cluster) pinsLinkedClones(t *template) bool {
-	storage := c.storage(t.Host, storageOf(t.config, t.config.BootDisk()))
+	storage := c.storage(t.Host, t.config.Storage(t.config.BootDisk()))
 	namesItsBase := storage.Type == "zfspool" || (storage.HoldsFiles() && storage.Type != "btrfs")
 	return len(c.hosts) > 1 && !bool(storage.Shared) && namesItsBase
 }
@@ -151,7 +153,7 @@ func (c *cluster) wantsLinked(n *spec.Node, t *template, present *backend.Machin
 }
 
 func (c *cluster) equipped(n *spec.Node, h *host, t *template) bool {
-	storages := []string{cmp.Or(n.Storage, storageOf(t.config, t.config.BootDisk()))}
+	storages := []string{cmp.Or(n.Storage, t.config.Storage(t.config.BootDisk()))}
 	for _, disk := range n.Disks {
 		storages = append(storages, disk.Storage)
 	}

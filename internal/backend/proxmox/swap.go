@@ -55,7 +55,7 @@ func (b *Backend) swap(t *backend.Target, d *draft, salt string, diffs []backend
 	if seed.Mode == spec.SeedNative && seed.Fields == nil {
 		seed = newSeed(t, nil)
 	}
-	d.putSeed(seed, storageOf(d.config, d.record.Boot))
+	d.putSeed(seed, d.config.Storage(d.record.Boot))
 	if !t.Undo {
 		d.setPassword(t)
 	}
@@ -79,12 +79,12 @@ func (d *draft) swapBootDisk(incoming spareVolume, from *template) spareVolume {
 	}
 	if slot == "" { // a holder has no boot disk
 		slot = from.config.BootDisk()
-		if familyOf(slot) == familyOf(d.record.Boot) {
+		if api.Family(slot) == api.Family(d.record.Boot) {
 			slot = d.record.Boot
 		}
 	}
 	if d.config[slot] != "" {
-		slot = d.freeSlot(familyOf(slot))
+		slot = d.freeSlot(api.Family(slot))
 	}
 	d.putVolume(slot, incoming)
 	d.bootFrom(slot)
@@ -97,7 +97,7 @@ func (d *draft) takeVolume(slot string) spareVolume {
 		return spareVolume{}
 	}
 	options, _ := driveOptions(d.config, slot).Format() // Proxmox wrote them
-	taken := spareVolume{Slot: slot, Volume: d.config.Volume(slot), Size: sizeOf(d.config, slot), Options: options}
+	taken := spareVolume{Slot: slot, Volume: d.config.Volume(slot), Size: d.config.Size(slot), Options: options}
 	d.detach(slot)
 	return taken
 }
@@ -119,7 +119,7 @@ func changedOptions(before, after api.Config) map[string]string {
 	old := map[string]string{}
 	for _, key := range compare.Sorted(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after))) {
 		isLabel := slices.Contains([]string{"name", "description", "tags", "protection", "onboot", "boot"}, key)
-		isDisk := optionPrivileges[familyOf(key)] == "VM.Config.Disk"
+		isDisk := optionPrivileges[api.Family(key)] == "VM.Config.Disk"
 		if before[key] != after[key] && !isLabel && !isDisk && !onlyRootMaySet(key, before[key]) {
 			old[key] = before[key]
 		}

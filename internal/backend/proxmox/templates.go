@@ -18,38 +18,26 @@ type template struct {
 	api.VM
 	config api.Config
 	pool   string
-	// mark may be another VM's, on a template that was copied by hand. built says that it is its own.
-	mark  *mark.Template
-	built bool
+	// build is the template's own mark. It is nil if a person made the template, or if the mark cannot be read.
+	build *mark.Template
 }
 
 func newTemplate(vm api.VM, config api.Config, pool string) *template {
-	t := &template{VM: vm, config: config, pool: pool}
-	t.mark, _ = mark.ReadTemplate(config["description"]) // with a mark we cannot read, it counts as hand-made
-	t.built = t.mark != nil && t.mark.ID == strconv.Itoa(vm.ID)
-	return t
+	return &template{VM: vm, config: config, pool: pool, build: mark.OwnTemplate(config["description"], strconv.Itoa(vm.ID))}
 }
 
 // identity is what a node's mark records of its template.
 func (t *template) identity() (name, build string) {
-	if t.built {
-		return t.mark.Name, t.mark.Build
+	if t.build != nil {
+		return t.build.Name, t.build.Build
 	}
 	return cmp.Or(t.config["name"], strconv.Itoa(t.ID)), ""
-}
-
-// ownMark is the template's mark if a build made it, and nil if a person did.
-func (t *template) ownMark() *mark.Template {
-	if !t.built {
-		return nil
-	}
-	return t.mark
 }
 
 // resolve finds the copies of the template that ref names: the newest build of that name, a pinned
 // build, or a template VM by name or id. Hand-made templates of one name count as copies.
 func (c *cluster) resolve(ref string) ([]*template, *spec.Fault) {
-	templates := backend.SortTemplates(c.templates, (*template).ownMark)
+	templates := backend.SortTemplates(c.templates, func(t *template) *mark.Template { return t.build })
 	var named []*template
 	var handMade []string
 	for _, t := range templates.Usable {
@@ -111,7 +99,7 @@ func (c *cluster) copyFor(copies []*template, host string) *template {
 
 // linkable reports whether every disk of the template is on a storage that has linked clones.
 func (c *cluster) linkable(t *template) bool {
-	return !slices.ContainsFunc(dataDisks(t.config), func(slot string) bool {
-		return !strings.Contains(t.config.Volume(slot), "base-") || c.storage(t.Host, storageOf(t.config, slot)).Type == "lvm"
+	return !slices.ContainsFunc(t.config.Disks(), func(slot string) bool {
+		return !strings.Contains(t.config.Volume(slot), "base-") || c.storage(t.Host, t.config.Storage(slot)).Type == "lvm"
 	})
 }

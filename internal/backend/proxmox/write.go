@@ -140,8 +140,8 @@ func (w *writing) afterJobs(ctx context.Context, d *draft) (*draft, error) {
 	}
 	config := stateOf(now).config
 	followed := stateOf(d.machine).record.followSlots(d.machine.Disks, config)
-	if boot, found := d.machine.Disk(backend.BootDisk, ""); found && storageOf(config, boot.Slot) != boot.Storage {
-		followed.Storage = storageOf(config, boot.Slot)
+	if boot, found := d.machine.Disk(backend.BootDisk, ""); found && config.Storage(boot.Slot) != boot.Storage {
+		followed.Storage = config.Storage(boot.Slot)
 	}
 	if now.Marked() {
 		now = w.cluster.describeAs(now, locate(now), config, now, followed)
@@ -160,7 +160,7 @@ func (w *writing) dropPending(ctx context.Context, d *draft) error {
 	for _, slot := range volumeKeys(d.config) {
 		volume := pending.Volume(slot)
 		isNew := volume != "" && volume != d.base.Volume(slot) && volume != d.config.Volume(slot) && d.config[slot] != d.base[slot]
-		if isNew && serialOf(pending, slot) == serialOf(d.config, slot) && !isCD(pending, slot) {
+		if isNew && pending.Serial(slot) == d.config.Serial(slot) && !pending.IsCD(slot) {
 			d.record.Drop = append(d.record.Drop, volume)
 		}
 	}
@@ -174,15 +174,15 @@ func (b *Backend) send(ctx context.Context, d *draft) error {
 	}
 	params["digest"] = d.base["digest"]
 	removed := d.removedDrives()
-	if len(removed) == 1 && isCloudInit(d.base, removed[0]) {
+	if len(removed) == 1 && d.base.IsCloudInit(removed[0]) {
 		// Without force, Proxmox passes over a failure to free that drive, and the volume blocks the next VM of this id.
 		params["force"] = true
 	}
 	// Work on volumes may outlast a synchronous call, and takes the storage's lock.
 	storages := slices.Sorted(maps.Keys(d.allocates))
 	for _, key := range removed {
-		if familyOf(key) == "unused" || isCloudInit(d.base, key) {
-			storages = append(storages, storageOf(d.base, key))
+		if api.Family(key) == "unused" || d.base.IsCloudInit(key) {
+			storages = append(storages, d.base.Storage(key))
 		}
 	}
 	if len(storages) == 0 {

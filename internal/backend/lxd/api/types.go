@@ -5,13 +5,13 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/docker/go-units"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
@@ -227,9 +227,4 @@ func Bytes(size string) int64 {
 }
 
 // Size writes a whole number of MiB.
-func Size[T ~int64](bytes T) string {
-	if bytes%units.GiB == 0 {
-		return strconv.FormatInt(int64(bytes)/units.GiB, 10) + "GiB"
-	}
-	return strconv.FormatInt(int64(bytes)/units.MiB, 10) + "MiB"
-}
+func Size[T ~int64](bytes T) string { return compare.Bytes(int64(bytes) / units.MiB * units.MiB) }

@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"regexp"
-	"strconv"
 	"time"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/wait"
@@ -39,8 +38,7 @@ func (c *Client) pastBackup(ctx context.Context, path string, write func() error
 	if found == nil || !says(outcome, backupLock) || c.BackupWait == 0 {
 		return outcome
 	}
-	id, _ := strconv.Atoi(found[2]) // it has only digits
-	vm := VM{Host: found[1], ID: id}
+	vm := Locate(found[1], found[2])
 	waitErr := wait.Until(ctx, c.BackupWait, c.announceBackup(vm), func(ctx context.Context) (bool, error) {
 		if free, err := c.freeOfBackup(ctx, vm); !free {
 			return false, err

@@ -235,3 +235,6 @@ func (c *Client) Ensure(ctx context.Context, send func() error, done func() (boo
 	}
 	return c.retry(ctx, attempt, func(err error) bool { return !lookFailed && MayHaveRun(err) && !errors.Is(err, ErrTaskDeadline) })
 }
+
+// Repeatable stands for done where a write may safely run twice, and so can be sent again without looking.
+func Repeatable() (bool, error) { return false, nil }

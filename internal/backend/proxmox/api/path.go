@@ -3,6 +3,7 @@ package api
 import (
 	"fmt"
 	"net/url"
+	"strconv"
 	"strings"
 )
 
@@ -47,6 +48,12 @@ func Path(segments ...any) string {
 type VM struct {
 	Host string
 	ID   int
+}
+
+// Locate is the VM with an id in the form that marks have.
+func Locate(host, id string) VM {
+	number, _ := strconv.Atoi(id) // it was made from a number
+	return VM{Host: host, ID: number}
 }
 
 // Path is the VM's API path, with segments appended: vm.Path("status", "start").

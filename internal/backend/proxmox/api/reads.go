@@ -155,6 +155,11 @@ func (c *Client) Config(ctx context.Context, vm VM) (Config, error) {
 	return get[Config](ctx, c, vm.Path("config"), nil)
 }
 
+// CurrentConfig reads it as the VM runs, without pending changes.
+func (c *Client) CurrentConfig(ctx context.Context, vm VM) (Config, error) {
+	return get[Config](ctx, c, vm.Path("config"), Params{"current": true})
+}
+
 // Status reads a VM's live state.
 func (c *Client) Status(ctx context.Context, vm VM) (Resource, error) {
 	r, err := get[Resource](ctx, c, vm.Path("status", "current"), nil)

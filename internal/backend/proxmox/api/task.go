@@ -169,3 +169,12 @@ func (c *Client) outcome(ctx context.Context, upid UPID, exit string, failure *E
 	}
 	return result, failure
 }
+
+// TaskOnce runs a task so that it takes effect once. When it is not known whether it ran, done says.
+func (c *Client) TaskOnce(ctx context.Context, method, path string, params Params, done func() (bool, error), opts ...TaskOption) error {
+	run := func() error {
+		_, err := c.Task(ctx, method, path, params, opts...)
+		return err
+	}
+	return c.Ensure(ctx, run, done)
+}

@@ -79,9 +79,6 @@ func (c *Client) explainRefusal(ctx context.Context, err error, path string) err
 // DeleteVolume removes a file or a disk from its storage. A missing file is no error.
 func (c *Client) DeleteVolume(ctx context.Context, host, volume string) error {
 	path := Path("nodes", host, "storage", StorageOf(volume), "content", volume)
-	return c.Ensure(ctx, func() error {
-		// The parameter "delay" would save the poll, but Proxmox then sleeps a whole second in one of its three workers.
-		_, err := c.Task(ctx, http.MethodDelete, path, nil)
-		return err
-	}, func() (bool, error) { return false, nil })
+	// The parameter "delay" would save the poll, but Proxmox then sleeps a whole second in one of its three workers.
+	return c.TaskOnce(ctx, http.MethodDelete, path, nil, Repeatable)
 }

@@ -21,7 +21,6 @@ import (
 const firstID = 9000
 
 var (
-	macForm      = regexp.MustCompile(`([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}`)
 	notDNS       = regexp.MustCompile(`[^A-Za-z0-9]+`)
 	cloudInitKey = regexp.MustCompile(`^(ciuser|cipassword|cicustom|sshkeys|ipconfig\d+)$`)
 )
@@ -56,7 +55,7 @@ func (f *Factory) finish(ctx context.Context, instance backend.Instance, sizeFor
 	if err != nil {
 		return instance, err
 	}
-	instance.MAC = macForm.FindString(config["net0"])
+	_, instance.MAC = config.Props("net0").Card()
 	current, err := bootDiskSize(config)
 	if err != nil {
 		return instance, err
@@ -90,8 +89,7 @@ func formatted(params api.Params) (api.Params, error) {
 // hardware is the order's settings, over those of the source.
 func (f *Factory) hardware(source api.Config) api.Params {
 	params := api.Params{}
-	agent := source.Props("agent")
-	if !api.IsTrue(agent.Get("") + agent.Get("enabled")) {
+	if !source.HasAgent() {
 		params["agent"] = "1"
 	}
 	// Some images panic without a serial port once their disk has been resized.
@@ -145,7 +143,7 @@ func (f *Factory) fromTemplate(ctx context.Context, m mark.Template) (backend.In
 	// cloud-init would read an inherited drive before our seed, and nodes would inherit its settings.
 	var inherited []string
 	for _, key := range slices.Sorted(maps.Keys(config)) {
-		isDrive := slices.Contains(config.Drives(), key) && strings.Contains(config.Volume(key), "cloudinit")
+		isDrive := slices.Contains(config.Drives(), key) && config.IsCloudInit(key)
 		if params[key] == nil && (isDrive || cloudInitKey.MatchString(key)) {
 			inherited = append(inherited, key)
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 
@@ -45,10 +44,6 @@ func Open(ctx context.Context, connection spec.Proxmox, options spec.ProxmoxBuil
 // Close ends the connection.
 func (f *Factory) Close() { f.api.Close() }
 
-// linkedVolume finds the template's id in the name of a linked clone's volume, such as
-// local-zfs:base-9-disk-0/vm-7-disk-0. On thin LVM the name does not tell, but neither is the base needed.
-var linkedVolume = regexp.MustCompile(`^[\w.-]+:(?:\d+/)?base-(\d+)-[^/]+/`)
-
 // List reads every VM.
 func (f *Factory) List(ctx context.Context) (backend.Listing, error) {
 	vms, unreadable, err := f.readVMs(ctx)
@@ -56,8 +51,8 @@ func (f *Factory) List(ctx context.Context) (backend.Listing, error) {
 	for _, vm := range vms {
 		entry := backend.Entry{ID: strconv.Itoa(vm.ID), Host: vm.Host, Marks: vm.config["description"], Protected: vm.config.Bool("protection")}
 		for key := range vm.config {
-			if match := linkedVolume.FindStringSubmatch(vm.config.Volume(key)); match != nil {
-				entry.Bases = append(entry.Bases, match[1])
+			if base := api.BaseOf(vm.config.Volume(key)); base != "" {
+				entry.Bases = append(entry.Bases, base)
 			}
 		}
 		listing.Entries = append(listing.Entries, entry)
@@ -123,7 +118,4 @@ func markOf(config api.Config) *mark.Template {
 	return found
 }
 
-func locate(instance backend.Instance) api.VM {
-	id, _ := strconv.Atoi(instance.ID) // this package wrote it
-	return api.VM{Host: instance.Host, ID: id}
-}
+func locate(instance backend.Instance) api.VM { return api.Locate(instance.Host, instance.ID) }

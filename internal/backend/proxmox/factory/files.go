@@ -97,7 +97,7 @@ func (f *Factory) upload(ctx context.Context, file api.Upload) error {
 		}
 	}
 	// A second upload replaces the first, so there is nothing to look for in between.
-	return f.api.Ensure(ctx, func() error { return f.api.Upload(sending, file) }, func() (bool, error) { return false, nil })
+	return f.api.Ensure(ctx, func() error { return f.api.Upload(sending, file) }, api.Repeatable)
 }
 
 func (f *Factory) download(ctx context.Context, file api.Upload, image backend.Image) error {

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
-	"strings"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
@@ -103,12 +102,11 @@ func (f *Factory) deleteSeed(ctx context.Context, vm api.VM) error {
 	}
 	// Detaching keeps the volume as unusedN; deleting that key frees it.
 	config, err = f.api.Config(ctx, vm)
-	for key := range config {
-		if strings.HasPrefix(key, "unused") && config.Volume(key) == seed {
-			return f.configure(ctx, vm, api.Params{"delete": key})
-		}
+	unused := config.UnusedKey(seed)
+	if unused == "" {
+		return err
 	}
-	return err
+	return f.configure(ctx, vm, api.Params{"delete": unused})
 }
 
 func (f *Factory) convert(ctx context.Context, vm api.VM) error {

@@ -27,11 +27,7 @@ func (f *Factory) write(ctx context.Context, method, path string, params api.Par
 	if err != nil {
 		return err
 	}
-	send := func() error {
-		_, err := f.api.Task(ctx, method, path, params)
-		return err
-	}
-	return f.api.Ensure(ctx, send, func() (bool, error) { return done(ctx) })
+	return f.api.TaskOnce(ctx, method, path, params, func() (bool, error) { return done(ctx) })
 }
 
 // configure sets options that are safe to set twice.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/discovery"
 )
@@ -86,8 +87,8 @@ func (d *description) skipOthers(key string, known ...string) {
 
 // leading is the first property of a key, which may be written with its name or without.
 func (d *description) leading(key, name string) string {
-	props := api.ParseProps(d.take(key))
-	return cmp.Or(props.Get(""), props.Get(name))
+	d.take(key)
+	return d.config.Leading(key, name)
 }
 
 // put leaves out what is empty, false or 0.
@@ -119,13 +120,10 @@ func anys(texts []string) []any {
 
 // sizeText is exact, and "" for a size that is no whole number of MiB.
 func sizeText(bytes int64) string {
-	switch {
-	case bytes <= 0 || bytes%units.MiB != 0:
+	if bytes <= 0 || bytes%units.MiB != 0 {
 		return ""
-	case bytes%units.GiB == 0:
-		return fmt.Sprintf("%dGiB", bytes/units.GiB)
 	}
-	return fmt.Sprintf("%dMiB", bytes/units.MiB)
+	return compare.Bytes(bytes)
 }
 
 func (d *description) processor(settings tree) {
@@ -166,8 +164,8 @@ func (d *description) firmware(settings tree) {
 func (d *description) cloudInit() tree {
 	options := tree{}
 	put(options, "user", d.take("ciuser"))
-	put(options, "dns", anys(splitList(d.take("nameserver"))))
-	put(options, "search", anys(splitList(d.take("searchdomain"))))
+	put(options, "dns", anys(api.SplitList(d.take("nameserver"))))
+	put(options, "search", anys(api.SplitList(d.take("searchdomain"))))
 
 	text, err := url.PathUnescape(d.take("sshkeys"))
 	if err != nil {

@@ -2,7 +2,6 @@ package survey
 
 import (
 	"fmt"
-	"net"
 	"regexp"
 	"slices"
 	"strconv"
@@ -13,31 +12,28 @@ import (
 )
 
 var (
-	// linkedVolume is a linked clone's disk, whose name starts with its template's.
-	linkedVolume = regexp.MustCompile(`base-(\d+)-disk-[^/]*/`)
+
 	// volumeOwner is the id of the VM that Proxmox deletes a volume with.
 	volumeOwner = regexp.MustCompile(`vm-(\d+)-[^/]*$`)
 	diskName    = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,19}$`)
 )
 
-// seedSerial is the serial of the seed disk that a released node still has.
-const seedSerial = "drover-seed"
-
 func (d *description) disks(settings tree) {
 	boot := d.config.BootDisk()
-	storage := api.StorageOf(d.config.Volume(boot))
+	storage := d.config.Storage(boot)
 	// besideBoot are the volumes that `storage` would move along with the boot disk.
 	besideBoot := []string{d.config.Volume("efidisk0"), d.config.Volume("tpmstate0")}
 	var data []string
 	for _, slot := range slices.SortedFunc(slices.Values(d.config.Drives()), spec.NaturalOrder) {
-		props, volume := api.ParseProps(d.take(slot)), d.config.Volume(slot)
+		d.take(slot)
+		volume := d.config.Volume(slot)
 		d.vm.Volumes = append(d.vm.Volumes, volume)
 		switch {
 		case slot == boot || volume == "none":
-		case strings.Contains(volume, "cloudinit") || props.Get("serial") == seedSerial:
+		case d.config.IsCloudInit(slot) || d.config.Serial(slot) == api.SeedSerial:
 			besideBoot = append(besideBoot, volume)
 			d.vm.HasSeed = true
-		case props.Get("media") == "cdrom":
+		case d.config.IsCD(slot):
 			d.skip("the CD in %s", slot)
 		case !d.owns(volume):
 			d.skip("the disk in %s, which is a device or another VM's", slot)
@@ -55,9 +51,7 @@ func (d *description) disks(settings tree) {
 		put(settings, "disk", d.size(boot))
 		put(settings, "boot_disk", d.drive(boot))
 	}
-	if template := linkedVolume.FindStringSubmatch(d.config.Volume(boot)); template != nil {
-		d.vm.ClonedFrom = template[1]
-	}
+	d.vm.ClonedFrom = api.BaseOf(d.config.Volume(boot))
 	scattered := slices.ContainsFunc(besideBoot, func(volume string) bool { return volume != "" && api.StorageOf(volume) != storage })
 	if scattered && storage != "" {
 		d.skip("its storage %s: declared, it would move the cloud-init, EFI or TPM disk there too", storage)
@@ -72,16 +66,13 @@ func (d *description) owns(volume string) bool {
 	return !strings.HasPrefix(volume, "/") && owner != nil && owner[1] == d.vm.ID
 }
 
-func (d *description) size(slot string) string {
-	bytes, _ := api.ParseSize(d.config.Props(slot).Get("size")) // 0 gives no text
-	return sizeText(bytes)
-}
+func (d *description) size(slot string) string { return sizeText(d.config.Size(slot)) }
 
 // dataDisks names each disk by its serial, which is how adoption finds it, or else by its position.
 func (d *description) dataDisks(slots []string, bootStorage string) []any {
 	var serials []string
 	for _, slot := range slots {
-		serials = append(serials, d.config.Props(slot).Get("serial"))
+		serials = append(serials, d.config.Serial(slot))
 	}
 	var disks []any
 	number := 1
@@ -97,7 +88,7 @@ func (d *description) dataDisks(slots []string, bootStorage string) []any {
 		}
 		disk := d.drive(slot)
 		disk["name"], disk["size"] = name, d.size(slot)
-		if storage := api.StorageOf(d.config.Volume(slot)); storage != bootStorage {
+		if storage := d.config.Storage(slot); storage != bootStorage {
 			disk["storage"] = storage
 		}
 		disks = append(disks, disk)
@@ -112,7 +103,7 @@ func (d *description) drive(slot string) tree {
 			put(options, name, value)
 		}
 	}
-	unless("bus", strings.TrimRight(slot, "0123456789"), "scsi")
+	unless("bus", api.Family(slot), "scsi")
 	unless("cache", props.Get("cache"), "none")
 	unless("aio", props.Get("aio"), "io_uring")
 	put(options, "discard", props.Get("discard") == "on")
@@ -140,13 +131,7 @@ func (d *description) networks() []any {
 
 func (d *description) nic(key string) tree {
 	props, nic := api.ParseProps(d.take(key)), tree{}
-	model, mac := props.Get("model")+props.Get(""), props.Get("macaddr")
-	for _, prop := range props {
-		// Proxmox writes the two as MODEL=MAC.
-		if _, err := net.ParseMAC(prop.Value); err == nil && prop.Key != "macaddr" {
-			model, mac = prop.Key, prop.Value
-		}
-	}
+	model, mac := props.Card()
 	d.vm.MACs = append(d.vm.MACs, mac)
 	put(nic, "bridge", props.Get("bridge"))
 	if model != "virtio" {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/discovery"
 	"github.com/drover-infra/packer-plugin-drover/internal/mark"
@@ -131,7 +132,7 @@ func readVMs(ctx context.Context, client *api.Client, live map[api.VM]api.Resour
 func readVM(ctx context.Context, client *api.Client, resource api.Resource, live map[api.VM]api.Resource) discovery.VM {
 	vm := discovery.VM{
 		ID: strconv.Itoa(int(resource.ID)), Name: string(resource.Name), Pool: string(resource.Pool),
-		Tags: splitList(string(resource.Tags)), IsTemplate: bool(resource.Template),
+		Tags: api.SplitList(string(resource.Tags)), IsTemplate: bool(resource.Template),
 	}
 	state, listed := live[resource.VM()]
 	if !listed {
@@ -139,39 +140,31 @@ func readVM(ctx context.Context, client *api.Client, resource api.Resource, live
 		return vm
 	}
 	// As it runs, without pending changes: that is what a plan compares.
-	var config api.Config
-	err := client.Get(ctx, resource.VM().Path("config"), api.Params{"current": true}, &config)
+	config, err := client.CurrentConfig(ctx, resource.VM())
 	if err != nil {
 		vm.Unreadable = err.Error()
 		return vm
 	}
-	if len(config) == 0 {
-		vm.Unreadable = "Proxmox gave no configuration for it"
-		return vm
-	}
-	vm.Name, vm.Tags, vm.IsTemplate = config["name"], splitList(config["tags"]), config.Bool("template")
+
+	vm.Name, vm.Tags, vm.IsTemplate = config["name"], api.SplitList(config["tags"]), config.Bool("template")
 	readMarks(&vm, config["description"])
 	describe(&vm, config, state.Status == "running", resource.HAState != "")
 	return vm
 }
 
 func readMarks(vm *discovery.VM, description string) {
-	if build, _ := mark.ReadTemplate(description); build != nil && build.ID == vm.ID {
+	if build := mark.OwnTemplate(description, vm.ID); build != nil {
 		vm.BuildOf = build.Name
 	}
-	node, err := mark.ReadNode(description)
+	m := backend.Machine{ID: vm.ID}
+	m.Mark, m.MarkErr = mark.ReadNode(description)
 	switch {
-	case err != nil:
-		vm.MarkErr = err
-	case node == nil:
-	case node.ID == vm.ID:
-		vm.Owner, vm.Set = node.Deployment, node.Set
-	default:
+	case m.Marked():
+		vm.Owner = m.Mark.Deployment
+		vm.Set = m.Mark.Set
+	case m.MarkErr != nil:
+		vm.MarkErr = m.MarkErr
+	case m.Mark != nil:
 		vm.IsCopy = true
 	}
-}
-
-// splitList takes each separator that Proxmox takes.
-func splitList(text string) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(";, ", r) })
 }
