@@ -147,7 +147,8 @@ func (s *settings) checkSource() (isFile bool) {
 
 // checkFile checks a source that is a file: the catalog's image, or one that the user names.
 func (s *settings) checkFile() {
-	s.Arch = cmp.Or(map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[strings.ToLower(s.Arch)], s.Arch)
+	aliases := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}
+	s.Arch = cmp.Or(aliases[strings.ToLower(s.Arch)], s.Arch)
 	s.Arch = s.choice("arch", s.Arch, "x86_64", "aarch64")
 	if s.Arch == "aarch64" {
 		s.order.Firmware = s.choice("firmware", s.Firmware, "uefi")

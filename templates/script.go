@@ -73,7 +73,10 @@ func (r *Recipe) Script(stage Stage, job Job) string {
 		needs = append(needs, program+"="+r.Needs[program])
 	}
 	agent := r.Agents[job.Agent]
-	grow := append(slices.Clone(r.Quirks.Grow), "/")[0]
+	grow := "/"
+	if len(r.Quirks.Grow) > 0 {
+		grow = r.Quirks.Grow[0]
+	}
 
 	b.WriteString("{\n")
 	set("BUILD_USER", job.User, "BUILD_HOSTNAME", job.Hostname, "DATASOURCES", strings.Join(job.Datasources, ", "),

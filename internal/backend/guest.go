@@ -120,7 +120,11 @@ func Inspect(read func(file string) (string, error)) (Guest, error) {
 		return Guest{Waiting: "cloud-init to write its status (" + parseErr.Error() + ")"}, nil
 	}
 	if !status.Done {
-		return Guest{Waiting: strings.TrimSuffix("cloud-init to finish, at stage "+status.Stage, ", at stage "), InCloudInit: true}, nil
+		waiting := "cloud-init to finish"
+		if status.Stage != "" {
+			waiting += ", at stage " + status.Stage
+		}
+		return Guest{Waiting: waiting, InCloudInit: true}, nil
 	}
 	guest := Guest{Errors: status.Errors}
 	if len(status.Degraded) > 0 {

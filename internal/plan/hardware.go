@@ -33,7 +33,10 @@ func (p *planner) followTemplate(w *backend.Work, next mark.Hardware) []string {
 	// Cores are counted per socket, so the two are declared together.
 	sized := n.Sockets != 0 || n.Cores != 0
 	follow("sockets", sized, func(h mark.Hardware) any { return h.Sockets }, func() { n.Sockets = next.Sockets })
-	follow("cores", sized, func(h mark.Hardware) any { return h.Cores }, func() { n.Sockets, n.Cores = cmp.Or(n.Sockets, have.Sockets), next.Cores })
+	follow("cores", sized, func(h mark.Hardware) any { return h.Cores }, func() {
+		n.Sockets = cmp.Or(n.Sockets, have.Sockets)
+		n.Cores = next.Cores
+	})
 	follow("memory", n.Memory != 0 || n.Balloon != nil, func(h mark.Hardware) any { return h.Memory }, func() { n.Memory = spec.MiB(next.Memory) })
 	w.Node = &n
 	return followed

@@ -9,7 +9,10 @@ import (
 // Platform is the name of the deployment's connection block. Without one it is Proxmox, whose
 // variables may say it all.
 func (d *Deployment) Platform() string {
-	return append(d.platforms(), "proxmox")[0]
+	if given := d.platforms(); len(given) > 0 {
+		return given[0]
+	}
+	return "proxmox"
 }
 
 // platforms names the connection blocks that are given.

@@ -43,38 +43,5 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) (warnings []s
 	return b.warnings, slices.Concat(b.faults, denied), err
 }
 
-func (b *Backend) needForNode(w *backend.Work, needed privileges) {
-	path := "harvester.namespace"
-	if w.Machine == nil && w.Node.Harvester.Namespace != "" {
-		path = w.Node.Path(path)
-	}
-	namespace, _ := kube.Split(w.Mark.ID)
-	if w.Writes() {
-		needed.need(path, kube.VM, namespace, "update")
-	}
-	if w.Has(backend.Create) {
-		needed.need(path, kube.VM, namespace, "create")
-	}
-	if w.Has(backend.Configure, backend.Prepare) {
-		needed.need(path, kube.Secret, namespace, "create")
-	}
-	if w.Has(backend.Configure, backend.Discard, backend.Hold, backend.Delete) {
-		needed.need(path, kube.Secret, namespace, "get", "delete")
-		needed.need(path, kube.Volume, namespace, "delete")
-	}
-	if w.Has(backend.Hold) || slices.ContainsFunc(w.Diffs, func(diff backend.Diff) bool { return diff.Field == "disks" }) {
-		needed.need(path, kube.Volume, namespace, "update")
-	}
-	if !w.Has(backend.Hold, backend.Delete) {
-		return
-	}
-	needed.need(path, kube.VM, namespace, "delete")
-	for _, snapshot := range readingOf(w.Machine).snapshots {
-		if slices.ContainsFunc(claimsOfSnapshot(snapshot), func(id string) bool { return b.inventory.get(kube.Volume, id) == nil }) {
-			needed.need(path, kube.Backup, namespace, "delete")
-		}
-	}
-}
-
 // PlanResources gives the changes to the site that Check has planned.
 func (b *Backend) PlanResources([]*backend.Work) []backend.ResourceChange { return b.changes }

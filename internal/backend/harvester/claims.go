@@ -46,8 +46,8 @@ func (inv *inventory) newClaim(id, class string, bytes int64) kube.Object {
 	return blockClaim(id, class, accessMode(inv.get(kube.StorageClass, class)), bytes)
 }
 
-// fill has a claim start as a copy of an image that has been imported. The image holds its class's parameters.
-func fill(claim, image kube.Object) {
+// useImage has a claim start as a copy of an image that has been imported. The image holds its class's parameters.
+func useImage(claim, image kube.Object) {
 	claim.Annotate(imageKey, image.ID())
 	claim.Set(requestPath, kube.Quantity(max(claim.Bytes(requestPath), image.Int(imageSizePath))))
 	claim.Set(classPath, image.Text("status.storageClassName"))
@@ -63,7 +63,7 @@ func checkFits(path string, bytes int64, image kube.Object) spec.Faults {
 // rootClaim is a boot volume. With no size, it has the image's.
 func rootClaim(name string, image kube.Object, bytes int64) kube.Object {
 	claim := blockClaim(name, "", readWriteOnce, cmp.Or(bytes, diskSize(image), 10*units.GiB))
-	fill(claim, image)
+	useImage(claim, image)
 	return claim
 }
 

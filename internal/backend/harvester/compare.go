@@ -46,7 +46,7 @@ func (b *Backend) compare(t *backend.Target, vm kube.Object) comparison {
 		compare.Restart(func(d *nodeDraft) { d.Annotate(reservedKey, kube.Quantity(reserved)) }))
 	c.Text("machine", m.Hardware.Machine, n.Machine, setField(domainPath+"machine.type", n.Machine))
 	hosts := compare.Sorted(n.Hosts)
-	c.Text("hosts", show(hostsOf(vm)), show(hosts), compare.Restart(func(d *nodeDraft) { holdTo(d.Object, hosts) }))
+	c.Text("hosts", show(hostsOf(vm)), show(hosts), compare.Restart(func(d *nodeDraft) { pinToHosts(d.Object, hosts) }))
 	c.NICs(c)
 	c.Disks(c)
 	c.serials()
@@ -122,23 +122,23 @@ func (c comparison) ownOptions() {
 		}
 	}))
 	if n.Harvester.SSHKeys != nil {
-		c.Value("harvester.ssh_keys", show(noted(c.vm, sshNamesKey)), show(c.want.keys),
-			compare.Live(func(d *nodeDraft) { note(d.Object, sshNamesKey, c.want.keys) }))
+		c.Value("harvester.ssh_keys", show(templateList(c.vm, sshNamesKey)), show(c.want.keys),
+			compare.Live(func(d *nodeDraft) { setTemplateList(d.Object, sshNamesKey, c.want.keys) }))
 	}
 	if n.Harvester.WaitForLease != nil || n.Agent != nil {
 		waits := func(names []string) string { return strconv.FormatBool(len(names) > 0) }
-		c.Value("harvester.wait_for_lease", waits(noted(c.vm, leasesKey)), waits(awaited(c.vm, n)),
-			compare.Live(func(d *nodeDraft) { note(d.Object, leasesKey, awaited(d.Object, n)) }))
+		c.Value("harvester.wait_for_lease", waits(templateList(c.vm, leasesKey)), waits(awaited(c.vm, n)),
+			compare.Live(func(d *nodeDraft) { setTemplateList(d.Object, leasesKey, awaited(d.Object, n)) }))
 	}
 }
 
-// noted reads one of the lists that Harvester keeps on a VM's template, and note writes it.
-func noted(vm kube.Object, key string) []string {
+// templateList reads one of the lists that Harvester keeps on a VM's template, and setTemplateList writes it.
+func templateList(vm kube.Object, key string) []string {
 	text, _ := vm.Part(notesPath)[key].(string)
 	return kube.Parse[[]string](text)
 }
 
-func note(vm kube.Object, key string, names []string) {
+func setTemplateList(vm kube.Object, key string, names []string) {
 	vm.SetKey(notesPath, key, kube.JSON(append([]string{}, names...)))
 }
 

@@ -155,13 +155,13 @@ func (f *Factory) stopped(ctx context.Context, instance backend.Instance, change
 	if vm == nil {
 		return nil, cmp.Or(err, fmt.Errorf("VM %s is gone, or has lost its mark", instance.ID))
 	}
-	if _, err := f.Change(ctx, kube.VM, vm, func(vm kube.Object) error { halt(vm); return nil }); err != nil {
+	if _, err := f.Edit(ctx, kube.VM, vm, halt); err != nil {
 		return nil, err
 	}
 	if err := f.awaitStop(ctx, vm.ID()); err != nil {
 		return nil, err
 	}
-	return f.Change(ctx, kube.VM, vm, func(vm kube.Object) error { change(vm); return nil })
+	return f.Edit(ctx, kube.VM, vm, change)
 }
 
 // Boot gives the VM a seed, and waits until it runs.
@@ -182,7 +182,7 @@ func (f *Factory) Boot(ctx context.Context, instance backend.Instance, seed spec
 	if _, err := f.cluster.Create(ctx, kube.Secret, newSeed(vm, seed)); err != nil {
 		return err
 	}
-	if _, err := f.Change(ctx, kube.VM, vm, func(vm kube.Object) error { start(vm); return nil }); err != nil {
+	if _, err := f.Edit(ctx, kube.VM, vm, start); err != nil {
 		return err
 	}
 	_, err = f.awaitStart(ctx, vm.ID())
@@ -240,7 +240,7 @@ func (f *Factory) Mark(ctx context.Context, instance backend.Instance) error {
 	for _, k := range []kube.Kind{kube.Image, kube.VM} {
 		o, err := f.own(ctx, k, instance)
 		if o != nil {
-			_, err = f.Change(ctx, k, o, func(o kube.Object) error { o.Annotate(markKey, instance.Mark.Describe("")); return nil })
+			_, err = f.Edit(ctx, k, o, func(o kube.Object) { o.Annotate(markKey, instance.Mark.Describe("")) })
 		}
 		if o != nil || err != nil {
 			return err

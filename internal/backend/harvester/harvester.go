@@ -75,7 +75,7 @@ type Backend struct {
 	// The rest is what the last Observe and Check found. Writes only read it.
 	inventory *inventory
 	wants     map[string]*want
-	site      []*member
+	site      []*siteObject
 	changes   []backend.ResourceChange
 	faults    spec.Faults
 	warnings  backend.Warnings

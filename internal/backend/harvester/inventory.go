@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -60,7 +61,7 @@ func (c cluster) readKind(ctx context.Context, k kube.Kind, namespaces []string)
 	case apierrors.IsNotFound(err) || (apierrors.IsForbidden(err) && !k.Namespaced):
 		return nil, nil
 	case apierrors.IsForbidden(err):
-		for _, namespace := range slices.Compact(slices.Sorted(slices.Values(append([]string{public}, namespaces...)))) {
+		for _, namespace := range compare.Sorted(namespaces, []string{public}) {
 			some, err := c.List(ctx, k, namespace)
 			if err != nil && (!apierrors.IsForbidden(err) || namespace != public) {
 				return nil, err
@@ -181,47 +182,4 @@ func (inv *inventory) uplinks(clusterNetwork string) (refs []ref) {
 		}
 	}
 	return refs
-}
-
-// privilege is a verb on a kind in a namespace.
-type privilege struct {
-	verb      string
-	kind      kube.Kind
-	namespace string
-}
-
-// privileges holds the option that calls for each.
-type privileges map[privilege]string
-
-func (p privileges) need(path string, k kube.Kind, namespace string, verbs ...string) {
-	for _, verb := range verbs {
-		key := privilege{verb, k, namespace}
-		p[key] = cmp.Or(p[key], path)
-	}
-}
-
-// allowed asks the cluster about each privilege, and whether the namespaces exist.
-func (c cluster) allowed(ctx context.Context, needed privileges) (faults spec.Faults, err error) {
-	missing := map[string]bool{"": false}
-	for _, p := range slices.SortedFunc(maps.Keys(needed), func(a, b privilege) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
-		if _, asked := missing[p.namespace]; !asked {
-			namespace, err := c.Get(ctx, kube.Namespace, p.namespace)
-			if err != nil && !apierrors.IsForbidden(err) {
-				return nil, err
-			}
-			missing[p.namespace] = err == nil && namespace == nil
-			if missing[p.namespace] {
-				faults.Add(needed[p], "there is no namespace "+p.namespace, "create it, or name another")
-			}
-		}
-		may, err := c.May(ctx, p.verb, p.kind, p.namespace)
-		if err != nil {
-			return nil, err
-		}
-		if !may {
-			where := strings.TrimSuffix(" in namespace "+p.namespace, " in namespace ")
-			faults.Add("harvester.kubeconfig", fmt.Sprintf("its login may not %s %s%s", p.verb, p.kind.Resource, where), "grant it that")
-		}
-	}
-	return faults, nil
 }

@@ -27,12 +27,11 @@ func networkOf(vm, entry kube.Object) string {
 
 // addNIC gives a VM one more NIC. With no MAC, Harvester picks one.
 func addNIC(vm kube.Object, network, model, mac string) {
-	nic := kube.Object{"model": cmp.Or(model, "virtio")}
-	for n := len(vm.List(interfacesPath)) + 1; nic["name"] == nil; n++ {
-		if name := fmt.Sprint("nic-", n); vm.Find(interfacesPath, "name", name) == nil {
-			nic["name"] = name
-		}
+	number := len(vm.List(interfacesPath)) + 1
+	for vm.Find(interfacesPath, "name", fmt.Sprint("nic-", number)) != nil {
+		number++
 	}
+	nic := kube.Object{"name": fmt.Sprint("nic-", number), "model": cmp.Or(model, "virtio")}
 	if mac != "" {
 		nic["macAddress"] = mac
 	}

@@ -26,7 +26,7 @@ const maxClusterNetwork = 12
 // declareSite lists the input's objects in the order of siteKinds.
 func (b *Backend) declareSite() {
 	h := b.deployment.Harvester
-	declare(b, kube.ClusterNetwork, "cluster_networks", h.ClusterNetworks, func(m *member, o spec.HarvesterObject) {
+	declare(b, kube.ClusterNetwork, "cluster_networks", h.ClusterNetworks, func(m *siteObject, o spec.HarvesterObject) {
 		m.place("", o)
 		m.define = func() (kube.Object, func(*objectComparison)) {
 			checkName(m.path, m.id, maxClusterNetwork, &b.faults)
@@ -35,7 +35,7 @@ func (b *Backend) declareSite() {
 	})
 	declare(b, kube.VLANConfig, "vlan_configs", h.VLANConfigs, b.vlanConfig)
 	declare(b, kube.Network, "networks", h.Networks, b.network)
-	declare(b, kube.Key, "ssh_keys", h.SSHKeys, func(m *member, key spec.HarvesterKey) {
+	declare(b, kube.Key, "ssh_keys", h.SSHKeys, func(m *siteObject, key spec.HarvesterKey) {
 		m.place(cmp.Or(key.Namespace, b.Namespace), key.HarvesterObject)
 		m.define = func() (kube.Object, func(*objectComparison)) {
 			return kube.Key.New(m.id, nil), func(diffs *objectComparison) {
@@ -49,9 +49,9 @@ func (b *Backend) declareSite() {
 	declare(b, kube.Volume, "volumes", h.Volumes, b.volume)
 }
 
-func declare[T any](b *Backend, k kube.Kind, option string, objects map[string]T, describe func(*member, T)) {
+func declare[T any](b *Backend, k kube.Kind, option string, objects map[string]T, describe func(*siteObject, T)) {
 	for _, name := range slices.Sorted(maps.Keys(objects)) {
-		m := &member{ref: ref{k, name}, path: "harvester." + option + "." + name}
+		m := &siteObject{ref: ref{k, name}, path: "harvester." + option + "." + name}
 		if len(validation.IsDNS1123Subdomain(name)) > 0 || len(name) > 63 {
 			b.faults.Add(m.path, fmt.Sprintf("Harvester cannot use the name %.80q", name), "use up to 63 lower-case letters, digits and inner '-' and '.'; a namespace goes into `namespace`")
 			continue
@@ -61,7 +61,7 @@ func declare[T any](b *Backend, k kube.Kind, option string, objects map[string]T
 	}
 }
 
-func (b *Backend) vlanConfig(m *member, c spec.HarvesterVLANConfig) {
+func (b *Backend) vlanConfig(m *siteObject, c spec.HarvesterVLANConfig) {
 	m.place("", c.HarvesterObject)
 	m.define = func() (kube.Object, func(*objectComparison)) {
 		b.inventory.find(kube.ClusterNetwork, c.ClusterNetwork, "", m.path+".cluster_network", &b.faults)
@@ -103,12 +103,14 @@ func clusterNetworkOf(network kube.Object) string {
 	return strings.TrimSuffix(configOf(network).Text("bridge"), "-br")
 }
 
-func (b *Backend) network(m *member, n spec.HarvesterNetwork) {
+func (b *Backend) network(m *siteObject, n spec.HarvesterNetwork) {
 	m.place(cmp.Or(n.Namespace, b.Namespace), n.HarvesterObject)
 	m.define = func() (kube.Object, func(*objectComparison)) {
 		under := cmp.Or(n.ClusterNetwork, management)
 		found := b.inventory.find(kube.ClusterNetwork, under, "", m.path+".cluster_network", &b.faults)
-		if found != nil && b.inventory.objects[kube.VLANConfig] != nil && under != management && !found.Is("ready") && len(b.inventory.uplinks(under)) == 0 {
+		needsUplink := found != nil && under != management && !found.Is("ready")
+		hasNone := b.inventory.objects[kube.VLANConfig] != nil && len(b.inventory.uplinks(under)) == 0
+		if needsUplink && hasNone {
 			b.faults.Add(m.path+".cluster_network", "cluster network "+under+" has no uplink", "give it an entry in harvester.vlan_configs")
 		}
 		route := b.route(m, n)
@@ -131,7 +133,7 @@ func (b *Backend) network(m *member, n spec.HarvesterNetwork) {
 	}
 }
 
-func (b *Backend) route(m *member, n spec.HarvesterNetwork) kube.Object {
+func (b *Backend) route(m *siteObject, n spec.HarvesterNetwork) kube.Object {
 	route := kube.Object{"mode": "auto"}
 	if n.DHCPServer.IsValid() {
 		route["serverIPAddr"] = n.DHCPServer.String()
@@ -148,14 +150,19 @@ func (b *Backend) route(m *member, n spec.HarvesterNetwork) kube.Object {
 	return route
 }
 
-func (b *Backend) storageClass(m *member, c spec.HarvesterStorageClass) {
+func (b *Backend) storageClass(m *siteObject, c spec.HarvesterStorageClass) {
 	m.place("", c.HarvesterObject)
 	m.define = func() (kube.Object, func(*objectComparison)) {
 		bare := kube.StorageClass.New(m.id, kube.Object{
 			"provisioner": longhorn, "reclaimPolicy": "Delete", "volumeBindingMode": "Immediate", "allowVolumeExpansion": true,
 			"parameters": kube.Object{"numberOfReplicas": "3", "staleReplicaTimeout": "30", "migratable": "true"},
 		})
-		number := func(n int) string { return strings.TrimPrefix(strconv.Itoa(n), "0") }
+		number := func(n int) string {
+			if n == 0 {
+				return "" // not declared
+			}
+			return strconv.Itoa(n)
+		}
 		return bare, func(diffs *objectComparison) {
 			diffs.field("replicas", "parameters.numberOfReplicas", number(c.Replicas), fixed)
 			diffs.field("stale_timeout", "parameters.staleReplicaTimeout", number(c.StaleTimeout), fixed)
@@ -168,7 +175,7 @@ func (b *Backend) storageClass(m *member, c spec.HarvesterStorageClass) {
 
 var sha512Hex = regexp.MustCompile(`^[0-9a-f]{128}$`)
 
-func (b *Backend) image(m *member, i spec.HarvesterImage) {
+func (b *Backend) image(m *siteObject, i spec.HarvesterImage) {
 	m.place(cmp.Or(i.Namespace, b.Namespace), i.HarvesterObject)
 	m.define = func() (kube.Object, func(*objectComparison)) {
 		address, checksum := strings.TrimSpace(i.URL), strings.TrimPrefix(strings.ToLower(strings.TrimSpace(i.Checksum)), "sha512:")
@@ -201,7 +208,7 @@ func (b *Backend) image(m *member, i spec.HarvesterImage) {
 	}
 }
 
-func (b *Backend) volume(m *member, v spec.HarvesterVolume) {
+func (b *Backend) volume(m *siteObject, v spec.HarvesterVolume) {
 	m.place(cmp.Or(v.Namespace, b.Namespace), v.HarvesterObject)
 	m.deletable = v.DeleteData
 	m.define = func() (kube.Object, func(*objectComparison)) {
@@ -221,7 +228,7 @@ func (b *Backend) volume(m *member, v spec.HarvesterVolume) {
 		}
 		bare := b.inventory.newClaim(m.id, class, int64(v.Size))
 		if image != nil {
-			fill(bare, image)
+			useImage(bare, image)
 		}
 		return bare, func(diffs *objectComparison) {
 			diffs.DiskSize("size", diffs.object.Bytes(requestPath), int64(v.Size), live(func(o kube.Object) { o.Set(requestPath, kube.Quantity(v.Size)) }))

@@ -19,7 +19,7 @@ func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
 	if err := b.readInventory(ctx, nodes); err != nil {
 		return nil, err
 	}
-	b.meetSite()
+	b.compareSite()
 	for _, vm := range b.inventory.objects[kube.VM] {
 		for _, claim := range attachedClaims(vm) {
 			b.holders[kube.ID(vm.Namespace(), claim)] = vm

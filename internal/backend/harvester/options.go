@@ -2,8 +2,11 @@ package harvester
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
@@ -100,4 +103,30 @@ func strategyNamed(name string) string {
 		return strategies[i]
 	}
 	return ""
+}
+
+// checkName refuses a name that Kubernetes would.
+func checkName(path, name string, most int, faults *spec.Faults) {
+	if len(validation.IsDNS1123Label(name)) > 0 || len(name) > most {
+		faults.Add(path, fmt.Sprintf("Harvester cannot use the name %.80q", name), fmt.Sprintf("use up to %d lower-case letters, digits and inner '-'", most))
+	}
+}
+
+// checkLabels refuses tags and selectors that cannot be labels.
+func checkLabels(path, prefix string, labels map[string]string, faults *spec.Faults) {
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		if len(validation.IsQualifiedName(prefix+name))+len(validation.IsValidLabelValue(labels[name])) > 0 {
+			faults.Add(path, fmt.Sprintf("%.140q cannot be a Kubernetes label", showTag(name, labels[name])),
+				"use up to 63 letters, digits and inner '-', '_' and '.', for the name and for the value")
+		}
+	}
+}
+
+// valueless gives plain tags the form of those with values.
+func valueless(tags []string) map[string]string {
+	all := map[string]string{}
+	for _, tag := range tags {
+		all[tag] = ""
+	}
+	return all
 }

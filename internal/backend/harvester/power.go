@@ -194,7 +194,7 @@ func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 		return backend.Guest{Waiting: waiting}, err
 	}
 	guest, known := backend.Guest{Unsure: true, NoAddresses: true, Addresses: allAddresses(instance)}, "runs"
-	for _, nic := range noted(vmOf(m), leasesKey) {
+	for _, nic := range templateList(vmOf(m), leasesKey) {
 		if instance.Find("spec.domain.devices.interfaces", "name", nic) == nil {
 			continue
 		}

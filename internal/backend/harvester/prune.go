@@ -17,7 +17,7 @@ func (b *Backend) planRemovals(work []*backend.Work, needed privileges) {
 	if absent && nodesLeft {
 		return
 	}
-	declared := map[ref]*member{}
+	declared := map[ref]*siteObject{}
 	for _, m := range b.site {
 		declared[m.ref] = m
 	}

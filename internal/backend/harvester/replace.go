@@ -86,7 +86,7 @@ func (b *Backend) Swap(ctx context.Context, t *backend.Target, salt string, diff
 		if seed.Leases == nil {
 			seed.Leases = awaited(d.Object, t.Node)
 		}
-		note(d.Object, leasesKey, seed.Leases)
+		setTemplateList(d.Object, leasesKey, seed.Leases)
 		return nil
 	})
 }

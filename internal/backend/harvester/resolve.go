@@ -44,8 +44,8 @@ func (b *Backend) newResolver() *resolver {
 	return r
 }
 
-// whose names a node's disk, for keptKey.
-func whose(deployment, node, disk string) string { return deployment + "/" + node + "/" + disk }
+// keptLabel names a node's disk, for keptKey.
+func keptLabel(deployment, node, disk string) string { return deployment + "/" + node + "/" + disk }
 
 // node fills in the node's want.
 func (r *resolver) node(n *spec.Node, source *backend.Source) {
@@ -65,7 +65,7 @@ func (r *resolver) node(n *spec.Node, source *backend.Source) {
 	for i, disk := range n.Disks {
 		field := fmt.Sprintf("disks[%d].", i)
 		w.classes[disk.Name] = inv.class(cmp.Or(disk.Storage, n.Storage, image.Annotation(imageClassKey)), n.Path(field+"storage"), faults)
-		kept := r.kept[kube.ID(namespace, whose(r.deployment.Name, n.Name, disk.Name))]
+		kept := r.kept[kube.ID(namespace, keptLabel(r.deployment.Name, n.Name, disk.Name))]
 		w.kept[disk.Name] = kept
 		faults.Join(backend.CheckSize(n.Path(field+"size"), int64(disk.Size), "the kept volume "+kept.ID(), kept.Bytes(requestPath))...)
 		if class := kept.Text(classPath); kept != nil && disk.Storage != "" && class != disk.Storage {

@@ -32,7 +32,7 @@ func seedSettingsOf(vm kube.Object) seedSettings {
 	name, _ := seedOf(vm)
 	return seedSettings{
 		Disk: vm.Find(disksPath, "name", name), Volume: vm.Find(volumesPath, "name", name),
-		Hostname: vm.Get(templatePath + "hostname"), Leases: append([]string{}, noted(vm, leasesKey)...),
+		Hostname: vm.Get(templatePath + "hostname"), Leases: append([]string{}, templateList(vm, leasesKey)...),
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// member is one declared object of the site.
-type member struct {
+// siteObject is one declared object of the site.
+type siteObject struct {
 	ref
 	path string
 	spec.HarvesterObject
@@ -29,7 +29,7 @@ type member struct {
 	diffs objectComparison
 }
 
-func (m *member) place(namespace string, common spec.HarvesterObject) {
+func (m *siteObject) place(namespace string, common spec.HarvesterObject) {
 	m.id, m.HarvesterObject = kube.ID(namespace, m.id), common
 }
 
@@ -39,7 +39,7 @@ func (b *Backend) owner(id string) string { return b.deployment.Name + " " + id 
 func (b *Backend) owns(o kube.Object) bool { return o.Annotation(ownerKey) == b.owner(o.ID()) }
 
 // renews reports whether an object must give way to a new one: it is on its way out, or a failed download of ours.
-func (b *Backend) renews(m *member) bool {
+func (b *Backend) renews(m *siteObject) bool {
 	failedDownload := m.kind == kube.Image && b.owns(m.have) && imageFailure(m.have) != ""
 	return m.have.Leaving() || (failedDownload && !b.inUse(m.ref))
 }
@@ -48,8 +48,8 @@ func (b *Backend) inUse(image ref) bool {
 	return slices.ContainsFunc(b.inventory.all(kube.Volume), func(volume kube.Object) bool { return volume.Annotation(imageKey) == image.id })
 }
 
-// meetSite compares each declared object with the cluster, and enters it in the inventory as it will be.
-func (b *Backend) meetSite() {
+// compareSite compares each declared object with the cluster, and enters it in the inventory as it will be.
+func (b *Backend) compareSite() {
 	for _, m := range b.site {
 		m.have = b.inventory.get(m.kind, m.id)
 		if b.deployment.State == spec.Absent {
@@ -97,7 +97,7 @@ func (b *Backend) planSite(needed privileges) {
 			}})
 		}
 		diffs := m.diffs.Diffs()
-		create := func(ctx context.Context) error { return b.createMember(ctx, m) }
+		create := func(ctx context.Context) error { return b.createSiteObject(ctx, m) }
 		switch {
 		case m.fresh == nil:
 		case m.have == nil:
@@ -129,7 +129,7 @@ func (b *Backend) planSite(needed privileges) {
 	}
 }
 
-func (b *Backend) refuseFixed(m *member) {
+func (b *Backend) refuseFixed(m *siteObject) {
 	for _, diff := range m.diffs.Diffs() {
 		if diff.Class == backend.Refused {
 			b.faults.Join(compare.FaultAt(m.path+"."+diff.Field, m.String(), diff))
@@ -145,7 +145,7 @@ func fields(diffs []backend.Diff) string {
 	return strings.Join(slices.Compact(names), ", ")
 }
 
-func (b *Backend) createMember(ctx context.Context, m *member) error {
+func (b *Backend) createSiteObject(ctx context.Context, m *siteObject) error {
 	if m.have != nil {
 		if err := b.cluster.Delete(ctx, m.kind, m.have, b.timeout); err != nil {
 			return err
@@ -167,7 +167,7 @@ func (b *Backend) createMember(ctx context.Context, m *member) error {
 		if faults := checkFits(m.path+".size", o.Bytes(requestPath), image); len(faults) > 0 {
 			return faults
 		}
-		fill(o, image)
+		useImage(o, image)
 	}
 	_, err := b.cluster.Create(ctx, m.kind, o)
 	return err
@@ -187,7 +187,7 @@ func (b *Backend) unready(k kube.Kind, o kube.Object) string {
 	return ""
 }
 
-func (b *Backend) ready(m *member) bool {
+func (b *Backend) ready(m *siteObject) bool {
 	if m.kind == kube.VLANConfig {
 		return b.inventory.get(kube.ClusterNetwork, m.have.Text("spec.clusterNetwork")).Is("ready")
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend/compare"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/harvester/kube"
 )
 
@@ -110,11 +111,11 @@ func hostsOf(vm kube.Object) (hosts []string) {
 	for _, term := range vm.List(hostTermsPath) {
 		hosts = append(hosts, term.Find("matchExpressions", "key", hostnameKey).Texts("values")...)
 	}
-	return slices.Compact(slices.Sorted(slices.Values(hosts)))
+	return compare.Sorted(hosts)
 }
 
-// holdTo joins the terms that are there, such as those by which Harvester follows the VM's networks.
-func holdTo(vm kube.Object, hosts []string) {
+// pinToHosts joins the terms that are there, such as those by which Harvester follows the VM's networks.
+func pinToHosts(vm kube.Object, hosts []string) {
 	terms := vm.List(hostTermsPath)
 	if len(terms) == 0 {
 		terms = []kube.Object{{}}

@@ -126,7 +126,7 @@ func (b *Backend) Configure(ctx context.Context, t *backend.Target) error {
 			addNIC(d.Object, "", "", "")
 		}
 		d.useSeed(newSeedSettings(t.Node, secret, seed))
-		note(d.Object, leasesKey, awaited(d.Object, t.Node))
+		setTemplateList(d.Object, leasesKey, awaited(d.Object, t.Node))
 		return nil
 	})
 	if err != nil {
@@ -188,9 +188,8 @@ func (b *Backend) label(ctx context.Context, t *backend.Target, disk backend.Dis
 	if volume == nil {
 		return err
 	}
-	_, err = b.Change(ctx, kube.Volume, volume, func(volume kube.Object) error {
-		volume.Annotate(keptKey, whose(b.deployment.Name, t.Mark.Name, disk.Name)+" "+volume.ID())
-		return nil
+	_, err = b.Edit(ctx, kube.Volume, volume, func(volume kube.Object) {
+		volume.Annotate(keptKey, keptLabel(b.deployment.Name, t.Mark.Name, disk.Name)+" "+volume.ID())
 	})
 	return err
 }

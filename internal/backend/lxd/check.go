@@ -95,7 +95,7 @@ func (c *checker) options(want *comparison) {
 		c.faults.Add(n.Path("vm_name"), fmt.Sprintf("the name %s is taken by a VM that is not this node", n.VMName), "choose another")
 	}
 	_, err := c.catalog.Inherited(want.draft.Profiles)
-	c.faults.Join(api.At(n.Path("lxd.profiles"), err)...)
+	c.faults.Join(api.FaultAt(n.Path("lxd.profiles"), err)...)
 }
 
 // raw refuses raw options and devices that would fight with a declared field.
@@ -129,7 +129,7 @@ func (c *checker) storage(want *comparison) {
 	n, devices := want.Node, want.draft.ExpandedDevices
 	pool := func(field, name string) {
 		if name != "" {
-			c.faults.Join(api.At(n.Path(field), c.catalog.Pool(name))...)
+			c.faults.Join(api.FaultAt(n.Path(field), c.catalog.Pool(name))...)
 		}
 	}
 	pool("storage", n.Storage)
@@ -170,7 +170,7 @@ func (c *checker) networks(want *comparison) {
 		switch {
 		case nic.Bridge != "":
 			network, err = c.catalog.Network(nic.Bridge)
-			c.faults.Join(api.At(at("bridge"), err)...)
+			c.faults.Join(api.FaultAt(at("bridge"), err)...)
 		case device["type"] != "nic":
 			fault, _ := errors.AsType[spec.Fault](err)
 			c.faults.Add(at("bridge"), "the node's profiles have no NIC at this position", fault.Remedy)
@@ -189,7 +189,7 @@ func (c *checker) networks(want *comparison) {
 	for _, name := range slices.Sorted(maps.Keys(n.LXD.Devices)) {
 		if network := n.LXD.Devices[name]["network"]; network != "" {
 			_, err := c.catalog.Network(network)
-			c.faults.Join(api.At(n.Path("lxd.devices."+name), err)...)
+			c.faults.Join(api.FaultAt(n.Path("lxd.devices."+name), err)...)
 		}
 	}
 }
@@ -200,7 +200,7 @@ func (c *checker) newRootDisk(ctx context.Context, want *comparison) {
 	if len(want.Source.Faults) > 0 {
 		return
 	}
-	c.faults.Join(api.At(n.Path("lxd.type"), c.api.Runs(from.kind))...)
+	c.faults.Join(api.FaultAt(n.Path("lxd.type"), c.api.CheckType(from.kind))...)
 	if from.kind != want.draft.Type {
 		c.faults.Add(n.Path("template"), fmt.Sprintf("%s is a %s, and this gives a %s", n.Name, want.draft.Type, from.kind), "set lxd.type, or remove the node first")
 	}
@@ -217,9 +217,9 @@ func (c *checker) newRootDisk(ctx context.Context, want *comparison) {
 		return
 	}
 	c.looked[from] = true
-	err := c.api.Look(ctx, &from.image, from.kind)
+	err := c.api.CheckRemoteImage(ctx, &from.image, from.kind)
 	if _, missing := errors.AsType[spec.Fault](err); missing {
-		c.faults.Join(api.At(n.Path("template"), err)...)
+		c.faults.Join(api.FaultAt(n.Path("template"), err)...)
 	} else if err != nil {
 		c.warnings.Add("whether there is an image %s is not known until the server fetches it: %v", n.Template, err)
 	}

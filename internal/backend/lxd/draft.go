@@ -178,8 +178,8 @@ func (b *Backend) write(ctx context.Context, t *backend.Target, own *mark.Node, 
 	return b.refresh(ctx, t, t.Machine.ID, d.Config[api.MarkKey], d.details)
 }
 
-// standing is the mark to write before an operation has done its work: the one that the instance has.
-func standing(t *backend.Target) *mark.Node {
+// presentMark is the mark to write before an operation has done its work: the one that the instance has.
+func presentMark(t *backend.Target) *mark.Node {
 	if t.Machine.Marked() {
 		return t.Machine.Mark
 	}
@@ -210,15 +210,15 @@ func (b *Backend) rename(ctx context.Context, t *backend.Target, name string) er
 	if instanceOf(t.Machine).record.Next == name {
 		err = b.renameSpares(ctx, t)
 	} else {
-		err = b.write(ctx, t, standing(t), func(d *draft) error {
+		err = b.write(ctx, t, presentMark(t), func(d *draft) error {
 			d.record.Next = name
 			return nil
 		})
 	}
-	if err == nil {
-		err = b.api.Rename(ctx, t.Machine.ID, name)
-	}
 	if err != nil {
+		return err
+	}
+	if err := b.api.Rename(ctx, t.Machine.ID, name); err != nil {
 		return err
 	}
 	inst := instanceOf(t.Machine)

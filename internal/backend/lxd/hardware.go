@@ -73,8 +73,8 @@ func (b *Backend) compare(t *backend.Target, from *draft) *comparison {
 	return c
 }
 
-// hot is a change that a container takes while it runs, and a VM may not.
-func (c *comparison) hot(apply func(*draft)) change {
+// hotPlug is a change that a container takes while it runs, and a VM may not.
+func (c *comparison) hotPlug(apply func(*draft)) change {
 	if c.draft.Type == spec.LXDContainer {
 		return compare.Live(apply)
 	}
@@ -90,9 +90,9 @@ func (c *comparison) limits() {
 	n, config := c.Node, c.draft.Config
 	if n.Cores > 0 {
 		cores := strconv.Itoa(n.Cores)
-		c.Value("cores", config["limits.cpu"], cores, c.hot(setOption("limits.cpu", cores)))
+		c.Value("cores", config["limits.cpu"], cores, c.hotPlug(setOption("limits.cpu", cores)))
 	}
-	c.Size("memory", api.Bytes(config["limits.memory"]), int64(n.Memory), c.hot(setOption("limits.memory", api.Size(n.Memory))))
+	c.Size("memory", api.Bytes(config["limits.memory"]), int64(n.Memory), c.hotPlug(setOption("limits.memory", api.Size(n.Memory))))
 }
 
 func (c *comparison) firmware() {
@@ -136,7 +136,7 @@ func (c *comparison) rawConfig() {
 		if liveKey.MatchString(key) {
 			how = compare.Live(apply)
 		} else if strings.HasPrefix(key, "limits.") && !strings.HasPrefix(key, "limits.kernel.") {
-			how = c.hot(apply)
+			how = c.hotPlug(apply)
 		}
 		switch {
 		case have == want:
@@ -162,7 +162,7 @@ func (c *comparison) rawDevices() {
 		case maps.Equal(have, want):
 			c.recordOnly(field, slices.Contains(recorded, name), len(want) > 0, apply)
 		case c.draft.ExpandedDevices[name] == nil:
-			c.Value(field, "", showDevice(want), c.hot(apply))
+			c.Value(field, "", showDevice(want), c.hotPlug(apply))
 		default:
 			c.Value(field, showDevice(have), showDevice(want), compare.Restart(apply))
 		}

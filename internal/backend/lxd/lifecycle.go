@@ -81,11 +81,11 @@ func (b *Backend) power(ctx context.Context, t *backend.Target, on bool, call fu
 
 // Delete deletes an instance last, as its mark lists its volumes and spares until they are gone.
 func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
-	err := b.deleteParts(ctx, t, slices.Sorted(maps.Keys(instanceOf(t.Machine).record.Volumes)))
-	if err == nil {
-		_, _, err = b.reread(ctx, t.Machine)
+	disks := slices.Sorted(maps.Keys(instanceOf(t.Machine).record.Volumes))
+	if err := b.deleteParts(ctx, t, disks); err != nil {
+		return err
 	}
-	if err != nil {
+	if _, _, err := b.reread(ctx, t.Machine); err != nil {
 		return err
 	}
 	return api.Failed("delete", t.Machine.ID, b.api.Delete(ctx, api.Path("instances", t.Machine.ID)))

@@ -212,7 +212,7 @@ func (b *Backend) source(n *spec.Node) (*backend.Source, error) {
 		image, err = b.catalog.Image(name)
 	}
 	if err != nil {
-		source.Faults = api.At(n.Path("template"), err)
+		source.Faults = api.FaultAt(n.Path("template"), err)
 		return source, nil
 	}
 	if n.LXD.Type != "" && n.LXD.Type != image.Type {

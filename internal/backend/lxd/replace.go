@@ -57,7 +57,7 @@ func (b *Backend) Swap(ctx context.Context, t *backend.Target, salt string, diff
 			return err
 		}
 	}
-	successor, err := b.appoint(ctx, t, salt, diffs)
+	successor, err := b.configureSuccessor(ctx, t, salt, diffs)
 	if err != nil {
 		return err
 	}
@@ -82,8 +82,8 @@ func (b *Backend) Swap(ctx context.Context, t *backend.Target, salt string, diff
 	return b.finishSwap(ctx, t)
 }
 
-// appoint gives a spare the node's settings with the differences applied, and the mark that it will have.
-func (b *Backend) appoint(ctx context.Context, t *backend.Target, salt string, diffs []backend.Diff) (*api.Instance, error) {
+// configureSuccessor gives a spare the node's settings with the differences applied, and the mark that it will have.
+func (b *Backend) configureSuccessor(ctx context.Context, t *backend.Target, salt string, diffs []backend.Diff) (*api.Instance, error) {
 	spare := instanceOf(t.Machine).spares[salt]
 	if spare == nil || spare.Running() {
 		return nil, fmt.Errorf("instance %s, which is to become node %s, is gone or has been started", b.spareName(salt), t.Mark.Name)

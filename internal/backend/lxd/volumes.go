@@ -18,6 +18,9 @@ import (
 // devicePrefix starts the name of the device that attaches one of `disks`.
 const devicePrefix = "disk-"
 
+// volumeContent is the kind of volume that each type of instance takes.
+var volumeContent = map[string]string{spec.LXDContainer: "filesystem", spec.LXDMachine: "block"}
+
 type volumeKey struct {
 	Pool string `json:"pool"`
 	Name string `json:"name"`
@@ -123,14 +126,14 @@ func (c *comparison) AddDisk(want spec.Disk) change {
 		v.Pool = cmp.Or(want.Storage, devices[devices.Root()]["pool"])
 		v.Name = fmt.Sprintf("%s-%s-%.6s", c.Node.Name, want.Name, c.Mark.Salt)
 	}
-	return c.hot(func(d *draft) {
+	return c.hotPlug(func(d *draft) {
 		d.record.Volumes[want.Name] = volume{volumeKey: v.volumeKey, Keep: spec.On(want.Keep)}
 		c.attach(d, want.Name, int64(want.Size))
 	})
 }
 
 func (c *comparison) AttachDisk(_ backend.Disk, want spec.Disk) change {
-	return c.hot(func(d *draft) { c.attach(d, want.Name, int64(want.Size)) })
+	return c.hotPlug(func(d *draft) { c.attach(d, want.Name, int64(want.Size)) })
 }
 
 func (c *comparison) attach(d *draft, disk string, size int64) {
@@ -169,9 +172,9 @@ func (d *draft) detach(disk string, inTransit bool) {
 
 func (c *comparison) GrowDisk(have backend.Disk, size int64) change {
 	if have.Role == backend.BootDisk {
-		return c.hot(func(d *draft) { d.rootDevice()["size"] = api.Size(size) })
+		return c.hotPlug(func(d *draft) { d.rootDevice()["size"] = api.Size(size) })
 	}
-	return c.hot(func(d *draft) { d.sizes[have.Name] = size })
+	return c.hotPlug(func(d *draft) { d.sizes[have.Name] = size })
 }
 
 func (c *comparison) MoveDisk(have backend.Disk, storage string) change {
@@ -202,7 +205,7 @@ func (c *comparison) CompareDrive(field string, have backend.Disk, _ spec.Drive)
 	attach := func(d *draft) { c.attach(d, have.Name, have.Size) }
 	name := c.draft.record.Volumes[have.Name].deviceIn(c.draft.Devices)
 	if name == "" {
-		c.Value(field, have.Name+" detached", have.Name+" attached", c.hot(attach))
+		c.Value(field, have.Name+" detached", have.Name+" attached", c.hotPlug(attach))
 		return
 	}
 	c.Value("lxd.mounts."+have.Name, c.draft.Devices[name]["path"], c.mountPoint(have.Name), compare.Restart(attach))
@@ -213,7 +216,7 @@ func (b *Backend) provideVolumes(ctx context.Context, t *backend.Target, want *d
 	for _, disk := range slices.Sorted(maps.Keys(want.sizes)) {
 		v := want.record.Volumes[disk]
 		if _, recorded := instanceOf(t.Machine).record.Volumes[disk]; !recorded {
-			err := b.write(ctx, t, standing(t), func(d *draft) error {
+			err := b.write(ctx, t, presentMark(t), func(d *draft) error {
 				d.record.Volumes[disk] = volume{volumeKey: v.volumeKey, Keep: v.Keep, InTransit: true}
 				return nil
 			})
@@ -236,7 +239,7 @@ func (b *Backend) provideVolume(ctx context.Context, t *backend.Target, disk str
 	case api.Is(err, http.StatusNotFound):
 		err = b.api.Do(ctx, http.MethodPost, b.api.On(host, api.Path("storage-pools", v.Pool, "volumes")), map[string]any{
 			"name": v.Name, "type": "custom", "config": config,
-			"content_type": map[string]string{spec.LXDContainer: "filesystem", spec.LXDMachine: "block"}[inst.Type],
+			"content_type": volumeContent[inst.Type],
 			"description":  fmt.Sprintf("Disk %s of node %s in deployment %s", disk, t.Mark.Name, t.Mark.Deployment),
 		})
 	case err == nil && have < size:

@@ -59,7 +59,7 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, sp
 		}
 	}
 	c.rules(work)
-	if err := c.room(ctx); err != nil {
+	if err := c.checkSpace(ctx); err != nil {
 		return nil, nil, err
 	}
 	for _, path := range slices.Sorted(maps.Keys(c.lacking)) {
@@ -69,7 +69,7 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, sp
 	return c.warnings, c.faults, ctx.Err()
 }
 
-func (c *checker) first(key string) bool {
+func (c *checker) isFirstTime(key string) bool {
 	seen := c.asked[key]
 	c.asked[key] = true
 	return !seen
@@ -176,7 +176,7 @@ func (c *checker) draft(w *backend.Work, d *draft) {
 	}
 	c.draftAccess(w, d)
 	for storage, bytes := range d.allocates {
-		c.take(w.Host, storage, bytes)
+		c.reserveSpace(w.Host, storage, bytes)
 	}
 }
 
@@ -203,7 +203,7 @@ func (c *checker) claimDevices(w *backend.Work, d *draft) {
 // template checks what cloning takes, and warns of what a hand-made template loses.
 func (c *checker) template(w *backend.Work, o origin) {
 	from := o.template
-	if !c.first(fmt.Sprint("template ", from.ID, " ", w.Node.Set, " ", o.seed)) {
+	if !c.isFirstTime(fmt.Sprint("template ", from.ID, " ", w.Node.Set, " ", o.seed)) {
 		return
 	}
 	c.need(fmt.Sprint(from.ID), from.pool, "VM.Clone")
@@ -232,10 +232,10 @@ func (c *checker) seed(ctx context.Context, w *backend.Work, o origin) {
 	}
 	path := "/storage/" + o.seedStorage
 	c.needAt(path, "Datastore.Allocate")
-	c.take(w.Host, o.seedStorage, 0)
+	c.reserveSpace(w.Host, o.seedStorage, 0)
 	if o.seed != spec.SeedSnippets {
 		c.needAt(path, "Datastore.AllocateTemplate")
-	} else if c.first("ssh " + w.Host + path) {
+	} else if c.isFirstTime("ssh " + w.Host + path) {
 		if _, _, err := c.snippetFolder(ctx, w.Host, o.seedStorage); err != nil {
 			c.faults.Add("proxmox.ssh", err.Error(), "snippets need SSH to each host; `seed: disk` needs only the token")
 		}
@@ -245,41 +245,7 @@ func (c *checker) seed(ctx context.Context, w *backend.Work, o origin) {
 	}
 }
 
-// firewall looks at the datacenter's side of a node's firewall. Proxmox accepts a rule for a group that does not exist.
-func (c *checker) firewall(ctx context.Context, n *spec.Node) {
-	want := n.Proxmox.Firewall
-	if want == nil {
-		return
-	}
-	if c.first("datacenter firewall") {
-		var options api.Config
-		err := c.api.Get(ctx, "/cluster/firewall/options", nil, &options)
-		if err == nil && !options.Bool("enable") {
-			c.warnings.Add("the datacenter's firewall is off, so proxmox.firewall filters nothing until you turn that on")
-		} else if api.IsForbidden(err) {
-			c.warnings.Add("proxmox.firewall filters only while the datacenter's firewall is on; without Sys.Audit on / Drover cannot check that")
-		}
-	}
-	if len(want.Groups) == 0 || !c.first(fmt.Sprint("groups ", want.Groups)) {
-		return
-	}
-	var groups []struct{ Group string }
-	if err := c.api.Get(ctx, "/cluster/firewall/groups", nil, &groups); err != nil {
-		c.faults.Add(n.Path("proxmox.firewall.groups"), err.Error(), "")
-		return
-	}
-	var known []string
-	for _, group := range groups {
-		known = append(known, group.Group)
-	}
-	for _, name := range want.Groups {
-		if !slices.Contains(known, strings.ToLower(name)) && !slices.Contains(known, name) {
-			c.faults.Add(n.Path("proxmox.firewall.groups"), fmt.Sprintf("the datacenter has no security group %q", name), spec.Suggest(name, known))
-		}
-	}
-}
-
-func (c *checker) take(at, storage string, bytes int64) {
+func (c *checker) reserveSpace(at, storage string, bytes int64) {
 	if c.cluster.storage(at, storage).Shared {
 		first := slices.IndexFunc(c.cluster.hosts, func(h *host) bool { return c.cluster.storage(h.Name, storage).Name != "" })
 		at = c.cluster.hosts[first].Name
@@ -287,8 +253,8 @@ func (c *checker) take(at, storage string, bytes int64) {
 	c.space[volumePlace{at, storage}] += bytes
 }
 
-// room refuses a storage that is full. Only a thick one reserves a disk's whole size.
-func (c *checker) room(ctx context.Context) error {
+// checkSpace refuses a storage that is full. Only a thick one reserves a disk's whole size.
+func (c *checker) checkSpace(ctx context.Context) error {
 	const reserve = 16 << 20
 	places := slices.SortedFunc(maps.Keys(c.space), func(a, b volumePlace) int { return cmp.Compare(a.host+"/"+a.storage, b.host+"/"+b.storage) })
 	// Whether ZFS is sparse shows only in a list of its own.

@@ -102,7 +102,12 @@ type device struct {
 
 func declaredDevices(n *spec.Node) []device {
 	var all []device
-	flag := func(on bool) string { return strings.TrimPrefix(digit(on), "0") }
+	flag := func(on bool) string {
+		if on {
+			return "1"
+		}
+		return "" // off is Proxmox's default
+	}
 	for i, pci := range n.Proxmox.PCI {
 		props := api.Props{{Key: "mapping", Value: pci.Mapping}}.With("pcie", flag(pci.PCIe)).With("mdev", pci.MDev).With("x-vga", flag(pci.PrimaryGPU))
 		if spec.Off(pci.ROMBar) {

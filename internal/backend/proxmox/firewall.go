@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -163,4 +164,38 @@ func describeFilters(filters map[string][]string, unknown bool) string {
 		parts = append(parts, strings.TrimPrefix(name, "ipfilter-")+" "+strings.Join(filters[name], " "))
 	}
 	return strings.Join(parts, ", ")
+}
+
+// firewall looks at the datacenter's side of a node's firewall. Proxmox accepts a rule for a group that does not exist.
+func (c *checker) firewall(ctx context.Context, n *spec.Node) {
+	want := n.Proxmox.Firewall
+	if want == nil {
+		return
+	}
+	if c.isFirstTime("datacenter firewall") {
+		var options api.Config
+		err := c.api.Get(ctx, "/cluster/firewall/options", nil, &options)
+		if err == nil && !options.Bool("enable") {
+			c.warnings.Add("the datacenter's firewall is off, so proxmox.firewall filters nothing until you turn that on")
+		} else if api.IsForbidden(err) {
+			c.warnings.Add("proxmox.firewall filters only while the datacenter's firewall is on; without Sys.Audit on / Drover cannot check that")
+		}
+	}
+	if len(want.Groups) == 0 || !c.isFirstTime(fmt.Sprint("groups ", want.Groups)) {
+		return
+	}
+	var groups []struct{ Group string }
+	if err := c.api.Get(ctx, "/cluster/firewall/groups", nil, &groups); err != nil {
+		c.faults.Add(n.Path("proxmox.firewall.groups"), err.Error(), "")
+		return
+	}
+	var known []string
+	for _, group := range groups {
+		known = append(known, group.Group)
+	}
+	for _, name := range want.Groups {
+		if !slices.Contains(known, strings.ToLower(name)) && !slices.Contains(known, name) {
+			c.faults.Add(n.Path("proxmox.firewall.groups"), fmt.Sprintf("the datacenter has no security group %q", name), spec.Suggest(name, known))
+		}
+	}
 }

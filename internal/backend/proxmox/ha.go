@@ -50,22 +50,22 @@ func (b *Backend) readRules(ctx context.Context, c *cluster) ([]haRule, error) {
 	return slices.DeleteFunc(rules, func(r haRule) bool { return !strings.HasPrefix(r.Comment, b.ruleOwner()) }), nil
 }
 
-// apart lists, for each set that this run decides on, the HA resources that must not share a host.
-func apart(work []*backend.Work) map[string][]string {
+// antiAffinityMembers lists, for each set that this run decides on, the HA resources that must not share a host.
+func antiAffinityMembers(work []*backend.Work) map[string][]string {
 	sets := map[string][]string{}
 	for _, w := range work {
 		set := w.Mark.Set
 		if !w.Leaving() && spec.On(w.Node.Proxmox.AntiAffinity) {
 			sets[set] = append(sets[set], "vm:"+w.Mark.ID)
-		} else if sets[set] == nil {
-			sets[set] = nil
+		} else if _, isListed := sets[set]; !isListed {
+			sets[set] = nil // an entry without members says that the set needs no rule
 		}
 	}
 	return sets
 }
 
 func (c *checker) rules(work []*backend.Work) {
-	for set, members := range apart(work) {
+	for set, members := range antiAffinityMembers(work) {
 		if len(members) > 1 {
 			c.needAt("/", "Sys.Audit")
 			c.needAt("/", "Sys.Console")
@@ -81,7 +81,7 @@ func (b *Backend) ruleChanges(work []*backend.Work) []backend.ResourceChange {
 	if len(b.cluster.unreadable) > 0 {
 		return nil
 	}
-	sets := apart(work)
+	sets := antiAffinityMembers(work)
 	for _, r := range b.cluster.rules {
 		// A rule whose set has no VM left is ours to clear away.
 		set := strings.TrimPrefix(r.Comment, b.ruleOwner())

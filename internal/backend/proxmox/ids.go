@@ -27,11 +27,19 @@ func (b *Backend) giveIDs(ctx context.Context, work []*backend.Work) (spec.Fault
 	for _, r := range b.cluster.resources {
 		pool.taken[int(r.ID)] = true
 	}
-	fresh := slices.DeleteFunc(slices.Clone(work), func(w *backend.Work) bool { return w.Machine != nil })
-	// Fixed ids come first, so that no other node takes one.
-	slices.SortStableFunc(fresh, func(x, y *backend.Work) int { return min(y.Node.Proxmox.VMID, 1) - min(x.Node.Proxmox.VMID, 1) })
+	var withFixedID, others []*backend.Work
+	for _, w := range work {
+		switch {
+		case w.Machine != nil:
+		case w.Node.Proxmox.VMID != 0:
+			withFixedID = append(withFixedID, w)
+		default:
+			others = append(others, w)
+		}
+	}
 	var faults spec.Faults
-	for _, w := range fresh {
+	// Fixed ids come first, so that no other node takes one.
+	for _, w := range slices.Concat(withFixedID, others) {
 		id, free, err := pool.idFor(ctx, w.Node.Proxmox)
 		if err != nil {
 			return nil, fmt.Errorf("look for a free VM id: %w", err)

@@ -121,8 +121,11 @@ func (d *draft) setPassword(t *backend.Target) {
 	}
 }
 
+// ipv6Modes gives Proxmox's word for each value of `ipv6`.
+var ipv6Modes = map[string]string{"dhcp": "dhcp", "slaac": "auto"}
+
 func ipConfig(nic spec.Network, given spec.NIC) api.Props {
-	props := api.Props{}.With("ip6", map[string]string{"dhcp": "dhcp", "slaac": "auto"}[nic.IPv6])
+	props := api.Props{}.With("ip6", ipv6Modes[nic.IPv6])
 	if nic.UsesDHCP() {
 		props = props.With("ip", "dhcp")
 	}

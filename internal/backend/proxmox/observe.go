@@ -64,7 +64,9 @@ func (b *Backend) readDetails(ctx context.Context) error {
 	for _, n := range b.deployment.Nodes() {
 		wantsDevices = wantsDevices || len(n.Proxmox.PCI)+len(n.Proxmox.USB) > 0
 		if n.Proxmox.Firewall != nil {
-			firewalled[n.Name], firewalled[n.MovedFrom], firewalled[n.Adopt], firewalled[n.VMName] = true, true, true, true
+			for _, name := range []string{n.Name, n.MovedFrom, n.Adopt, n.VMName} {
+				firewalled[name] = true
+			}
 		}
 	}
 	reads, ctx := errgroup.WithContext(ctx)

@@ -18,7 +18,7 @@ func (b *Backend) joinPool(ctx context.Context, vm api.VM, pool string) error {
 // pool notes a declared pool that is missing, for this run to make.
 func (c *checker) pool(ctx context.Context, n *spec.Node) {
 	name := n.Proxmox.Pool
-	if name == "" || !c.first("pool "+name) {
+	if name == "" || !c.isFirstTime("pool "+name) {
 		return
 	}
 	err := c.api.Get(ctx, "/pools", api.Params{"poolid": name}, nil)

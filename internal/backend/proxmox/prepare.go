@@ -44,10 +44,8 @@ func (b *Backend) Prepare(ctx context.Context, t *backend.Target, salt string) e
 		}
 		return b.write(ctx, t, func(d *draft) { d.record.Spares[salt] = spare.arrivedIn(d.config) })
 	})
-	if cleanErr := b.Delete(ctx, donor); err == nil && cleanErr != nil && !errors.Is(cleanErr, backend.ErrGone) {
-		return fmt.Errorf("delete the clone that lent its disk: %w", cleanErr)
-	}
-	return err
+	cleanErr := unlessGone(b.Delete(ctx, donor))
+	return cmp.Or(err, backend.Failed("delete the clone that lent its disk", cleanErr))
 }
 
 // arrivals gives each volume of a spare an unusedN from the top, as Proxmox fills those from the bottom.
@@ -228,12 +226,17 @@ func (b *Backend) strayDonors() []backend.ResourceChange {
 
 func (b *Backend) deleteDonor(ctx context.Context, planned *backend.Machine) error {
 	donor, err := b.Read(ctx, planned)
-	if err == nil && !b.isDonor(donor) {
+	switch {
+	case err != nil:
+		return unlessGone(err)
+	case !b.isDonor(donor):
 		return backend.ErrRaced
 	}
-	if err == nil {
-		err = b.Delete(ctx, &backend.Target{Node: &spec.Node{}, Machine: donor, Mark: *donor.Mark})
-	}
+	return unlessGone(b.Delete(ctx, &backend.Target{Node: &spec.Node{}, Machine: donor, Mark: *donor.Mark}))
+}
+
+// unlessGone drops the error of a VM that no longer exists.
+func unlessGone(err error) error {
 	if errors.Is(err, backend.ErrGone) {
 		return nil
 	}

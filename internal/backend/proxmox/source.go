@@ -49,13 +49,13 @@ func (c *cluster) source(n *spec.Node) (*backend.Source, error) {
 	s.Template, s.Build = first.identity()
 	s.Hardware = hardwareOf(first.config)
 	s.DiskSize = first.config.Size(first.config.BootDisk())
-	s.Faults.Join(c.unfit(n, first)...)
+	s.Faults.Join(c.templateFaults(n, first)...)
 
 	all := origins{}
 	for _, h := range c.hosts {
 		o := origin{template: c.copyFor(copies, h.Name)}
 		o.seed, o.seedStorage = c.seedRoute(n, h)
-		if h.up && o.template != nil && o.seed != "" && c.equipped(n, h, o.template) {
+		if h.up && o.template != nil && o.seed != "" && c.hasStoragesAndBridges(n, h, o.template) {
 			all[h.Name] = o
 			s.Hosts = append(s.Hosts, h.Name)
 		}
@@ -100,8 +100,8 @@ func (c *cluster) missing(n *spec.Node) (faults spec.Faults) {
 	return faults
 }
 
-// unfit says why the node cannot be made from this template.
-func (c *cluster) unfit(n *spec.Node, t *template) (faults spec.Faults) {
+// templateFaults says why the node cannot be made from this template.
+func (c *cluster) templateFaults(n *spec.Node, t *template) (faults spec.Faults) {
 	boot := t.config.BootDisk()
 	if boot == "" {
 		faults.Add(n.Path("template"), t.String()+" has no disk", "name a template with a cloud image")
@@ -152,7 +152,7 @@ func (c *cluster) wantsLinked(n *spec.Node, t *template, present *backend.Machin
 	return n.Proxmox.Clone == "linked" || !c.pinsLinkedClones(t)
 }
 
-func (c *cluster) equipped(n *spec.Node, h *host, t *template) bool {
+func (c *cluster) hasStoragesAndBridges(n *spec.Node, h *host, t *template) bool {
 	storages := []string{cmp.Or(n.Storage, t.config.Storage(t.config.BootDisk()))}
 	for _, disk := range n.Disks {
 		storages = append(storages, disk.Storage)

@@ -46,7 +46,10 @@ func (b *Backend) sftp(ctx context.Context, host string) (*sftp.Client, error) {
 	if p.sessions[host] != nil {
 		return p.sessions[host], nil
 	}
-	login := cmp.Or(cmp.Or(b.deployment.Proxmox, &spec.Proxmox{}).SSH, &spec.SSH{})
+	login := &spec.SSH{}
+	if block := b.deployment.Proxmox; block != nil && block.SSH != nil {
+		login = block.SSH
+	}
 	address := b.sshAddress(ctx, host, login)
 	session, err := p.connect(ctx, address, login)
 	if err != nil {
@@ -86,24 +89,27 @@ func (p *sshPool) connect(ctx context.Context, address string, login *spec.SSH) 
 		return nil, err
 	}
 	p.conns = append(p.conns, conn)
-	link, channels, requests, err := ssh.NewClientConn(impatient{conn}, address, config)
+	link, channels, requests, err := ssh.NewClientConn(deadlineConn{conn}, address, config)
 	if err != nil {
 		return nil, err
 	}
 	client := ssh.NewClient(link, channels, requests)
 	go func() {
 		// The replies keep the connection's deadline moving while no file is sent.
-		for err := error(nil); err == nil; time.Sleep(sshPatience / 3) {
-			_, _, err = client.SendRequest("keepalive@openssh.com", true, nil)
+		for {
+			if _, _, err := client.SendRequest("keepalive@openssh.com", true, nil); err != nil {
+				return
+			}
+			time.Sleep(sshPatience / 3)
 		}
 	}()
 	return sftp.NewClient(client)
 }
 
-// impatient is a connection that fails when its peer falls silent.
-type impatient struct{ net.Conn }
+// deadlineConn is a connection that fails when its peer falls silent.
+type deadlineConn struct{ net.Conn }
 
-func (c impatient) Read(p []byte) (int, error) {
+func (c deadlineConn) Read(p []byte) (int, error) {
 	_ = c.SetDeadline(time.Now().Add(sshPatience))
 	return c.Conn.Read(p)
 }
@@ -111,7 +117,8 @@ func (c impatient) Read(p []byte) (int, error) {
 func (p *sshPool) signers(ctx context.Context, login *spec.SSH) (signers []ssh.Signer, err error) {
 	key := []byte(login.PrivateKey)
 	if len(key) == 0 && login.PrivateKeyFile != "" {
-		if key, err = spec.ReadFile(inHome(login.PrivateKeyFile)); err != nil {
+		key, err = spec.ReadFile(inHome(login.PrivateKeyFile))
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -62,13 +62,13 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) (warnings []s
 	}
 	for _, store := range b.inv.Datastores {
 		if need, used := c.space[store]; used {
-			vcenter.Room(store, need, "vsphere.datastore", &c.faults)
+			vcenter.CheckSpace(store, need, "vsphere.datastore", &c.faults)
 		}
 	}
 	if len(elsewhere) > 0 {
 		warnings = append(warnings, spec.Names(elsewhere)+": not in the cluster, resource pool, folder or datastore that the input names; Drover moves no VM for that")
 	}
-	lacking, err := b.vc.Lacks(ctx, c.needs)
+	lacking, err := b.vc.MissingPrivileges(ctx, c.needs)
 	c.faults.Join(lacking...)
 	return warnings, c.faults, err
 }

@@ -63,7 +63,10 @@ func seedWays(n *spec.Node) []string {
 func (c comparison) processors() {
 	n, have := c.Node, c.VM.Hardware
 	sockets, cores := cmp.Or(n.Sockets, 1), cmp.Or(n.Cores, have.Cores)
-	resize := compare.Restart(func(d *draft) { d.Spec.NumCPUs, d.Spec.NumCoresPerSocket = int32(sockets*cores), new(int32(cores)) })
+	resize := compare.Restart(func(d *draft) {
+		d.Spec.NumCPUs = int32(sockets * cores)
+		d.Spec.NumCoresPerSocket = new(int32(cores))
+	})
 	c.Number("sockets", have.Sockets, n.Sockets, resize)
 	if n.Sockets == 0 {
 		c.Number("cores", have.Sockets*have.Cores, n.Cores, resize)

@@ -19,8 +19,8 @@ func (b *Backend) refresh(ctx context.Context, t *backend.Target, operation stri
 	return b.reconfigure(ctx, t, operation, func(*draft) error { return nil })
 }
 
-// act makes a call on the VM of t.Machine, and then brings that up to date.
-func (b *Backend) act(ctx context.Context, t *backend.Target, operation string, call func(context.Context, vcenter.VM) error) error {
+// callAndRefresh makes a call on the VM of t.Machine, and then brings that up to date.
+func (b *Backend) callAndRefresh(ctx context.Context, t *backend.Target, operation string, call func(context.Context, vcenter.VM) error) error {
 	if err := call(ctx, vmOf(t.Machine)); err != nil {
 		return failed(operation, t.Machine, err)
 	}
@@ -36,7 +36,7 @@ func (b *Backend) Start(ctx context.Context, t *backend.Target) error {
 	if err != nil {
 		return err
 	}
-	return b.act(ctx, t, "start", b.vc.Start)
+	return b.callAndRefresh(ctx, t, "start", b.vc.Start)
 }
 
 // Stop shuts the VM down and, if it will not go, powers it off.
@@ -53,7 +53,7 @@ func (b *Backend) Stop(ctx context.Context, t *backend.Target) error {
 		return err
 	}
 	t.Warnings = append(t.Warnings, "it was powered off, as it did not shut down: "+refusal.Error())
-	return b.act(ctx, t, "stop", b.vc.Stop)
+	return b.callAndRefresh(ctx, t, "stop", b.vc.Stop)
 }
 
 // Mobility lets a VM go to any host that has its datastores, as Drover moves no disk.
@@ -73,7 +73,7 @@ func (b *Backend) Migrate(ctx context.Context, t *backend.Target) error {
 	if err := b.refresh(ctx, t, "migrate"); err != nil {
 		return err
 	}
-	return b.act(ctx, t, "migrate", func(ctx context.Context, vm vcenter.VM) error {
+	return b.callAndRefresh(ctx, t, "migrate", func(ctx context.Context, vm vcenter.VM) error {
 		move := types.VirtualMachineRelocateSpec{Host: &b.hostFor(t).Ref, Pool: vm.ResourcePool}
 		if o := originOf(t); b.inv.ClusterOf(vm) != o.Cluster {
 			move.Pool = &o.Pool.Ref

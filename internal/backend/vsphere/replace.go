@@ -136,5 +136,5 @@ func (b *Backend) deleteSnapshots(ctx context.Context, t *backend.Target) error 
 	if !t.Machine.Snapshots {
 		return nil
 	}
-	return b.act(ctx, t, "delete the snapshots of", b.vc.DeleteSnapshots)
+	return b.callAndRefresh(ctx, t, "delete the snapshots of", b.vc.DeleteSnapshots)
 }

@@ -28,9 +28,9 @@ type origin struct {
 
 func originOf(t *backend.Target) *origin { return t.Source.Data.(*origin) }
 
-// wish lays a node's place over the connection block's. A node that names another datacenter or
+// placeNames lays a node's place over the connection block's. A node that names another datacenter or
 // cluster does not inherit the names that belong inside the block's.
-func (b *Backend) wish(n *spec.Node) vcenter.Wish {
+func (b *Backend) placeNames(n *spec.Node) vcenter.PlaceNames {
 	own, given := n.VSphere.VSpherePlace, b.vc.Given
 	if own.Datacenter != "" && own.Datacenter != cmp.Or(given.Datacenter, own.Datacenter) {
 		given = spec.VSphere{}
@@ -41,7 +41,7 @@ func (b *Backend) wish(n *spec.Node) vcenter.Wish {
 	if own.ResourcePool != "" && own.Cluster == "" && len(vcenter.Matches(b.inv.Pools, own.ResourcePool)) == 1 {
 		given.Cluster = ""
 	}
-	return vcenter.Wish{
+	return vcenter.PlaceNames{
 		VSpherePlace: spec.VSpherePlace{
 			Datacenter: cmp.Or(own.Datacenter, given.Datacenter), Cluster: cmp.Or(own.Cluster, given.Cluster),
 			ResourcePool: cmp.Or(own.ResourcePool, given.ResourcePool), Folder: cmp.Or(own.Folder, given.Folder),
@@ -102,7 +102,7 @@ func sourceOf(template *vcenter.Object) *backend.Source {
 func (b *Backend) resolve(ctx context.Context, n *spec.Node) (*backend.Source, error) {
 	source := &backend.Source{}
 	o := &origin{template: b.template(n, &source.Faults), stores: map[string]*vcenter.Object{}}
-	wish := b.wish(n)
+	placeNames := b.placeNames(n)
 	var template vcenter.VM
 	// What would default to the template's is not asked for while the template is the trouble.
 	faults := new(spec.Faults)
@@ -114,14 +114,14 @@ func (b *Backend) resolve(ctx context.Context, n *spec.Node) (*backend.Source, e
 		}
 	}
 	source.Data = o
-	datacenter := b.inv.Datacenter(wish, o.template, faults)
+	datacenter := b.inv.Datacenter(placeNames, o.template, faults)
 	if datacenter == nil {
-		if wish.Datacenter != "" {
+		if placeNames.Datacenter != "" {
 			o.misnamed = *faults
 		}
 		return source, nil
 	}
-	o.Place = b.inv.Place(wish, datacenter, template, faults)
+	o.Place = b.inv.Place(placeNames, datacenter, template, faults)
 	needed, err := b.attachments(ctx, n, o)
 	if err != nil {
 		return nil, err
@@ -138,7 +138,7 @@ func (b *Backend) resolve(ctx context.Context, n *spec.Node) (*backend.Source, e
 	source.Hosts = vcenter.Names(b.inv.HostsWith(o.Cluster, needed...))
 	if len(source.Hosts) == 0 {
 		problem := fmt.Sprintf("no online host of %s has all of %s", o.Cluster.Name, spec.Names(vcenter.Names(needed)))
-		source.Faults.Add(wish.Field("cluster"), problem, "choose another cluster, datastore or network")
+		source.Faults.Add(placeNames.Field("cluster"), problem, "choose another cluster, datastore or network")
 	}
 	return source, nil
 }

@@ -35,9 +35,9 @@ func (c *Client) resource(k Kind, namespace string) dynamic.ResourceInterface {
 	return c.dynamic.Resource(k.GroupVersionResource).Namespace(namespace)
 }
 
-// passing reports whether a failure may be over by the next try. Harvester's webhooks answer
+// isTransient reports whether a failure may be over by the next try. Harvester's webhooks answer
 // Conflict for as long as their caches lag.
-func passing(err error) bool {
+func isTransient(err error) bool {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	if answered {
 		return status.Status().Code >= http.StatusInternalServerError || apierrors.IsConflict(err) || apierrors.IsTooManyRequests(err)
@@ -54,7 +54,7 @@ func retry(ctx context.Context, what string, call func(context.Context) error) e
 		defer cancel()
 		return call(ctx)
 	}
-	err := retries.Do(ctx, attempt, passing)
+	err := retries.Do(ctx, attempt, isTransient)
 	if apierrors.IsUnauthorized(err) {
 		err = fmt.Errorf("the cluster does not accept the kubeconfig's login, which may have expired: %w", err)
 	}
@@ -91,12 +91,14 @@ func (c *Client) Get(ctx context.Context, k Kind, id string) (o Object, err erro
 	namespace, name := Split(id)
 	err = retry(ctx, "reading "+k.Title(id), func(ctx context.Context) error {
 		found, err := c.resource(k, namespace).Get(ctx, name, metav1.GetOptions{})
-		if err == nil {
-			o = found.Object
-		} else if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) { // a proxy's 404 proves nothing
+		switch {
+		case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err): // a proxy's 404 proves nothing
 			return nil
+		case err != nil:
+			return err
 		}
-		return err
+		o = found.Object
+		return nil
 	})
 	return o, err
 }
@@ -106,12 +108,14 @@ func (c *Client) Create(ctx context.Context, k Kind, o Object) (made Object, err
 	err = retry(ctx, "creating "+k.Title(o.ID()), func(ctx context.Context) error {
 		options := metav1.CreateOptions{FieldManager: manager, FieldValidation: metav1.FieldValidationStrict}
 		found, err := c.resource(k, o.Namespace()).Create(ctx, &unstructured.Unstructured{Object: o}, options)
-		if err == nil {
-			made = found.Object
-		} else if apierrors.IsAlreadyExists(err) {
+		switch {
+		case apierrors.IsAlreadyExists(err):
 			return backend.ErrRaced
+		case err != nil:
+			return err
 		}
-		return err
+		made = found.Object
+		return nil
 	})
 	return made, err
 }
@@ -123,22 +127,36 @@ func (c *Client) Change(ctx context.Context, k Kind, seen Object, edit func(Obje
 	err = retry(ctx, "changing "+k.Title(seen.ID()), func(ctx context.Context) error {
 		objects := c.resource(k, seen.Namespace())
 		now, err := objects.Get(ctx, seen.Name(), metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || (err == nil && string(now.GetUID()) != seen.Text("metadata.uid")) {
+		switch {
+		case apierrors.IsNotFound(err):
 			return backend.ErrRaced
-		} else if err != nil {
+		case err != nil:
 			return err
+		case string(now.GetUID()) != seen.Text("metadata.uid"):
+			return backend.ErrRaced
 		}
 		before := JSON(now.Object)
-		err = edit(now.Object)
-		if err == nil && JSON(now.Object) != before {
+		if err := edit(now.Object); err != nil {
+			return err
+		}
+		if JSON(now.Object) != before {
 			now, err = objects.Update(ctx, now, metav1.UpdateOptions{FieldManager: manager, FieldValidation: metav1.FieldValidationStrict})
+			if err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			changed = now.Object
-		}
-		return err
+		changed = now.Object
+		return nil
 	})
 	return changed, err
+}
+
+// Edit is Change, for an edit that cannot fail.
+func (c *Client) Edit(ctx context.Context, k Kind, seen Object, edit func(Object)) (Object, error) {
+	return c.Change(ctx, k, seen, func(o Object) error {
+		edit(o)
+		return nil
+	})
 }
 
 // Delete deletes this very object, and waits until it and all that it owns are gone.

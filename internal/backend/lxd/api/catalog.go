@@ -185,16 +185,16 @@ func (all *Catalog) Online() (names []string) {
 	return names
 }
 
-// Runs makes sure that the server can run that type of instance. A cluster's members may differ.
-func (c *Client) Runs(kind string) error {
+// CheckType makes sure that the server can run that type of instance. A cluster's members may differ.
+func (c *Client) CheckType(kind string) error {
 	if env := c.Server.Environment; kind == spec.LXDMachine && !env.Clustered && !strings.Contains(env.Drivers, "qemu") {
 		return spec.Fault{Problem: "the server cannot run virtual machines", Remedy: "use containers, or give it KVM and QEMU"}
 	}
 	return nil
 }
 
-// At gives a lookup's fault the path of the field that caused it. It is empty for no error.
-func At(path string, err error) spec.Faults {
+// FaultAt gives a lookup's fault the path of the field that caused it. It is empty for no error.
+func FaultAt(path string, err error) spec.Faults {
 	if err == nil {
 		return nil
 	}

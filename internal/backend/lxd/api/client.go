@@ -213,8 +213,11 @@ func (c *Client) DoIf(ctx context.Context, etag, method, path string, body any) 
 // begin sees a request through even if ctx ends, so that its operation is there for the next run to find.
 func (c *Client) begin(ctx context.Context, etag, method, path string, body any) (op Operation, err error) {
 	text, err := json.Marshal(body)
-	if err := cmp.Or(err, ctx.Err()); err != nil {
+	if err != nil {
 		return op, err
+	}
+	if ctx.Err() != nil {
+		return op, ctx.Err()
 	}
 	header := http.Header{"Content-Type": {"application/json"}}
 	if etag != "" {

@@ -65,9 +65,9 @@ func (c *Client) Remote(ref string) (local string, source *ImageSource, err erro
 	return "", source, nil
 }
 
-// Look makes sure that a remote offers the image for that type of instance. A spec.Fault says that
+// CheckRemoteImage makes sure that a remote offers the image for that type of instance. A spec.Fault says that
 // it does not; any other error, that this machine cannot tell.
-func (c *Client) Look(ctx context.Context, source *ImageSource, kind string) error {
+func (c *Client) CheckRemoteImage(ctx context.Context, source *ImageSource, kind string) error {
 	u, err := url.Parse(source.Server)
 	if err != nil {
 		return err

@@ -85,7 +85,7 @@ func (c *Client) Rename(ctx context.Context, name, newName string) error {
 
 // Start starts an instance, unless somebody else just has.
 func (c *Client) Start(ctx context.Context, name string) error {
-	return c.power(ctx, name, map[string]any{"action": "start"})
+	return c.power(ctx, name, "Running", map[string]any{"action": "start"})
 }
 
 // Stop gives a guest some time to shut down, and then stops it.
@@ -95,7 +95,7 @@ func (c *Client) Stop(ctx context.Context, name string, grace time.Duration) err
 			return nil
 		}
 	}
-	return c.power(ctx, name, map[string]any{"action": "stop", "force": true})
+	return c.power(ctx, name, "Stopped", map[string]any{"action": "stop", "force": true})
 }
 
 // askAgain is how long a container gets to act on one request to shut down.
@@ -115,7 +115,7 @@ func (c *Client) Shutdown(ctx context.Context, name string, grace time.Duration)
 	deadline := time.Now().Add(grace)
 	for {
 		began := time.Now()
-		err := c.power(ctx, name, map[string]any{"action": "stop", "timeout": max(1, int(patience.Seconds()))})
+		err := c.power(ctx, name, "Stopped", map[string]any{"action": "stop", "timeout": max(1, int(patience.Seconds()))})
 		ranOut := err != nil && time.Since(began) >= time.Second && ctx.Err() == nil
 		if !ranOut || patience == grace || time.Now().After(deadline) {
 			return err
@@ -123,13 +123,14 @@ func (c *Client) Shutdown(ctx context.Context, name string, grace time.Duration)
 	}
 }
 
-func (c *Client) power(ctx context.Context, name string, request map[string]any) error {
+// power sends a request that leads to a status. Its failure does not count if the instance has that status all the same.
+func (c *Client) power(ctx context.Context, name, status string, request map[string]any) error {
 	err := c.Do(ctx, http.MethodPut, Path("instances", name, "state"), request)
-	if err != nil {
-		want := map[any]string{"start": "Running", "stop": "Stopped"}[request["action"]]
-		if inst, _, lookErr := c.Instance(ctx, name); lookErr == nil && inst.Status == want {
-			return nil
-		}
+	if err == nil {
+		return nil
+	}
+	if inst, _, lookErr := c.Instance(ctx, name); lookErr == nil && inst.Status == status {
+		return nil
 	}
 	return err
 }

@@ -38,7 +38,7 @@ func Open(ctx context.Context, o spec.LXD) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.greet(ctx, field, cmp.Or(strings.TrimSpace(o.Project), "default")); err != nil {
+	if err := c.checkServer(ctx, field, cmp.Or(strings.TrimSpace(o.Project), "default")); err != nil {
 		c.Close()
 		return nil, err
 	}
@@ -92,8 +92,8 @@ func (c *Client) overSocket(o spec.LXD) error {
 	return nil
 }
 
-// greet makes sure that the server answers, is recent enough and trusts us.
-func (c *Client) greet(ctx context.Context, field, project string) error {
+// checkServer makes sure that the server answers, is recent enough and trusts us.
+func (c *Client) checkServer(ctx context.Context, field, project string) error {
 	brief, cancel := context.WithTimeout(ctx, 2*connectTime)
 	defer cancel()
 	r, err := c.call(brief, http.MethodGet, with(Path(), "project", project), nil, nil)
@@ -116,11 +116,11 @@ func (c *Client) greet(ctx context.Context, field, project string) error {
 	case !c.Has("cloud_init"):
 		return spec.Fault{Path: field, Problem: "the server is too old", Remedy: "use LXD 5.0 or later, or Incus"}
 	}
-	return c.enter(ctx, project)
+	return c.useProject(ctx, project)
 }
 
-// enter chooses the project, and learns whether this client may choose a cluster member there.
-func (c *Client) enter(ctx context.Context, name string) error {
+// useProject chooses the project, and learns whether this client may choose a cluster member there.
+func (c *Client) useProject(ctx context.Context, name string) error {
 	type project struct {
 		Name   string
 		Config map[string]string

@@ -1,6 +1,10 @@
 package api
 
-import "github.com/drover-infra/packer-plugin-drover/internal/spec"
+import (
+	"strconv"
+
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
+)
 
 // NeedsSecureBoot is the image property that is false if the image cannot boot with Secure Boot.
 const NeedsSecureBoot = "requirements.secureboot"
@@ -15,11 +19,14 @@ func SecureBoot(config map[string]string) bool {
 
 // SetSecureBoot sets the option that this server has for it.
 func (c *Client) SetSecureBoot(config map[string]string, on bool) {
-	key, values := "security.secureboot", map[bool]string{true: "true", false: "false"}
-	if c.Has("instance_boot_mode") {
-		key, values = "boot.mode", map[bool]string{true: "uefi-secureboot", false: "uefi-nosecureboot"}
+	switch {
+	case !c.Has("instance_boot_mode"):
+		config["security.secureboot"] = strconv.FormatBool(on)
+	case on:
+		config["boot.mode"] = "uefi-secureboot"
+	default:
+		config["boot.mode"] = "uefi-nosecureboot"
 	}
-	config[key] = values[on]
 }
 
 // MeetRequirements gives a VM what its image cannot start without. The server copies an image's properties to each

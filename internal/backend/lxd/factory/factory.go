@@ -50,7 +50,7 @@ func (f *Factory) Accept(ctx context.Context, order backend.Order) (accepted bac
 	}
 	f.order = order
 	faults := f.findSource(ctx, catalog)
-	faults.Join(api.At("instance_type", f.api.Runs(f.options.Type))...)
+	faults.Join(api.FaultAt("instance_type", f.api.CheckType(f.options.Type))...)
 	faults.Join(f.chooseHardware(catalog)...)
 	online := catalog.Online()
 	for _, host := range order.Hosts {
@@ -58,7 +58,7 @@ func (f *Factory) Accept(ctx context.Context, order backend.Order) (accepted bac
 			faults.Add("hosts", fmt.Sprintf("there is no online host %q", host), spec.Suggest(host, online))
 		}
 	}
-	f.host = slices.Concat(order.Hosts, online, []string{""})[0]
+	f.host = cmp.Or(slices.Concat(order.Hosts, online)...)
 	accepted.Hosts = []string{f.host}
 	if f.source.Fingerprint != "" {
 		accepted.SourceDigest = "sha256:" + f.source.Fingerprint
@@ -78,8 +78,8 @@ func (f *Factory) findSource(ctx context.Context, catalog *api.Catalog) spec.Fau
 	if remote != nil {
 		f.source, f.options.Type = *remote, cmp.Or(f.options.Type, spec.LXDContainer)
 		// If this machine cannot see the remote, the server still may.
-		if fault, missing := errors.AsType[spec.Fault](f.api.Look(ctx, remote, f.options.Type)); missing {
-			return api.At(field, fault)
+		if fault, missing := errors.AsType[spec.Fault](f.api.CheckRemoteImage(ctx, remote, f.options.Type)); missing {
+			return api.FaultAt(field, fault)
 		}
 		return nil
 	}
@@ -88,7 +88,7 @@ func (f *Factory) findSource(ctx context.Context, catalog *api.Catalog) spec.Fau
 		image, err = find(name)
 	}
 	if err != nil {
-		return api.At(field, err)
+		return api.FaultAt(field, err)
 	}
 	f.source = api.ImageSource{Type: "image", Fingerprint: image.Fingerprint}
 	f.options.Type = cmp.Or(f.options.Type, image.Type)
@@ -106,7 +106,7 @@ func (f *Factory) chooseHardware(catalog *api.Catalog) (faults spec.Faults) {
 	}
 	inherited, err := catalog.Inherited(f.settings.Profiles)
 	if err != nil {
-		return api.At("profiles", err)
+		return api.FaultAt("profiles", err)
 	}
 	maps.Copy(f.settings.Config, f.options.Options)
 	if f.order.Cores > 0 {
@@ -126,15 +126,18 @@ func (f *Factory) chooseHardware(catalog *api.Catalog) (faults spec.Faults) {
 	if root["pool"] == "" {
 		faults.Add("storage", "the profiles give no root disk", spec.Suggest("", catalog.Pools))
 	} else {
-		faults.Join(api.At("storage", catalog.Pool(root["pool"]))...)
+		faults.Join(api.FaultAt("storage", catalog.Pool(root["pool"]))...)
 	}
 	f.settings.Devices = api.Devices{rootName: root}
 
-	f.nic = append(inherited.Devices.NICs(), "eth0")[0]
+	f.nic = "eth0"
+	if names := inherited.Devices.NICs(); len(names) > 0 {
+		f.nic = names[0]
+	}
 	nic := maps.Clone(inherited.Devices[f.nic])
 	if f.order.Bridge != "" || (nic == nil && f.order.Boots) {
 		network, err := catalog.Network(f.order.Bridge)
-		faults.Join(api.At("bridge", err)...)
+		faults.Join(api.FaultAt("bridge", err)...)
 		nic = network.NIC()
 	}
 	if nic == nil {

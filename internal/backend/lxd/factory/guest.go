@@ -59,11 +59,11 @@ func (f *Factory) launch(ctx context.Context, m mark.Template, name string, sour
 // configure changes an instance's options.
 func (f *Factory) configure(ctx context.Context, name string, change func(config map[string]string)) error {
 	inst, etag, err := f.api.Instance(ctx, name)
-	if err == nil {
-		change(inst.Config)
-		err = f.api.DoIf(ctx, etag, http.MethodPut, api.Path("instances", name), inst.Settings)
+	if err != nil {
+		return api.Failed("read", name, err)
 	}
-	return api.Failed("configure", name, err)
+	change(inst.Config)
+	return api.Failed("configure", name, f.api.DoIf(ctx, etag, http.MethodPut, api.Path("instances", name), inst.Settings))
 }
 
 // Boot gives the instance its seed, and starts it.
@@ -138,28 +138,29 @@ func (f *Factory) Mark(ctx context.Context, vm backend.Instance) error {
 func (f *Factory) Remove(ctx context.Context, vm backend.Instance) error {
 	// A killed build may have left the server publishing it.
 	operations, err := f.api.Operations(ctx)
-	if err == nil {
-		_, err = f.api.Settle(ctx, operations, func(name string) bool { return name == vm.ID })
-	}
 	if err != nil {
 		return err
 	}
-	inst, _, err := f.api.Instance(ctx, vm.ID)
-	if err == nil && vm.Owns(mark.OwnTemplate(inst.Config[api.MarkKey], inst.Name)) {
-		err = f.api.Stop(ctx, vm.ID, 0)
-		if err == nil {
-			err = f.api.Delete(ctx, api.Path("instances", vm.ID))
-		}
+	if _, err := f.api.Settle(ctx, operations, func(name string) bool { return name == vm.ID }); err != nil {
+		return err
 	}
-	if err != nil && !api.Is(err, http.StatusNotFound) {
+	if err := f.removeInstance(ctx, vm); err != nil && !api.Is(err, http.StatusNotFound) {
 		return api.Failed("delete", vm.ID, err)
 	}
 	image, err := f.published(ctx, vm)
 	if image == nil || !vm.Unchanged(image.Build()) {
 		return err
 	}
-	if err := f.api.Delete(ctx, api.Path("images", image.Fingerprint)); err != nil {
-		return fmt.Errorf("deleting image %s: %w", vm.ID, err)
+	return backend.Failed("deleting image "+vm.ID, f.api.Delete(ctx, api.Path("images", image.Fingerprint)))
+}
+
+func (f *Factory) removeInstance(ctx context.Context, vm backend.Instance) error {
+	inst, _, err := f.api.Instance(ctx, vm.ID)
+	if err != nil || !vm.Owns(mark.OwnTemplate(inst.Config[api.MarkKey], inst.Name)) {
+		return err
 	}
-	return nil
+	if err := f.api.Stop(ctx, vm.ID, 0); err != nil {
+		return err
+	}
+	return f.api.Delete(ctx, api.Path("instances", vm.ID))
 }

@@ -176,7 +176,10 @@ func (f *Factory) findSource(ctx context.Context, hosts []string, faults *spec.F
 	if len(found) == 0 {
 		return nil
 	}
-	source := found[max(0, slices.IndexFunc(found, func(vm *listedVM) bool { return slices.Contains(hosts, vm.Host) }))]
+	source := found[0]
+	if i := slices.IndexFunc(found, func(vm *listedVM) bool { return slices.Contains(hosts, vm.Host) }); i >= 0 {
+		source = found[i]
+	}
 	f.source = source.VM
 	if _, ok := f.disks[source.Host]; !ok {
 		faults.Add("storage", fmt.Sprintf("%s, which holds the source template, does not have the storage %s", source.Host, f.order.Storage), "choose one that it has")

@@ -47,14 +47,14 @@ func Open(ctx context.Context, connection spec.VSphere, options spec.VSphereBuil
 // Close ends the session.
 func (f *Factory) Close() { f.vc.Close() }
 
-func (f *Factory) wish() vcenter.Wish {
+func (f *Factory) placeNames() vcenter.PlaceNames {
 	fieldOf := func(option string) string {
 		if option == "storage" {
 			return option
 		}
 		return "vsphere." + option
 	}
-	return vcenter.Wish{VSpherePlace: f.vc.Given.VSpherePlace, Datastore: cmp.Or(f.order.Storage, f.vc.Given.Datastore), Hosts: f.order.Hosts, Field: fieldOf}
+	return vcenter.PlaceNames{VSpherePlace: f.vc.Given.VSpherePlace, Datastore: cmp.Or(f.order.Storage, f.vc.Given.Datastore), Hosts: f.order.Hosts, Field: fieldOf}
 }
 
 // Accept resolves the names, and checks privileges. It names the one host that builds.
@@ -69,11 +69,11 @@ func (f *Factory) Accept(ctx context.Context, order backend.Order) (accepted bac
 	if err != nil {
 		return accepted, err
 	}
-	datacenter := f.inventory.Datacenter(f.wish(), f.source, &faults)
+	datacenter := f.inventory.Datacenter(f.placeNames(), f.source, &faults)
 	if datacenter == nil {
 		return accepted, faults
 	}
-	f.place = f.inventory.Place(f.wish(), datacenter, source, &faults)
+	f.place = f.inventory.Place(f.placeNames(), datacenter, source, &faults)
 	f.findNetwork(&faults)
 	f.chooseHost(&faults)
 	if len(faults) > 0 {
@@ -85,8 +85,8 @@ func (f *Factory) Accept(ctx context.Context, order backend.Order) (accepted bac
 			return accepted, err
 		}
 	}
-	vcenter.Room(f.place.Datastore, 0, "storage", &faults)
-	lacking, err := f.vc.Lacks(ctx, f.needs())
+	vcenter.CheckSpace(f.place.Datastore, 0, "storage", &faults)
+	lacking, err := f.vc.MissingPrivileges(ctx, f.needs())
 	faults.Join(lacking...)
 	return backend.Accepted{Hosts: []string{f.host.Name}}, cmp.Or(err, faults.Err())
 }
@@ -96,7 +96,7 @@ func (f *Factory) findSource(ctx context.Context, faults *spec.Faults) (source v
 	if f.order.Template == "" {
 		return source, nil
 	}
-	near := f.inventory.Datacenter(f.wish(), nil, new(spec.Faults))
+	near := f.inventory.Datacenter(f.placeNames(), nil, new(spec.Faults))
 	f.source = f.inventory.Template(f.order.Template, near, "source_template", faults)
 	if f.source == nil {
 		return source, *faults

@@ -28,7 +28,7 @@ func (f *Factory) List(ctx context.Context) (listing backend.Listing, err error)
 	if f.inventory == nil {
 		f.inventory = inventory
 	}
-	datacenter := inventory.Datacenter(f.wish(), nil, new(spec.Faults))
+	datacenter := inventory.Datacenter(f.placeNames(), nil, new(spec.Faults))
 	if f.place.Datacenter != nil {
 		datacenter = inventory.Object(&f.place.Datacenter.Ref)
 	}
@@ -82,17 +82,8 @@ func diskFiles(vm vcenter.VM) (files []string) {
 	if vm.Config == nil {
 		return nil
 	}
-	for _, disk := range vm.Devices().SelectByType((*types.VirtualDisk)(nil)) {
-		switch backing := disk.GetVirtualDevice().Backing.(type) {
-		case *types.VirtualDiskFlatVer2BackingInfo:
-			for ; backing != nil; backing = backing.Parent {
-				files = append(files, backing.FileName)
-			}
-		case *types.VirtualDiskSeSparseBackingInfo:
-			for ; backing != nil; backing = backing.Parent {
-				files = append(files, backing.FileName)
-			}
-		}
+	for _, disk := range vm.Disks() {
+		files = append(files, vcenter.Chain(disk)...)
 	}
-	return files
+	return slices.DeleteFunc(files, func(file string) bool { return file == "" })
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/vmware/govmomi/fault"
@@ -34,31 +33,37 @@ func (f *Factory) needsCD(vm vcenter.VM) bool {
 
 // Boot puts the seed in guestinfo and, for an image that may have no VMware Tools yet, on a CD too.
 func (f *Factory) Boot(ctx context.Context, instance backend.Instance, seed spec.Seed) error {
-	ctx = context.WithoutCancel(ctx)
 	payload, err := vcenter.Pack(seed, spec.SeedGuestInfo)
 	if err != nil {
 		return err
 	}
+	return vcenter.Failed("starting the VM", f.boot(context.WithoutCancel(ctx), instance, seed, payload))
+}
+
+func (f *Factory) boot(ctx context.Context, instance backend.Instance, seed spec.Seed, payload vcenter.Payload) error {
 	vm, err := f.vc.Read(ctx, f.ref(instance))
-	if err == nil {
-		err = f.vc.Stop(ctx, vm) // it runs if this is a second attempt
+	if err != nil {
+		return err
 	}
-	if err == nil && f.needsCD(vm) {
-		err = f.uploadSeed(ctx, vm, seed)
+	if err := f.vc.Stop(ctx, vm); err != nil { // it runs if this is a second attempt
+		return err
 	}
-	if err == nil {
-		vm, err = f.vc.Change(ctx, vm.Self, func(draft *vcenter.Draft) error {
-			draft.Seed(payload)
-			if f.needsCD(draft.VM) && seedDrive(draft.VM) == nil {
-				return insertSeed(draft)
-			}
-			return nil
-		})
+	if f.needsCD(vm) {
+		if err := f.uploadSeed(ctx, vm, seed); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = f.vc.Start(ctx, vm)
+	vm, err = f.vc.Change(ctx, vm.Self, func(draft *vcenter.Draft) error {
+		draft.Seed(payload)
+		if f.needsCD(draft.VM) && seedDrive(draft.VM) == nil {
+			return insertSeed(draft)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
-	return vcenter.Failed("starting the VM", err)
+	return f.vc.Start(ctx, vm)
 }
 
 func (f *Factory) uploadSeed(ctx context.Context, vm vcenter.VM, seed spec.Seed) error {
@@ -84,7 +89,7 @@ func insertSeed(draft *vcenter.Draft) error {
 	drive.Backing = &types.VirtualCdromIsoBackingInfo{VirtualDeviceFileBackingInfo: types.VirtualDeviceFileBackingInfo{FileName: draft.VM.File(seedFile)}}
 	drive.Connectable = &types.VirtualDeviceConnectInfo{StartConnected: true}
 	for _, slot := range []string{"ide0:0", "ide1:0", "ide0:1", "ide1:1"} {
-		if slices.ContainsFunc(draft.Devices, func(other types.BaseVirtualDevice) bool { return vcenter.Slot(draft.Devices, other) == slot }) {
+		if !draft.IsFree(slot) {
 			continue
 		}
 		if seated := draft.Seat(drive, slot); seated {

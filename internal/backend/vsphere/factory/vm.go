@@ -118,22 +118,27 @@ func (f *Factory) setHardware(draft *vcenter.Draft) error {
 
 // Sample makes a full clone with a larger disk.
 func (f *Factory) Sample(ctx context.Context, template backend.Instance, grow int64) (backend.Instance, error) {
-	ctx = context.WithoutCancel(ctx)
-	vm, err := f.vc.Read(ctx, f.ref(template))
-	if err == nil {
-		f.sample, err = f.clone(ctx, vm, template.Mark, "verify")
-	}
-	if err == nil {
-		vm, err = f.vc.Change(ctx, f.sample, func(draft *vcenter.Draft) error {
-			disk := draft.VM.BootDisk()
-			draft.Grow(disk, vcenter.Size(disk)+grow)
-			return nil
-		})
-	}
+	sample, err := f.makeSample(context.WithoutCancel(ctx), template, grow)
 	if err != nil {
 		return backend.Instance{}, vcenter.Failed("making the sample", err)
 	}
-	return f.instance(vm), nil
+	return f.instance(sample), nil
+}
+
+func (f *Factory) makeSample(ctx context.Context, template backend.Instance, grow int64) (vcenter.VM, error) {
+	source, err := f.vc.Read(ctx, f.ref(template))
+	if err != nil {
+		return vcenter.VM{}, err
+	}
+	f.sample, err = f.clone(ctx, source, template.Mark, "verify")
+	if err != nil {
+		return vcenter.VM{}, err
+	}
+	return f.vc.Change(ctx, f.sample, func(draft *vcenter.Draft) error {
+		disk := draft.VM.BootDisk()
+		draft.Grow(disk, vcenter.Size(disk)+grow)
+		return nil
+	})
 }
 
 // Addresses asks what VMware Tools have reported.
@@ -147,23 +152,35 @@ func (f *Factory) Addresses(ctx context.Context, instance backend.Instance) ([]n
 
 // Freeze leaves a template with a snapshot, which linked clones need and nobody can take later.
 func (f *Factory) Freeze(ctx context.Context, instance backend.Instance) error {
+	return vcenter.Failed("making the template", f.freeze(ctx, instance))
+}
+
+func (f *Factory) freeze(ctx context.Context, instance backend.Instance) error {
 	vm, err := f.vc.Read(ctx, f.ref(instance))
-	if err == nil {
-		err = f.vc.Shutdown(ctx, vm, shutdownTime)
+	if err != nil {
+		return err
+	}
+	if err := f.vc.Shutdown(ctx, vm, shutdownTime); err != nil {
+		return err
 	}
 	ctx = context.WithoutCancel(ctx)
-	if err == nil && f.order.Boots {
-		err = f.removeSeed(ctx, vm)
+	if f.order.Boots {
+		if err := f.removeSeed(ctx, vm); err != nil {
+			return err
+		}
 	}
-	if err == nil && vm.Snapshot == nil {
-		_, err = f.vc.Run(ctx, func() (*object.Task, error) {
+	if vm.Snapshot == nil {
+		_, err := f.vc.Run(ctx, func() (*object.Task, error) {
 			return f.vc.Handle(vm).CreateSnapshot(ctx, "drover", "The base of linked clones.", false, false)
 		})
+		if err != nil {
+			return err
+		}
 	}
-	if err == nil && !vm.Config.Template {
-		err = f.vc.Handle(vm).MarkAsTemplate(ctx)
+	if vm.Config.Template {
+		return nil
 	}
-	return vcenter.Failed("making the template", err)
+	return f.vc.Handle(vm).MarkAsTemplate(ctx)
 }
 
 // Mark writes the mark, and keeps the notes around it.
@@ -180,21 +197,24 @@ func (f *Factory) Mark(ctx context.Context, instance backend.Instance) error {
 
 // Remove reads the mark again, then stops and deletes the VM.
 func (f *Factory) Remove(ctx context.Context, instance backend.Instance) error {
+	return vcenter.Failed("deleting VM "+instance.ID, f.remove(ctx, instance))
+}
+
+func (f *Factory) remove(ctx context.Context, instance backend.Instance) error {
 	vm, err := f.vc.Read(ctx, f.ref(instance))
 	if vcenter.Gone(err) {
 		return nil
 	}
-	if err == nil && !instance.Unchanged(vcenter.BuildOf(vm)) {
-		return nil
+	if err != nil || !instance.Unchanged(vcenter.BuildOf(vm)) {
+		return err
 	}
-	if err == nil {
-		err = f.vc.Stop(ctx, vm)
+	if err := f.vc.Stop(ctx, vm); err != nil {
+		return err
 	}
-	if err == nil && !vm.Config.Template {
-		err = f.deleteSeedFile(ctx, vm)
+	if !vm.Config.Template {
+		if err := f.deleteSeedFile(ctx, vm); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = f.vc.Destroy(ctx, vm)
-	}
-	return vcenter.Failed("deleting VM "+instance.ID, err)
+	return f.vc.Destroy(ctx, vm)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,13 +12,11 @@ import (
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/property"
 	"github.com/vmware/govmomi/task"
-	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend"
-	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 	"github.com/drover-infra/packer-plugin-drover/internal/transport"
 	"github.com/drover-infra/packer-plugin-drover/internal/wait"
 )
@@ -43,7 +40,7 @@ func transient(err error) bool {
 		return fault.Is(err, &types.TaskInProgress{})
 	}
 	pastLimit := errors.Is(err, transport.ErrTooLarge) || errors.Is(err, transport.ErrTimeout)
-	return !pastLimit && !soap.IsCertificateUntrusted(err) && !mismatch(err)
+	return !pastLimit && !soap.IsCertificateUntrusted(err) && !isWrongFingerprint(err)
 }
 
 func retry(ctx context.Context, most int, call func() error) error {
@@ -103,63 +100,4 @@ func (c *Client) Run(ctx context.Context, start func() (*object.Task, error)) (r
 		return nil
 	})
 	return result, cmp.Or(err, lost)
-}
-
-// Needs collects the privileges that a run will use, and the field to blame for each object.
-type Needs struct {
-	objects []*Object
-	byRef   map[Ref]*need
-}
-
-type need struct {
-	field      string
-	privileges []string
-}
-
-// Add notes privileges on an object, which may be nil.
-func (n *Needs) Add(o *Object, field string, privileges ...string) {
-	if o == nil {
-		return
-	}
-	if n.byRef == nil {
-		n.byRef = map[Ref]*need{}
-	}
-	if n.byRef[o.Ref] == nil {
-		n.objects, n.byRef[o.Ref] = append(n.objects, o), &need{field: field}
-	}
-	own := n.byRef[o.Ref]
-	own.privileges = slices.Compact(slices.Sorted(slices.Values(append(own.privileges, privileges...))))
-}
-
-// Lacks names the privileges that the session does not have. If it may not ask, it finds none.
-func (c *Client) Lacks(ctx context.Context, n Needs) (faults spec.Faults, err error) {
-	if len(n.objects) == 0 {
-		return nil, nil
-	}
-	request := types.HasPrivilegeOnEntities{This: *c.ServiceContent.AuthorizationManager, SessionId: c.session}
-	for _, o := range n.objects {
-		request.Entity, request.PrivId = append(request.Entity, o.Ref), append(request.PrivId, n.byRef[o.Ref].privileges...)
-	}
-	request.PrivId = slices.Compact(slices.Sorted(slices.Values(request.PrivId)))
-	var reply *types.HasPrivilegeOnEntitiesResponse
-	err = retry(ctx, tries, func() (err error) { reply, err = methods.HasPrivilegeOnEntities(ctx, c, &request); return err })
-	if soap.IsSoapFault(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, Failed("reading privileges", err)
-	}
-	denied := map[Ref][]string{}
-	for _, entity := range reply.Returnval {
-		for _, p := range entity.PrivAvailability {
-			if !p.IsGranted && slices.Contains(n.byRef[entity.Entity].privileges, p.PrivId) {
-				denied[entity.Entity] = append(denied[entity.Entity], p.PrivId)
-			}
-		}
-	}
-	for _, o := range n.objects {
-		if missing := denied[o.Ref]; len(missing) > 0 {
-			faults.Add(n.byRef[o.Ref].field, fmt.Sprintf("the user lacks %s on %s", strings.Join(missing, ", "), o.Path()), "grant a role with that there")
-		}
-	}
-	return faults, nil
 }

@@ -1,122 +1,13 @@
 package vcenter
 
 import (
-	"cmp"
 	"fmt"
-	"path"
 	"reflect"
 	"slices"
 
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/vim25/types"
 )
-
-// Devices lists the VM's devices.
-func (vm VM) Devices() object.VirtualDeviceList { return vm.Config.Hardware.Device }
-
-// Slot names where a device is attached, such as "scsi0:1". Unlike its key, that is known before the device exists.
-func Slot(devices object.VirtualDeviceList, device types.BaseVirtualDevice) string {
-	d := device.GetVirtualDevice()
-	if c, ok := devices.FindByKey(d.ControllerKey).(types.BaseVirtualController); ok && d.UnitNumber != nil {
-		return fmt.Sprintf("%s:%d", busOf(c), *d.UnitNumber)
-	}
-	return fmt.Sprint("key", d.Key)
-}
-
-func busOf(c types.BaseVirtualController) string {
-	kind := "ide"
-	switch c.(type) {
-	case types.BaseVirtualSCSIController:
-		kind = "scsi"
-	case types.BaseVirtualSATAController:
-		kind = "sata"
-	case *types.VirtualNVMEController:
-		kind = "nvme"
-	}
-	return fmt.Sprint(kind, c.GetVirtualController().BusNumber)
-}
-
-func devicesOf[T types.BaseVirtualDevice](devices object.VirtualDeviceList) (found []T) {
-	for _, device := range devices {
-		if d, ok := device.(T); ok {
-			found = append(found, d)
-		}
-	}
-	slices.SortStableFunc(found, func(x, y T) int {
-		a, b := x.GetVirtualDevice(), y.GetVirtualDevice()
-		return cmp.Or(cmp.Compare(a.ControllerKey, b.ControllerKey), cmp.Compare(*cmp.Or(a.UnitNumber, &a.Key), *cmp.Or(b.UnitNumber, &b.Key)))
-	})
-	return found
-}
-
-// NIC is a network card of any model.
-type NIC interface {
-	types.BaseVirtualDevice
-	types.BaseVirtualEthernetCard
-}
-
-// NICs lists the VM's network cards in order.
-func (vm VM) NICs() []NIC { return devicesOf[NIC](vm.Devices()) }
-
-// Disks lists the VM's disks in order.
-func (vm VM) Disks() []*types.VirtualDisk { return devicesOf[*types.VirtualDisk](vm.Devices()) }
-
-// SlotOf names where one of the VM's devices is attached.
-func (vm VM) SlotOf(device types.BaseVirtualDevice) string { return Slot(vm.Devices(), device) }
-
-// BootOptions is a copy of the VM's.
-func (vm VM) BootOptions() types.VirtualMachineBootOptions {
-	return *cmp.Or(vm.Config.BootOptions, &types.VirtualMachineBootOptions{})
-}
-
-// BootDisk is the first disk of the boot order, or else the first disk. It may be nil.
-func (vm VM) BootDisk() *types.VirtualDisk {
-	for _, entry := range vm.BootOptions().BootOrder {
-		if e, ok := entry.(*types.VirtualMachineBootOptionsBootableDiskDevice); ok {
-			if disk, ok := vm.Devices().FindByKey(e.DeviceKey).(*types.VirtualDisk); ok {
-				return disk
-			}
-		}
-	}
-	return append(vm.Disks(), nil)[0]
-}
-
-// Disk is the disk in a slot. It may be nil.
-func (vm VM) Disk(slot string) *types.VirtualDisk {
-	for _, disk := range vm.Disks() {
-		if Slot(vm.Devices(), disk) == slot {
-			return disk
-		}
-	}
-	return nil
-}
-
-// File is the path of a file in the VM's own folder.
-func (vm VM) File(name string) string {
-	var p object.DatastorePath
-	p.FromString(vm.Config.Files.VmPathName)
-	p.Path = path.Join(path.Dir(p.Path), name)
-	return p.String()
-}
-
-// Size is a disk's size in bytes.
-func Size(disk *types.VirtualDisk) int64 { return cmp.Or(disk.CapacityInBytes, disk.CapacityInKB<<10) }
-
-// FileOf is the file behind a device. It is empty if there is none.
-func FileOf(device types.BaseVirtualDevice) types.VirtualDeviceFileBackingInfo {
-	if b, ok := device.GetVirtualDevice().Backing.(types.BaseVirtualDeviceFileBackingInfo); ok {
-		return *b.GetVirtualDeviceFileBackingInfo()
-	}
-	return types.VirtualDeviceFileBackingInfo{}
-}
-
-// StoreOf is a disk's datastore. Both may be nil.
-func (inv *Inventory) StoreOf(disk *types.VirtualDisk) *Object {
-	if disk == nil {
-		return nil
-	}
-	return inv.Object(FileOf(disk).Datastore)
-}
 
 // Draft is one reconfiguration in the making.
 type Draft struct {
@@ -267,7 +158,13 @@ func NewDisk(file string, size int64) *types.VirtualDisk {
 
 // NewNIC is a card that is connected from the start. An empty model is vmxnet3, and an empty MAC is vCenter's to choose.
 func NewNIC(model, mac string, backing types.BaseVirtualDeviceBackingInfo) NIC {
-	nic := map[string]NIC{"": &types.VirtualVmxnet3{}, "vmxnet3": &types.VirtualVmxnet3{}, "e1000": &types.VirtualE1000{}, "e1000e": &types.VirtualE1000e{}}[model]
+	var nic NIC = &types.VirtualVmxnet3{}
+	switch model {
+	case "e1000":
+		nic = &types.VirtualE1000{}
+	case "e1000e":
+		nic = &types.VirtualE1000e{}
+	}
 	card := nic.GetVirtualEthernetCard()
 	card.Backing, card.Connectable = backing, &types.VirtualDeviceConnectInfo{StartConnected: true, Connected: true, AllowGuestControl: true}
 	card.AddressType = string(types.VirtualEthernetCardMacTypeGenerated)
@@ -280,7 +177,8 @@ func NewNIC(model, mac string, backing types.BaseVirtualDeviceBackingInfo) NIC {
 // Join moves a card to a network.
 func (d *Draft) Join(nic NIC, backing types.BaseVirtualDeviceBackingInfo) {
 	card := nic.GetVirtualEthernetCard()
-	card.Backing, card.ExternalId, card.SubnetId = backing, "", "" // the ids belong to the old network's port
+	card.Backing = backing
+	card.ExternalId, card.SubnetId = "", "" // the ids belong to the old network's port
 	card.Connectable = &types.VirtualDeviceConnectInfo{StartConnected: true, Connected: d.VM.Running(), AllowGuestControl: true}
 	d.Edit(nic)
 }

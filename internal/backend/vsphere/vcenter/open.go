@@ -7,6 +7,7 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net/netip"
 	"net/url"
@@ -29,7 +30,8 @@ import (
 )
 
 const (
-	loginTime = 30 * time.Second
+	loginTime  = 30 * time.Second
+	loginTries = 3
 	// replyTime allows for the one call that reads a large inventory.
 	replyTime = time.Minute
 )
@@ -90,8 +92,9 @@ func endpoint(v spec.VSphere) (*soap.Client, *url.Userinfo, error) {
 	if strings.HasPrefix(u.Path+"/", "/ui/") { // copied from a browser
 		u.Path, u.RawPath, u.RawQuery, u.Fragment = "/sdk", "", "", ""
 	}
-	password, _ := u.User.Password()
-	user, password := cmp.Or(v.User, u.User.Username()), cmp.Or(string(v.Password), password)
+	passwordInURL, _ := u.User.Password()
+	user := cmp.Or(v.User, u.User.Username())
+	password := cmp.Or(string(v.Password), passwordInURL)
 	if user == "" {
 		faults.Add("vsphere.user", "it is required", "give it here, or in VSPHERE_USER or GOVC_USERNAME")
 	}
@@ -134,46 +137,63 @@ func trust(c *soap.Client, v spec.VSphere, faults *spec.Faults) {
 }
 
 // Open logs in. What the user can mend comes back as spec.Faults.
-func Open(outer context.Context, v spec.VSphere) (*Client, error) {
+func Open(ctx context.Context, v spec.VSphere) (*Client, error) {
 	c := &Client{Given: Complete(v)}
 	connection, login, err := endpoint(c.Given)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(outer, loginTime)
-	defer cancel()
-	err = retry(ctx, 3, func() (err error) { c.Client, err = vim25.NewClient(ctx, connection); return err })
-	if err == nil && !c.IsVC() {
-		return nil, spec.Faults{{Path: "vsphere.url", Problem: "this is an ESXi host, which cannot clone", Remedy: "give the address of its vCenter"}}
+	if err := c.connect(ctx, connection, login); err != nil {
+		connection.CloseIdleConnections()
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		return nil, spec.Faults{loginFault(err, connection, login)}
 	}
-	if err == nil {
-		// A build's provisioners may outlast an idle session.
-		c.RoundTripper = keepalive.NewHandlerSOAP(c.RoundTripper, 5*time.Minute, nil)
-		err = retry(ctx, 3, func() error { return c.logIn(ctx, login) })
-	}
-	if err == nil {
-		return c, nil
-	}
-	connection.CloseIdleConnections()
-	var f spec.Fault
-	switch {
-	case outer.Err() != nil:
-		return nil, outer.Err()
-	case fault.Is(err, &types.InvalidLogin{}), fault.Is(err, &types.NoPermission{}):
-		f = spec.Fault{Path: "vsphere.password", Problem: fmt.Sprintf("vCenter refused the login of %s: %v", login.Username(), explain(err)), Remedy: "check the user, its domain and the password"}
-	case mismatch(err):
-		f = spec.Fault{Path: "vsphere.fingerprint", Problem: "the certificate does not have the pinned fingerprint", Remedy: "compare it with what `govc about.cert` shows"}
-	case soap.IsCertificateUntrusted(err):
-		f = spec.Fault{Path: "vsphere.ca_file", Problem: "the server's certificate is not trusted: " + err.Error(),
-			Remedy: "set ca_file to the authority from https://VCENTER/certs/download.zip, or pin the certificate with fingerprint, or set insecure"}
-	default:
-		f = spec.Fault{Path: "vsphere.url", Problem: fmt.Sprintf("no vCenter answers at %s: %v", connection.URL(), err), Remedy: "check the address"}
-	}
-	return nil, spec.Faults{f}
+	return c, nil
 }
 
-// mismatch knows govmomi's error for a wrong fingerprint, which has no type.
-func mismatch(err error) bool { return strings.Contains(err.Error(), "thumbprint does not match") }
+var errESXi = errors.New("this is an ESXi host, which cannot clone")
+
+func (c *Client) connect(ctx context.Context, connection *soap.Client, login *url.Userinfo) error {
+	ctx, cancel := context.WithTimeout(ctx, loginTime)
+	defer cancel()
+	err := retry(ctx, loginTries, func() (err error) {
+		c.Client, err = vim25.NewClient(ctx, connection)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if !c.IsVC() {
+		return errESXi
+	}
+	// A build's provisioners may outlast an idle session.
+	c.RoundTripper = keepalive.NewHandlerSOAP(c.RoundTripper, 5*time.Minute, nil)
+	return retry(ctx, loginTries, func() error { return c.logIn(ctx, login) })
+}
+
+// loginFault names the option that would mend a failure to connect.
+func loginFault(err error, connection *soap.Client, login *url.Userinfo) spec.Fault {
+	switch {
+	case errors.Is(err, errESXi):
+		return spec.Fault{Path: "vsphere.url", Problem: err.Error(), Remedy: "give the address of its vCenter"}
+	case fault.Is(err, &types.InvalidLogin{}), fault.Is(err, &types.NoPermission{}):
+		problem := fmt.Sprintf("vCenter refused the login of %s: %v", login.Username(), explain(err))
+		return spec.Fault{Path: "vsphere.password", Problem: problem, Remedy: "check the user, its domain and the password"}
+	case isWrongFingerprint(err):
+		return spec.Fault{Path: "vsphere.fingerprint", Problem: "the certificate does not have the pinned fingerprint", Remedy: "compare it with what `govc about.cert` shows"}
+	case soap.IsCertificateUntrusted(err):
+		return spec.Fault{Path: "vsphere.ca_file", Problem: "the server's certificate is not trusted: " + err.Error(),
+			Remedy: "set ca_file to the authority from https://VCENTER/certs/download.zip, or pin the certificate with fingerprint, or set insecure"}
+	}
+	return spec.Fault{Path: "vsphere.url", Problem: fmt.Sprintf("no vCenter answers at %s: %v", connection.URL(), err), Remedy: "check the address"}
+}
+
+// isWrongFingerprint knows govmomi's error for a wrong fingerprint, which has no type.
+func isWrongFingerprint(err error) bool {
+	return strings.Contains(err.Error(), "thumbprint does not match")
+}
 
 func (c *Client) logIn(ctx context.Context, login *url.Userinfo) error {
 	manager := session.NewManager(c.Client)

@@ -10,8 +10,8 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
-// Wish says by name where a VM should go. What is empty gets a default.
-type Wish struct {
+// PlaceNames say where a VM should go. What is empty gets a default.
+type PlaceNames struct {
 	spec.VSpherePlace
 	Datastore string
 	Hosts     []string
@@ -19,7 +19,7 @@ type Wish struct {
 	Field func(option string) string
 }
 
-// Place is a Wish, resolved. With faults, any part may be nil.
+// Place is what PlaceNames stand for. With faults, any part may be nil.
 type Place struct {
 	Datacenter, Cluster, Pool, Folder, Datastore *Object
 }
@@ -41,28 +41,28 @@ func choose(among []*Object, kind, name, field string, faults *spec.Faults, defa
 	return nil
 }
 
-// Datacenter resolves that part of a wish. The template may be nil.
-func (inv *Inventory) Datacenter(w Wish, template *Object, faults *spec.Faults) *Object {
+// Datacenter resolves that one of the names. The template may be nil.
+func (inv *Inventory) Datacenter(names PlaceNames, template *Object, faults *spec.Faults) *Object {
 	var defaults []*Object
-	if named := Matches(inv.Clusters, w.Cluster); len(named) == 1 {
+	if named := Matches(inv.Clusters, names.Cluster); len(named) == 1 {
 		defaults = append(defaults, named[0].Datacenter())
 	}
-	return choose(inv.Datacenters, "datacenter", w.Datacenter, w.Field("datacenter"), faults, append(defaults, template.Datacenter())...)
+	return choose(inv.Datacenters, "datacenter", names.Datacenter, names.Field("datacenter"), faults, append(defaults, template.Datacenter())...)
 }
 
-// Place resolves a wish within a datacenter. The template, if there is one, must have been read whole.
-func (inv *Inventory) Place(w Wish, datacenter *Object, template VM, faults *spec.Faults) Place {
+// Place resolves the names within a datacenter. The template, if there is one, must have been read whole.
+func (inv *Inventory) Place(names PlaceNames, datacenter *Object, template VM, faults *spec.Faults) Place {
 	p := Place{Datacenter: datacenter}
 	var near []*Object
-	if w.ResourcePool != "" && w.Cluster == "" {
-		p.Pool = Pick(Within(inv.Pools, datacenter), "resource pool", w.ResourcePool, w.Field("resource_pool"), faults)
+	if names.ResourcePool != "" && names.Cluster == "" {
+		p.Pool = Pick(Within(inv.Pools, datacenter), "resource pool", names.ResourcePool, names.Field("resource_pool"), faults)
 		if p.Pool == nil {
 			return p
 		}
 		near = append(near, inv.Object(&p.Pool.Facts.(*mo.ResourcePool).Owner))
 	}
 	for _, host := range inv.Hosts {
-		if slices.Contains(w.Hosts, host.Name) {
+		if slices.Contains(names.Hosts, host.Name) {
 			near = append(near, host.Parent)
 		}
 	}
@@ -70,18 +70,18 @@ func (inv *Inventory) Place(w Wish, datacenter *Object, template VM, faults *spe
 	if template.VirtualMachine != nil {
 		near, ownStore = append(near, inv.ClusterOf(template)), inv.StoreOf(template.BootDisk())
 	}
-	p.Cluster = choose(Within(inv.Clusters, datacenter), "cluster", w.Cluster, w.Field("cluster"), faults, near...)
+	p.Cluster = choose(Within(inv.Clusters, datacenter), "cluster", names.Cluster, names.Field("cluster"), faults, near...)
 	if p.Cluster != nil && p.Pool == nil {
 		pools := Within(inv.Pools, p.Cluster)
-		if w.ResourcePool != "" {
-			p.Pool = Pick(pools, "resource pool", w.ResourcePool, w.Field("resource_pool"), faults)
+		if names.ResourcePool != "" {
+			p.Pool = Pick(pools, "resource pool", names.ResourcePool, names.Field("resource_pool"), faults)
 		} else {
 			root := slices.DeleteFunc(slices.Clone(pools), func(o *Object) bool { return o.Parent != p.Cluster })
-			p.Pool = choose(pools, "resource pool", "", w.Field("resource_pool"), faults, root...)
+			p.Pool = choose(pools, "resource pool", "", names.Field("resource_pool"), faults, root...)
 		}
 	}
-	p.Folder = choose(Within(inv.Folders, datacenter), "VM folder", w.Folder, w.Field("folder"), faults, inv.Object(&datacenter.Facts.(*mo.Datacenter).VmFolder))
-	p.Datastore = choose(Within(inv.Datastores, datacenter), "datastore", w.Datastore, w.Field("storage"), faults, ownStore)
+	p.Folder = choose(Within(inv.Folders, datacenter), "VM folder", names.Folder, names.Field("folder"), faults, inv.Object(&datacenter.Facts.(*mo.Datacenter).VmFolder))
+	p.Datastore = choose(Within(inv.Datastores, datacenter), "datastore", names.Datastore, names.Field("storage"), faults, ownStore)
 	return p
 }
 
@@ -111,8 +111,8 @@ func Named(among []*Object, name string) *Object {
 	return nil
 }
 
-// Room adds a fault if a datastore cannot take that many bytes.
-func Room(datastore *Object, need int64, field string, faults *spec.Faults) {
+// CheckSpace adds a fault if a datastore cannot take that many bytes.
+func CheckSpace(datastore *Object, need int64, field string, faults *spec.Faults) {
 	switch s := datastore.Facts.(*mo.Datastore).Summary; {
 	case !s.Accessible || cmp.Or(s.MaintenanceMode, "normal") != "normal":
 		faults.Add(field, "the datastore "+datastore.Name+" is inaccessible or in maintenance", "choose another")

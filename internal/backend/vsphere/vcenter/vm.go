@@ -216,16 +216,20 @@ func (c *Client) Start(ctx context.Context, vm VM) error {
 		return nil
 	}
 	if vm.Extra(published[0])+vm.Extra(published[1]) != "" && vm.Runtime.PowerState == types.VirtualMachinePowerStatePoweredOff {
-		if _, err := c.Change(ctx, vm.Self, func(d *Draft) error { d.forgetAddresses(); return nil }); err != nil {
+		_, err := c.Change(ctx, vm.Self, func(d *Draft) error {
+			d.forgetAddresses()
+			return nil
+		})
+		if err != nil {
 			return err
 		}
 	}
 	_, err := c.Run(ctx, func() (*object.Task, error) { return c.Handle(vm).PowerOn(ctx) })
-	return c.unless(ctx, vm, true, err)
+	return c.ignoreIfInState(ctx, vm, true, err)
 }
 
-// unless drops the error of a power call if the VM has come to that state all the same.
-func (c *Client) unless(ctx context.Context, vm VM, running bool, err error) error {
+// ignoreIfInState drops the error of a power call if the VM has come to that state all the same.
+func (c *Client) ignoreIfInState(ctx context.Context, vm VM, running bool, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -241,7 +245,7 @@ func (c *Client) Shutdown(ctx context.Context, vm VM, patience time.Duration) er
 		return nil
 	}
 	if err := retry(ctx, tries, func() error { return c.Handle(vm).ShutdownGuest(ctx) }); err != nil {
-		return c.unless(ctx, vm, false, err)
+		return c.ignoreIfInState(ctx, vm, false, err)
 	}
 	return wait.Until(ctx, patience, "the guest to shut down", func(ctx context.Context) (bool, error) {
 		now := VM{&mo.VirtualMachine{}}
@@ -256,7 +260,7 @@ func (c *Client) Stop(ctx context.Context, vm VM) error {
 		return nil
 	}
 	_, err := c.Run(ctx, func() (*object.Task, error) { return c.Handle(vm).PowerOff(ctx) })
-	return c.unless(ctx, vm, false, err)
+	return c.ignoreIfInState(ctx, vm, false, err)
 }
 
 // Destroy deletes a stopped VM with its disks.
