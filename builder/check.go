@@ -99,7 +99,9 @@ func (r *run) chooseRecipe() (err error) {
 	r.mark.Source = r.SourceTemplate
 	if build := r.stock.Find(r.SourceTemplate); build != nil {
 		base = build.Template
-		r.order.Template, r.mark.Source, r.mark.SourceDigest = base.Ref(), base.Ref(), "build:"+base.Build
+		r.order.Template = base.Ref()
+		r.mark.Source = base.Ref()
+		r.mark.SourceDigest = "build:" + base.Build
 		r.mark.Signature, r.mark.Signer = base.Signature, base.Signer
 	}
 	if r.recipe != nil {
@@ -117,7 +119,8 @@ func (r *run) chooseRecipe() (err error) {
 	if r.SourceTemplate == "" && r.boots() {
 		r.order.LeastDisk = max(r.order.LeastDisk, int64(r.recipe.MinDisk))
 	}
-	r.mark.Recipe, r.mark.Release = r.recipe.Digest(), cmp.Or(r.mark.Release, base.Release)
+	r.mark.Recipe = r.recipe.Digest()
+	r.mark.Release = cmp.Or(r.mark.Release, base.Release)
 	r.mark.Packages = slices.Compact(slices.Sorted(slices.Values(slices.Concat(base.Packages, r.Packages))))
 	return nil
 }

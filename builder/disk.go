@@ -63,9 +63,11 @@ func openDiskOrOVA(ctx context.Context, name string, ui packersdk.Ui) (*disk, er
 	case d.isQcow2() && binary.BigEndian.Uint64(head[8:]) != 0:
 		return d.refuse(errors.New("it depends on a backing file; flatten it with `qemu-img convert`"))
 	case d.isQcow2():
-		d.Format, d.DiskSize = "qcow2", int64(binary.BigEndian.Uint64(head[24:]))
+		d.Format = "qcow2"
+		d.DiskSize = int64(binary.BigEndian.Uint64(head[24:]))
 	case bytes.HasPrefix(head, []byte("KDMV")):
-		d.Format, d.DiskSize = "vmdk", 512*int64(binary.LittleEndian.Uint64(head[12:]))
+		d.Format = "vmdk"
+		d.DiskSize = 512 * int64(binary.LittleEndian.Uint64(head[12:]))
 	case string(head[257:262]) == "ustar":
 		d.Format = "ova"
 	case d.isISO():
@@ -131,7 +133,8 @@ func newDisk(file *os.File) (*disk, error) {
 	if err != nil {
 		return d.refuse(err)
 	}
-	d.Data, d.Size = file, info.Size()
+	d.Data = file
+	d.Size = info.Size()
 	if _, err := file.ReadAt(d.head[:min(d.Size, int64(len(d.head)))], 0); err != nil {
 		return d.refuse(err)
 	}

@@ -37,9 +37,13 @@ func (r *run) start(ctx context.Context, vm backend.Instance, hostname, user, sc
 		return nil, err
 	}
 	g := &guest{run: r, vm: vm, login: r.Comm}
-	g.login.SSHUsername, g.login.SSHPrivateKey, g.login.SSHPublicKey = user, pair.Private, pair.Public
+	g.login.SSHUsername = user
+	g.login.SSHPrivateKey = pair.Private
+	g.login.SSHPublicKey = pair.Public
 	// Only that key opens the guest. The user's own is still offered to a bastion.
-	g.login.SSHPrivateKeyFile, g.login.SSHCertificateFile, g.login.SSHAgentAuth = "", "", false
+	g.login.SSHPrivateKeyFile = ""
+	g.login.SSHCertificateFile = ""
+	g.login.SSHAgentAuth = false
 	if r.PackerDebug && hostname == buildHostname {
 		if err := os.WriteFile(r.debugKey(), pair.Private, 0o600); err != nil {
 			return nil, err
@@ -161,7 +165,8 @@ func (g *guest) perform(ctx context.Context, stage templates.Stage) error {
 func (g *guest) execute(ctx context.Context, stage templates.Stage, timeout time.Duration, ui packersdk.Ui) (string, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, &wait.Timeout{After: timeout, What: fmt.Sprintf("the guest's %s stage", stage)})
 	defer cancel()
-	script, shell := g.run.recipe.Script(stage, g.run.job), "sh -s"
+	script := g.run.recipe.Script(stage, g.run.job)
+	shell := "sh -s"
 	if g.login.SSHUsername != "root" {
 		shell = g.run.sudo() + " -n " + shell
 	}

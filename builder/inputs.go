@@ -48,7 +48,8 @@ type platformInputs struct {
 func (r *run) inputsDigest() (string, error) {
 	// The digest is public, so logins stay out of it.
 	job := r.job
-	job.Mirror, job.Proxy = templates.Redacted(job.Mirror), templates.Redacted(job.Proxy)
+	job.Mirror = templates.Redacted(job.Mirror)
+	job.Proxy = templates.Redacted(job.Proxy)
 	job.Repositories = slices.Clone(job.Repositories)
 	for i := range job.Repositories {
 		job.Repositories[i].URL = templates.Redacted(job.Repositories[i].URL)

@@ -19,7 +19,9 @@ func (r *run) seed(vm backend.Instance, hostname, user, key, script string) (spe
 		if address.Addr.Is4() {
 			network.Address, network.Gateway = address, gateway
 		} else {
-			network.Address6, network.Gateway6, network.DHCP = address, gateway, new(false)
+			network.Address6 = address
+			network.Gateway6 = gateway
+			network.DHCP = new(false)
 		}
 	}
 	for _, server := range r.BuildDNS {

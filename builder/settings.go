@@ -67,13 +67,16 @@ func newSettings(c *Config) *settings {
 	}
 	s.match("name", c.Name, nameForm)
 	s.within("keep", c.Keep, 1, 10000)
-	c.BootTimeout, c.StepTimeout = cmp.Or(c.BootTimeout, 10*time.Minute), cmp.Or(c.StepTimeout, time.Hour)
+	c.BootTimeout = cmp.Or(c.BootTimeout, 10*time.Minute)
+	c.StepTimeout = cmp.Or(c.StepTimeout, time.Hour)
 	s.checkCommunicator()
 	s.checkRecipe()
 	s.checkPackages()
 	s.checkHardware()
 	s.checkNetwork()
-	s.order.Template, s.order.Boots, s.order.Verifies = c.SourceTemplate, s.boots(), s.verifies()
+	s.order.Template = c.SourceTemplate
+	s.order.Boots = s.boots()
+	s.order.Verifies = s.verifies()
 	for _, location := range []string{c.Image, c.Mirror, c.PackageMirror, c.PackageProxy} {
 		hideLogin(location)
 	}
@@ -250,9 +253,11 @@ func (s *settings) checkHardware() {
 			s.order.Hosts = append(s.order.Hosts, host)
 		}
 	}
-	s.order.Storage, s.order.Bridge = strings.TrimSpace(s.Storage), strings.TrimSpace(s.Bridge)
+	s.order.Storage = strings.TrimSpace(s.Storage)
+	s.order.Bridge = strings.TrimSpace(s.Bridge)
 	s.order.Cores, s.order.CPU = s.Cores, s.CPUType
-	s.order.Memory, s.order.Disk = int64(memory), int64(disk)
+	s.order.Memory = int64(memory)
+	s.order.Disk = int64(disk)
 	s.order.Notes, s.order.Tags = s.Notes, s.Tags
 }
 

@@ -131,7 +131,8 @@ func (c *Config) option(name string, at hcl.Range, in object) (spec.Option, bool
 
 // block adds one block to its option.
 func (c *Config) block(b *hclsyntax.Block, o spec.Option, labels []string, into object, scope *hcl.EvalContext) {
-	kind, path := o.Field.Type.Kind(), join(into.path, o.Name)
+	kind := o.Field.Type.Kind()
+	path := join(into.path, o.Name)
 	switch {
 	case kind == reflect.Map && len(labels) != 1:
 		c.refuse(b.DefRange(), "it needs one label", fmt.Sprintf(`write %s "NAME" { ... }`, blockName(o)))

@@ -213,7 +213,9 @@ func (c *Config) deployment(path string, deployments, sets []*hclsyntax.Block) {
 
 // locals evaluates each local after those that it reads.
 func (c *Config) locals(blocks []*hclsyntax.Block) {
-	all, done, open := hclsyntax.Attributes{}, map[string]cty.Value{}, map[string]bool{}
+	all := hclsyntax.Attributes{}
+	done := map[string]cty.Value{}
+	open := map[string]bool{}
 	for _, b := range blocks {
 		c.only(b.Body, names(b.Body.Attributes))
 		for _, attr := range inOrder(b.Body.Attributes) {

@@ -42,7 +42,8 @@ func (c *Config) Outputs(nodes []map[string]any) (map[string]any, error) {
 }
 
 func (c *Config) evalOutputs(nodes, sets cty.Value) map[string]any {
-	scope, outputs := with(with(c.scope, "nodes", nodes), "sets", sets), map[string]any{}
+	scope := with(with(c.scope, "nodes", nodes), "sets", sets)
+	outputs := map[string]any{}
 	for _, b := range c.outputs {
 		v := c.eval(b.Body.Attributes["value"].Expr, scope)
 		outputs[b.Labels[0]] = funcs.Tree(v)

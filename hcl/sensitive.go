@@ -98,7 +98,8 @@ func (s *sources) hideFault(f spec.Fault) spec.Fault {
 		word := regexp.MustCompile(`\b` + regexp.QuoteMeta(strings.ToValidUTF8(fmt.Sprintf("%.60s", text), "")) + `\b`)
 		f.Problem = word.ReplaceAllLiteralString(quoted.ReplaceAllLiteralString(f.Problem, Hidden), Hidden)
 	}
-	f.Problem, f.Remedy = s.Hide(f.Problem), s.Hide(f.Remedy)
+	f.Problem = s.Hide(f.Problem)
+	f.Remedy = s.Hide(f.Remedy)
 	return f
 }
 

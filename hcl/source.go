@@ -128,7 +128,8 @@ func (c *Config) Explain(faults spec.Faults) spec.Faults {
 }
 
 func (s *sources) sourceOf(f spec.Fault) string {
-	at, text := s.placeOf(f.Path), s.texts[f.Path]
+	at := s.placeOf(f.Path)
+	text := s.texts[f.Path]
 	written := string(at.SliceBytes([]byte(s.files[at.Filename])))
 	if f.Line > 0 && text != "" && !s.Sensitive(f.Path) {
 		first, _, _ := strings.Cut(written, "\n")
@@ -179,7 +180,8 @@ func (s *sources) snippet(lead string, at hcl.Range) string {
 	}
 	line := s.hideLine(at, strings.ToValidUTF8(raw, "?"))
 	shown := strings.TrimSpace(line)
-	width, indent := utf8.RuneCountInString(shown), strings.Index(line, shown)
+	width := utf8.RuneCountInString(shown)
+	indent := strings.Index(line, shown)
 	if width > 120 {
 		shown = fmt.Sprintf("%.117s...", shown)
 	}

@@ -30,7 +30,9 @@ type progress struct {
 func newProgress(out io.Writer) *progress {
 	p := &progress{stages: map[string]string{}, waits: input.Waits{}, done: make(chan struct{})}
 	go func() {
-		began, last, quiet := time.Now(), "", 0
+		began := time.Now()
+		last := ""
+		quiet := 0
 		for {
 			select {
 			case <-p.done:

@@ -143,12 +143,15 @@ func parse(text []byte) (whole, own *Recipe, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	remove, empty := slices.Concat(whole.Remove, own.Remove), slices.Concat(whole.Empty, own.Empty)
+	remove := slices.Concat(whole.Remove, own.Remove)
+	empty := slices.Concat(whole.Empty, own.Empty)
 	// Decoding over the parent keeps what this file does not mention.
 	if err := yaml.Unmarshal(text, whole); err != nil {
 		return nil, nil, err
 	}
-	whole.Aliases, whole.Remove, whole.Empty = own.Aliases, remove, empty
+	whole.Aliases = own.Aliases
+	whole.Remove = remove
+	whole.Empty = empty
 	return whole, own, nil
 }
 

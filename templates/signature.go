@@ -160,13 +160,15 @@ func (s Signing) keyring(ctx context.Context) (openpgp.EntityList, error) {
 	}
 	var trusted openpgp.EntityList
 	for _, key := range s.Keys {
-		text, name := []byte(key.Text), "the key's text"
+		text := []byte(key.Text)
+		name := "the key's text"
 		if key.Text == "" {
 			fetched, err := Fetch(ctx, key.URL)
 			if err != nil {
 				return nil, unavailable(ctx, err)
 			}
-			text, name = fetched, Redacted(key.URL)
+			text = fetched
+			name = Redacted(key.URL)
 		}
 		found, err := readKeys(text)
 		if err != nil {

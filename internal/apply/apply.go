@@ -36,7 +36,9 @@ func Run(ctx context.Context, open backend.Opener, d *spec.Deployment, opts Opti
 	case opts.Check || len(preview.Faults) > 0:
 		return preview
 	case opts.Confirm != nil && preview.Changed && !opts.Confirm(preview):
-		preview.Changed, preview.Failed, preview.Msg = false, true, "cancelled: nothing was changed"
+		preview.Changed = false
+		preview.Failed = true
+		preview.Msg = "cancelled: nothing was changed"
 		return preview
 	}
 	return converge(ctx, r, opts.Progress)
@@ -44,7 +46,8 @@ func Run(ctx context.Context, open backend.Opener, d *spec.Deployment, opts Opti
 
 // converge runs a round, and plans again for as long as other runs get in its way.
 func converge(ctx context.Context, r *round, progress func(Event)) *Result {
-	changes, planID := slices.Clone(r.plan.Changes), r.planID()
+	changes := slices.Clone(r.plan.Changes)
+	planID := r.planID()
 	approved := r.goingDown()
 	wrote := false
 	for attempt := 1; ; attempt++ {
@@ -54,7 +57,8 @@ func converge(ctx context.Context, r *round, progress func(Event)) *Result {
 		if errors.Is(raced, backend.ErrRaced) && ctx.Err() == nil {
 			next, err := r.again(ctx, attempt, raced, approved)
 			if err == nil {
-				r, changes = next, mergeChanges(changes, next.plan.Changes)
+				r = next
+				changes = mergeChanges(changes, next.plan.Changes)
 				continue
 			}
 			r.problem(err)
@@ -143,7 +147,8 @@ func addFaults(known, more spec.Faults) spec.Faults {
 // Fail is the result of a run that could not start.
 func Fail(err error) *Result {
 	result := newResult()
-	result.Failed, result.Msg = true, err.Error()
+	result.Failed = true
+	result.Msg = err.Error()
 	if fault, ok := errors.AsType[spec.Fault](err); ok {
 		result.Faults = spec.Faults{fault}
 	} else {

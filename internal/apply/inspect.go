@@ -36,13 +36,15 @@ func Inspect(ctx context.Context, open backend.Opener, d *spec.Deployment) *Resu
 		return Fail(err)
 	}
 
-	result, pending := newResult(), outstanding(b, d, world)
+	result := newResult()
+	pending := outstanding(b, d, world)
 	var notes byText
 	for i, m := range machines {
 		node := describe(*m.Mark, m, guests[i])
 		node.Pending = append(node.Pending, pending[node.Name]...)
 		if failure := cloudInitFailure(b, guests[i]); failure != nil {
-			node.State, node.Error = Failed, failure.Error()
+			node.State = Failed
+			node.Error = failure.Error()
 		}
 		if guests[i].Waiting != "" {
 			notes.add(node.Name, "not ready: waiting for "+guests[i].Waiting)
@@ -98,7 +100,8 @@ func membersOf(d *spec.Deployment, machines []*backend.Machine) []spec.Member {
 	for _, m := range machines {
 		if !m.Mark.Removed() {
 			n := &spec.Node{Name: m.Mark.Name, Set: m.Mark.Set, Deployment: d}
-			n.VMName, n.FQDN = cmp.Or(m.Name, n.Name), m.Mark.FQDN
+			n.VMName = cmp.Or(m.Name, n.Name)
+			n.FQDN = m.Mark.FQDN
 			members = append(members, spec.Member{Node: n, Allocation: m.Mark.Allocation, ID: m.ID, Host: m.Host})
 		}
 	}

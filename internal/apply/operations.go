@@ -34,7 +34,8 @@ func (n *nodeRun) present() mark.Node {
 
 // planned is the mark that the plan gave the node, with what the steps so far have recorded.
 func (n *nodeRun) planned() mark.Node {
-	m, present := n.Mark, n.present()
+	m := n.Mark
+	present := n.present()
 	m.Spares, m.Owed = present.Spares, present.Owed
 	return m
 }
@@ -124,7 +125,10 @@ func (n *nodeRun) discard(ctx context.Context) error {
 func (n *nodeRun) hold(ctx context.Context) error {
 	disks := plan.HoldingOf(n.Node, n.Machine)
 	holder := n.present()
-	holder.Stage, holder.Spares, holder.Trial, holder.Owed = mark.Holder, nil, false, ""
+	holder.Stage = mark.Holder
+	holder.Spares = nil
+	holder.Trial = false
+	holder.Owed = ""
 	return n.write(holder, func(t *backend.Target) error { return n.round.backend.Hold(ctx, t, disks) })
 }
 

@@ -204,7 +204,8 @@ func Render(d *spec.Deployment, emit func(node string, seed spec.Seed) error) er
 	if err != nil {
 		return err
 	}
-	renderer, quirks := cloudinit.NewRenderer(members), distroQuirks{}
+	renderer := cloudinit.NewRenderer(members)
+	quirks := distroQuirks{}
 	for _, m := range members {
 		q, _ := quirks.of(m.Distro) // checked above
 		seed, err := renderer.Render(m, cloudinit.Options{Quirks: q})

@@ -105,7 +105,8 @@ func (n *nodeRun) awaitCloudInit() error {
 // missingAddress names a kind of address that the node asked the network for and has not got, or is "".
 // It counts for a seed that has yet to prove itself: an older one may have asked for something else.
 func (n *nodeRun) missingAddress() string {
-	m, declared := n.present(), n.Node.CloudInit
+	m := n.present()
+	declared := n.Node.CloudInit
 	ownNetworkConfig := declared.NetworkConfig != "" || declared.NetworkConfigTemplate != ""
 	if n.guest.NoAddresses || !n.Has(backend.Finish) || !m.FirstBoot() || ownNetworkConfig {
 		return ""
@@ -180,7 +181,8 @@ func (n *nodeRun) poll(limit time.Duration, stage, what string, look func(contex
 	shown := Event{Node: n.Mark.Name, Set: n.Mark.Set, Stage: stage}
 	err = wait.While(n.round.race, limit, what, func(ctx context.Context) (string, error) {
 		stage, waiting, err := look(ctx)
-		event, isLong := shown, time.Since(began) > patience
+		event := shown
+		isLong := time.Since(began) > patience
 		event.Stage = stage
 		if isLong {
 			event.Waiting = waiting

@@ -19,7 +19,9 @@ func (r *round) preview() *Result {
 	result := r.result(r.plan.Changes, false)
 	result.Msg = summary(result, "would ")
 	if err := r.plan.Faults.Err(); err != nil {
-		result.Failed, result.Msg, result.Faults = true, err.Error(), r.plan.Faults
+		result.Failed = true
+		result.Msg = err.Error()
+		result.Faults = r.plan.Faults
 		return result
 	}
 	result.PlanID = r.planID()
@@ -135,7 +137,9 @@ func (n *nodeRun) describe(ran bool) Node {
 		// A template that was only planned is not in the guest.
 		present := recorded
 		recorded = n.Mark
-		recorded.Template, recorded.Build, recorded.Stage = present.Template, present.Build, present.Stage
+		recorded.Template = present.Template
+		recorded.Build = present.Build
+		recorded.Stage = present.Stage
 	}
 	recorded.Name, recorded.Set = n.Mark.Name, n.Mark.Set
 	node := describe(recorded, n.Machine, n.guest)
@@ -147,7 +151,8 @@ func (n *nodeRun) describe(ran bool) Node {
 		}
 	}
 	if n.err != nil {
-		node.State, node.Error = Failed, n.err.Error()
+		node.State = Failed
+		node.Error = n.err.Error()
 	}
 	return node
 }
@@ -172,7 +177,10 @@ func describe(recorded mark.Node, m *backend.Machine, guest backend.Guest) Node 
 		}
 		return n
 	}
-	n.ID, n.Host, n.Memory, n.MACs = ID(m.ID), m.Host, m.Hardware.Memory, m.MACs()
+	n.ID = ID(m.ID)
+	n.Host = m.Host
+	n.Memory = m.Hardware.Memory
+	n.MACs = m.MACs()
 	if m.Running {
 		n.State = Running
 	} else if recorded.Removed() {

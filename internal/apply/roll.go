@@ -27,7 +27,9 @@ func (r *round) roll(ctx context.Context, work []*backend.Work, atOnce int) bool
 			halted.Store(true)
 			break
 		}
-		node, ownTurn, nextTurn := r.runs[w], turn, make(chan struct{})
+		node := r.runs[w]
+		ownTurn := turn
+		nextTurn := make(chan struct{})
 		turn = nextTurn
 		wg.Go(func() {
 			defer func() { <-window }()

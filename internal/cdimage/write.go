@@ -111,7 +111,8 @@ var notPlain = regexp.MustCompile(`[^A-Z0-9_.-]`)
 
 // identifier is the name that a reader without Rock Ridge sees. It differs from those that are taken.
 func identifier(e *entry, taken map[string]bool) string {
-	plain, version := notPlain.ReplaceAllString(strings.ToUpper(e.name), "_"), ";1"
+	plain := notPlain.ReplaceAllString(strings.ToUpper(e.name), "_")
+	version := ";1"
 	if e.mode.IsDir() {
 		version = ""
 	}

@@ -79,7 +79,8 @@ func (a *app) plan(ctx context.Context, in *input.Input, out string) *apply.Resu
 	}
 	if out != "" && !r.Failed {
 		if err := a.savePlan(out, r); err != nil {
-			r.Failed, r.Msg = true, "the plan was not saved: "+err.Error()
+			r.Failed = true
+			r.Msg = "the plan was not saved: " + err.Error()
 		}
 	}
 	return r

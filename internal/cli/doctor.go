@@ -37,7 +37,8 @@ func (a *app) doctor(ctx context.Context, in *input.Input) {
 		}
 		if f.Verdict == backend.Broken {
 			broken++
-			r.Failed, r.Msg = true, count(broken, "check")+" failed"
+			r.Failed = true
+			r.Msg = count(broken, "check") + " failed"
 		}
 		if !a.json {
 			sign := verdicts[f.Verdict]

@@ -69,7 +69,8 @@ func (a *app) printInventory(r *apply.Result, script bool) {
 	enc := yaml.NewEncoder(a.out.w)
 	enc.SetIndent(2)
 	if err := enc.Encode(map[string]any{"all": map[string]any{"children": inventory}}); err != nil {
-		r.Failed, r.Msg = true, err.Error()
+		r.Failed = true
+		r.Msg = err.Error()
 	}
 }
 

@@ -137,7 +137,8 @@ func lastLines(text string, most uint) []string {
 }
 
 func showLogs(s *screen, node string, found guestLogs) {
-	status, colour := found.Status, cmp.Or(statusColours[found.Status], yellow)
+	status := found.Status
+	colour := cmp.Or(statusColours[found.Status], yellow)
 	if found.Stage != "" {
 		status += ", at stage " + found.Stage
 	}

@@ -114,11 +114,13 @@ func (a *app) showPlan(s *screen, r *apply.Result) {
 }
 
 func showEntry(s *screen, entry []plan.Change) {
-	first, names := entry[0], make([]string, len(entry))
+	first := entry[0]
+	names := make([]string, len(entry))
 	for i, c := range entry {
 		names[i] = c.Node
 	}
-	sign, title := cmp.Or(signs[first.Action], cell{"~", cyan}), ranges(names)
+	sign := cmp.Or(signs[first.Action], cell{"~", cyan})
+	title := ranges(names)
 	if len(entry) > 1 {
 		title += fmt.Sprintf(" (%d nodes of %s)", len(entry), first.Set)
 	}

@@ -48,7 +48,9 @@ func every(interval time.Duration, do func()) (stop func()) {
 
 // busy shows that a step is still at work, once it has taken long enough to wonder.
 func (s *screen) busy(what string) (stop func()) {
-	began, interval, drawn := time.Now(), quietTime, false
+	began := time.Now()
+	interval := quietTime
+	drawn := false
 	if s.terminal {
 		interval = time.Second
 	}

@@ -36,7 +36,8 @@ func newScreen(w io.Writer) *screen {
 	if file, ok := w.(*os.File); ok && os.Getenv("TERM") != "dumb" {
 		width, height, err := term.GetSize(int(file.Fd()))
 		s.terminal = err == nil
-		s.width, s.height = max(width, 60), max(height, 10)
+		s.width = max(width, 60)
+		s.height = max(height, 10)
 		if width == 0 { // a terminal that nobody has given a size
 			s.width, s.height = 80, 24
 		}

@@ -160,7 +160,9 @@ func (l login) arguments() []string {
 // runSSH gives ssh our streams, and takes its exit code for ours.
 func (a *app) runSSH(ctx context.Context, args []string) error {
 	ssh := exec.CommandContext(ctx, "ssh", args...)
-	ssh.Stdin, ssh.Stdout, ssh.Stderr = a.stdin, a.out.w, a.err.w
+	ssh.Stdin = a.stdin
+	ssh.Stdout = a.out.w
+	ssh.Stderr = a.err.w
 	ssh.Cancel = func() error { return ssh.Process.Signal(syscall.SIGTERM) } // so that it restores the terminal
 	err := ssh.Run()
 	if exit, ended := errors.AsType[*exec.ExitError](err); ended {

@@ -51,7 +51,9 @@ func (a *app) status(ctx context.Context, in *input.Input) {
 		}
 	}
 	if planned.Failed {
-		r.Failed, r.Msg, r.Faults = true, planned.Msg, planned.Faults
+		r.Failed = true
+		r.Msg = planned.Msg
+		r.Faults = planned.Faults
 	}
 	a.end(r)
 }

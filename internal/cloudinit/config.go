@@ -136,7 +136,8 @@ func (c *composing) keepVendorLists() {
 		if own.Kind == yaml.ScalarNode || key == "users" {
 			continue
 		}
-		inUser, inVendor := c.user.lookup(key), c.vendor.lookup(key)
+		inUser := c.user.lookup(key)
+		inVendor := c.vendor.lookup(key)
 		switch {
 		case inUser.present && own.Kind == yaml.SequenceNode: // their own list hides it already
 		case inVendor.unread && inUser.isAbsent():

@@ -54,7 +54,8 @@ func (c *composing) defaultUserOverride() *yaml.Node {
 	if agreed := get(c.ours.replaced, "user"); agreed != nil {
 		return agreed
 	}
-	inUser, inVendor := overrideIn(c.user), overrideIn(c.vendor)
+	inUser := overrideIn(c.user)
+	inVendor := overrideIn(c.vendor)
 	if !isKind(c.vendor.get("user"), yaml.MappingNode) {
 		return cmp.Or(inUser, inVendor)
 	}

@@ -67,7 +67,8 @@ func isoImage(seed spec.Seed) ([]byte, error) {
 		if len(f.Text) > 0 || f.Name == "user-data" || f.Name == "meta-data" { // NoCloud needs these two
 			entry := root
 			entry.FileFlags, entry.Identifier = 0, f.Name+";1"
-			entry.ExtentLocation, entry.ExtentLength = int32(len(image)/sector), uint32(len(f.Text))
+			entry.ExtentLocation = int32(len(image) / sector)
+			entry.ExtentLength = uint32(len(f.Text))
 			entries = append(entries, entry)
 			image = pad(append(image, f.Text...), sector)
 		}

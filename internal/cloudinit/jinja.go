@@ -37,7 +37,8 @@ func (p *part) readJinja() {
 	if format == scriptType || format == boothookType {
 		return
 	}
-	p.static, p.dynamic = mapping(), map[string]dynamicKey{}
+	p.static = mapping()
+	p.dynamic = map[string]dynamicKey{}
 	sections, understood := splitSections(body)
 	p.opaque = !understood || format != cloudConfigType
 	depth := 0

@@ -52,7 +52,8 @@ func (p *payload) lookup(key string) setting {
 		if !hasKey(part.settings(), key) {
 			continue
 		}
-		next, rule := get(part.settings(), key), part.mergeRule()
+		next := get(part.settings(), key)
+		rule := part.mergeRule()
 		if rule.replaces {
 			s = setting{present: true, value: next, null: next == nil}
 			continue
@@ -60,7 +61,9 @@ func (p *payload) lookup(key string) setting {
 		if s.value != nil || s.null {
 			next = rule.combine(s.value, next)
 		}
-		s.present, s.value, s.null = true, next, next == nil
+		s.present = true
+		s.value = next
+		s.null = next == nil
 	}
 	return s
 }

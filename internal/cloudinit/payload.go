@@ -239,7 +239,8 @@ func archiveEntry(entry *yaml.Node) (textproto.MIMEHeader, string, error) {
 	}
 	header := textproto.MIMEHeader{"Content-Type": {cmp.Or(formatOf(content), cloudConfigType)}}
 	for pair := range slices.Chunk(entry.Content, 2) {
-		name, text := pair[0].Value, strings.Join(strings.Fields(pair[1].Value), " ")
+		name := pair[0].Value
+		text := strings.Join(strings.Fields(pair[1].Value), " ")
 		switch {
 		case name == "content" || text == "":
 		case name == "type":

@@ -51,7 +51,8 @@ func (r *Renderer) Render(m spec.Member, o Options) (spec.Seed, error) {
 	var seed spec.Seed
 	sources := sourcesOf(m.Node)
 	if m.CloudInit.Raw() {
-		seed.UserData, seed.VendorData = job.untouched(sources.user), job.untouched(sources.vendor)
+		seed.UserData = job.untouched(sources.user)
+		seed.VendorData = job.untouched(sources.vendor)
 	} else {
 		seed.UserData, seed.VendorData = job.userAndVendorData(sources)
 	}
@@ -77,7 +78,8 @@ func (r *rendering) userAndVendorData(sources sources) (userData, vendorData []b
 		})
 		return p
 	}
-	user, vendor := parse(sources.user), parse(sources.vendor)
+	user := parse(sources.user)
+	vendor := parse(sources.vendor)
 	if len(r.faults) > 0 {
 		return nil, nil
 	}

@@ -197,7 +197,8 @@ func templateLine(template, rendered string, line int) int {
 		}
 		nearer := distance(i+1) < distance(best)
 		if len(literal) > longest || (len(literal) == longest && nearer) {
-			best, longest = i+1, len(literal)
+			best = i + 1
+			longest = len(literal)
 		}
 	}
 	return best
@@ -288,7 +289,8 @@ func nicTree(n nic) map[string]any {
 		tree["netmask"] = net.IP(net.CIDRMask(p.Bits(), p.Addr().BitLen())).String()
 		tree["gateway"] = n.gateway(p.Addr().Is6())
 		if p.Addr().Is6() {
-			tree["address6"], tree["cidr6"] = p.Addr().String(), p.String()
+			tree["address6"] = p.Addr().String()
+			tree["cidr6"] = p.String()
 		}
 	}
 	return tree

@@ -24,7 +24,8 @@ func (c *composing) addUsers() {
 	if usesDefault {
 		c.addToDefaultUser(login)
 	}
-	inUser, inVendor := c.user.lookup("users"), c.vendor.lookup("users")
+	inUser := c.user.lookup("users")
+	inVendor := c.vendor.lookup("users")
 	mayList := !inUser.isAbsent() || !inVendor.isAbsent()
 	if len(accounts) == 0 && (!usesDefault || !mayList) {
 		return
@@ -42,7 +43,8 @@ func (c *composing) addUsers() {
 // joinUsers puts the accounts where cloud-init will take `users` from. A list that we can read is
 // written anew, and one that we cannot is appended to.
 func (c *composing) joinUsers(accounts []spec.User, keepsDefault bool) {
-	inUser, inVendor := c.user.lookup("users"), c.vendor.lookup("users")
+	inUser := c.user.lookup("users")
+	inVendor := c.vendor.lookup("users")
 	theirs := inUser
 	if inUser.isAbsent() {
 		theirs = inVendor
@@ -206,7 +208,8 @@ func listedUsers(users *yaml.Node) []*yaml.Node {
 func underscored(entry *yaml.Node) *yaml.Node {
 	out := mapping()
 	for pair := range slices.Chunk(entry.Content, 2) {
-		key, setting := strings.ReplaceAll(pair[0].Value, "-", "_"), pair[1]
+		key := strings.ReplaceAll(pair[0].Value, "-", "_")
+		setting := pair[1]
 		if key == "ssh_authorized_keys" {
 			setting = list(slices.Concat(items(get(out, key)), keyList(setting))...)
 		}

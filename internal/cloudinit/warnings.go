@@ -8,7 +8,8 @@ import (
 
 // Warnings lists what is valid in the nodes' input, but likely a mistake. Each is given once.
 func Warnings(nodes []*spec.Node) []string {
-	inPayload, inDocument := memo(repeatedInPayload), memo(repeatedInDocument)
+	inPayload := memo(repeatedInPayload)
+	inDocument := memo(repeatedInDocument)
 	userData := memo(readable)
 	var found spec.Faults
 	for _, n := range nodes {

@@ -269,7 +269,8 @@ func values(scalars []*yaml.Node) []string {
 
 // set gives key a value. An empty value removes the key.
 func set(m *yaml.Node, key string, v any) {
-	n, i := node(v), indexOf(m, key)
+	n := node(v)
+	i := indexOf(m, key)
 	switch {
 	case n == nil:
 		remove(m, key)

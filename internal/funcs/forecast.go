@@ -30,7 +30,9 @@ var forecasts = map[string]func(args []cty.Value) size{
 		return result
 	},
 	"replace": func(args []cty.Value) size {
-		text, old, replacement := textOf(args[0]), textOf(args[1]), textOf(args[2])
+		text := textOf(args[0])
+		old := textOf(args[1])
+		replacement := textOf(args[2])
 		if isPattern(old) {
 			return size{} // it grows step by step
 		}
@@ -57,7 +59,8 @@ var forecasts = map[string]func(args []cty.Value) size{
 
 // withForecast refuses a call whose result would be past a limit.
 func withForecast(f function.Function, forecast func([]cty.Value) size) function.Function {
-	params, varParam := f.Params(), f.VarParam()
+	params := f.Params()
+	varParam := f.VarParam()
 	for i := range params {
 		params[i].AllowMarked = false
 	}
@@ -84,10 +87,13 @@ var formatVerb = regexp.MustCompile(`%%|%[-+# 0]*(\d*)(?:\.(\d+))?(\[)?`)
 
 func formatSize(args []cty.Value) size {
 	format := textOf(args[0])
-	rows, longest, row := 1, 0.0, float64(len(format))
+	rows := 1
+	longest := 0.0
+	row := float64(len(format))
 	for _, arg := range args[1:] {
 		length := float64(len(textOf(arg)))
-		rows, longest = max(rows, lengthOf(arg)), max(longest, length)
+		rows = max(rows, lengthOf(arg))
+		longest = max(longest, length)
 		row += length
 	}
 	for _, verb := range formatVerb.FindAllStringSubmatch(format, spec.MaxValues) {

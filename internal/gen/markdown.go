@@ -143,7 +143,8 @@ func meaning(o option) string {
 
 // bounds is a sentence on the option's limits, with a space before it, or nothing.
 func bounds(o option) string {
-	least, most := o.tag.Get("min"), o.tag.Get("max")
+	least := o.tag.Get("min")
+	most := o.tag.Get("max")
 	switch inner := o.inner(); {
 	case inner.label == "text" && most != "":
 		return " At most " + most + " bytes."

@@ -69,7 +69,8 @@ func (r Request) choose(cluster *discovery.Site, result *Result) ([]discovery.VM
 	faults := slices.Concat(r.checkFilters(cluster), r.checkState(cluster))
 	var chosen []discovery.VM
 	for _, vm := range cluster.VMs {
-		name, leaveOut := label(vm.ID, vm.Name), "leave it out with --exclude "+vm.ID
+		name := label(vm.ID, vm.Name)
+		leaveOut := "leave it out with --exclude " + vm.ID
 		switch {
 		case !r.passes(vm):
 		case vm.IsTemplate:

@@ -87,7 +87,8 @@ func Import(cluster *discovery.Site, request Request) (*Result, error) {
 	if _, err := spec.Decode(result.Tree); err != nil {
 		return nil, fmt.Errorf("these VMs do not make a valid deployment; leave some out with --exclude: %w", err)
 	}
-	result.VMs, result.Sets = len(nodes), len(sets)
+	result.VMs = len(nodes)
+	result.Sets = len(sets)
 	if request.State != nil {
 		result.Release = request.State.release(vms)
 	}

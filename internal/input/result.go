@@ -144,7 +144,9 @@ func (in *Input) explain(faults spec.Faults) spec.Faults {
 	}
 	for i := range faults {
 		f := &faults[i]
-		f.Path, f.Problem, f.Remedy = in.Hide(f.Path), in.Hide(f.Problem), in.Hide(f.Remedy)
+		f.Path = in.Hide(f.Path)
+		f.Problem = in.Hide(f.Problem)
+		f.Remedy = in.Hide(f.Remedy)
 		at := in.layerOf(f.Path)
 		if at < 0 {
 			continue
@@ -182,13 +184,15 @@ func holds(tree map[string]any, path string) bool {
 // lineOf finds the line of a path, or of the nearest thing around it. offset is a line within a block of text.
 func lineOf(n *yaml.Node, path string, offset int) int {
 	for i, child := range n.Content {
-		step, at := fmt.Sprintf("[%d]", i), child
+		step := fmt.Sprintf("[%d]", i)
+		at := child
 		if n.Kind == yaml.MappingNode {
 			if i%2 == 0 {
 				continue
 			}
 			at = n.Content[i-1]
-			step, path = at.Value, strings.TrimPrefix(path, ".")
+			step = at.Value
+			path = strings.TrimPrefix(path, ".")
 		}
 		rest, found := strings.CutPrefix(path, step)
 		whole := rest == "" || rest[0] == '.' || rest[0] == '['

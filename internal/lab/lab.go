@@ -73,8 +73,12 @@ type Lab struct {
 }
 
 func (o *Options) complete() (err error) {
-	o.Hosts, o.HostMemory, o.PVE = cmp.Or(o.Hosts, 1), cmp.Or(o.HostMemory, 256<<30), cmp.Or(o.PVE, 9)
-	o.Guests, o.Timing, o.Accel = cmp.Or(o.Guests, "instant"), cmp.Or(o.Timing, "none"), cmp.Or(o.Accel, "tcg")
+	o.Hosts = cmp.Or(o.Hosts, 1)
+	o.HostMemory = cmp.Or(o.HostMemory, 256<<30)
+	o.PVE = cmp.Or(o.PVE, 9)
+	o.Guests = cmp.Or(o.Guests, "instant")
+	o.Timing = cmp.Or(o.Timing, "none")
+	o.Accel = cmp.Or(o.Accel, "tcg")
 	o.Storage = cmp.Or(o.Storage, pve.Layouts[0])
 	check := func(ok bool, complaint string) {
 		if !ok {
@@ -116,7 +120,8 @@ func (l *Lab) start(o Options) error {
 	if err := l.claimDir(); err != nil {
 		return err
 	}
-	l.CAFile, l.Password = filepath.Join(o.Dir, "ca.pem"), rand.Text()
+	l.CAFile = filepath.Join(o.Dir, "ca.pem")
+	l.Password = rand.Text()
 	tlsConfig, err := l.makeCertificates()
 	if err != nil {
 		return err
@@ -136,7 +141,8 @@ func (l *Lab) start(o Options) error {
 		return err
 	}
 	l.closers = append(l.closers, l.Cluster.Close)
-	everything, secret := map[string][]string{"/": pve.Privileges(o.PVE)}, pve.NewUUID()
+	everything := map[string][]string{"/": pve.Privileges(o.PVE)}
+	secret := pve.NewUUID()
 	l.Cluster.AddAccount("root@pam", l.Password, everything)
 	l.Cluster.AddAccount("root@pam!lab", secret, everything)
 	l.Token = "root@pam!lab=" + secret
@@ -170,7 +176,8 @@ func (l *Lab) startGuests(o Options) (guest.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.Proxy, l.closers = network.Proxy, append(l.closers, network.Close)
+	l.Proxy = network.Proxy
+	l.closers = append(l.closers, network.Close)
 	return qemu.New(filepath.Join(o.Dir, "guests"), o.Accel, network)
 }
 

@@ -97,9 +97,13 @@ func (m Template) Finished() bool { return m.Standing() != Unfinished }
 func (m Template) WithStanding(standing Standing) Template {
 	m.Revision++
 	if standing == Promoted {
-		m.Ready, m.Withheld, m.Alive = true, "", time.Time{}
+		m.Ready = true
+		m.Withheld = ""
+		m.Alive = time.Time{}
 	} else {
-		m.Ready, m.Withheld, m.Alive = false, standing, forever
+		m.Ready = false
+		m.Withheld = standing
+		m.Alive = forever
 	}
 	return m
 }

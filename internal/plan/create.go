@@ -97,7 +97,8 @@ func lacksBootDisk(w *backend.Work) bool {
 func (p *planner) revive(w *backend.Work, want spec.Allocation) {
 	action, why := Resume, "its replacement did not finish"
 	if w.Mark.Removed() {
-		action, why = Create, "it takes over the kept disks of "+w.Machine.String()
+		action = Create
+		why = "it takes over the kept disks of " + w.Machine.String()
 	}
 	if w.Machine.Running {
 		action, why = Replace, why+", and somebody has started that VM"

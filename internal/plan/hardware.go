@@ -83,9 +83,15 @@ func Undo(failed *backend.Work, diff func(*backend.Target) []backend.Diff) *back
 // withHardware is the node with the hardware that it had with a spare, in place of the declared one.
 func withHardware(declared *spec.Node, spare mark.Spare) *spec.Node {
 	n, had := *declared, spare.Hardware
-	n.Firmware, n.Machine, n.CPUType = had.Firmware, had.Machine, had.CPUType
-	n.Sockets, n.Cores, n.Memory = had.Sockets, had.Cores, spec.MiB(had.Memory)
-	n.Disk, n.BootDisk, n.SecureBoot = 0, spec.Drive{}, nil
+	n.Firmware = had.Firmware
+	n.Machine = had.Machine
+	n.CPUType = had.CPUType
+	n.Sockets = had.Sockets
+	n.Cores = had.Cores
+	n.Memory = spec.MiB(had.Memory)
+	n.Disk = 0
+	n.BootDisk = spec.Drive{}
+	n.SecureBoot = nil
 	if had.Firmware == "uefi" {
 		n.SecureBoot = &had.SecureBoot
 	}

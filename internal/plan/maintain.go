@@ -125,7 +125,8 @@ func (p *planner) change(w *backend.Work, by differences, recorded []backend.Dif
 	movesStopped := move != nil && !move.live
 	if !m.Running || stops || movesStopped {
 		// The VM is down anyway, so these cost no restart.
-		live, restart = slices.Concat(live, restart), nil
+		live = slices.Concat(live, restart)
+		restart = nil
 	}
 	restartRemedy := ""
 	if len(restart) > 0 {

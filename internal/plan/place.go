@@ -69,7 +69,8 @@ func (p *placer) candidates(w *backend.Work) []*room {
 
 // place picks the host with the fewest nodes of the set, then the most free memory. It reports false if none has room.
 func (p *placer) place(w *backend.Work) (host string, found bool) {
-	set, memory := w.Node.Set, memoryOf(w)
+	set := w.Node.Set
+	memory := memoryOf(w)
 	rooms := slices.DeleteFunc(p.candidates(w), func(r *room) bool { return r.lacksMemory(memory) || r.lackingDevice(w.Source) != "" })
 	if len(rooms) == 0 {
 		return "", false
@@ -104,7 +105,8 @@ func (r *room) lackingDevice(source *backend.Source) string {
 // shortage says what a set still needs and what is left, given its nodes that found no host.
 func (p *placer) shortage(homeless []*backend.Work) spec.Fault {
 	first := homeless[0]
-	n, rooms := first.Node, p.candidates(first)
+	n := first.Node
+	rooms := p.candidates(first)
 	if len(rooms) == 0 {
 		return spec.Fault{
 			Path:    n.Path("hosts"),

@@ -175,7 +175,8 @@ func (p *planner) warnPending() {
 // reversed turns the order of batches around: each now waits for those that waited for it.
 // An edge against the list's order, which only stale marks can give, is dropped.
 func reversed(batches []*Batch) []*Batch {
-	turned, seen := slices.Clone(batches), map[string]*Batch{}
+	turned := slices.Clone(batches)
+	seen := map[string]*Batch{}
 	for _, b := range batches {
 		after := b.After
 		b.After = nil

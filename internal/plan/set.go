@@ -116,7 +116,8 @@ func (p *planner) newWork(g *spec.Group, n *spec.Node) *backend.Work {
 	case m == nil:
 		w.Mark.Index = -1
 	case !m.Marked():
-		w.Host, w.Mark = m.Host, *p.adoptedMark(n, m)
+		w.Host = m.Host
+		w.Mark = *p.adoptedMark(n, m)
 	case Untouched(m) && m.Mark.Ref() != w.Source.Ref():
 		p.dropClone(m, "it never booted, and is a clone of another template")
 		w.Machine = nil
@@ -127,7 +128,10 @@ func (p *planner) newWork(g *spec.Group, n *spec.Node) *backend.Work {
 	if m != nil && m.Marked() && m.Mark.Set != n.Set {
 		w.Mark.Index, w.Mark.Window = -1, ""
 	}
-	w.Mark.Deployment, w.Mark.Set, w.Mark.Name, w.Mark.After = p.deployment.Name, n.Set, n.Name, g.DependsOn
+	w.Mark.Deployment = p.deployment.Name
+	w.Mark.Set = n.Set
+	w.Mark.Name = n.Name
+	w.Mark.After = g.DependsOn
 	return w
 }
 

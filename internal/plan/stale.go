@@ -55,7 +55,8 @@ func (p *planner) fieldDigests(n *spec.Node, a spec.Allocation, salt string) map
 
 // recordSeed notes in boot that its seed is the one that the input gives today.
 func (p *planner) recordSeed(w *backend.Work, boot *mark.Boot) {
-	boot.User, boot.FQDN = loginOf(w), w.Node.FQDN
+	boot.User = loginOf(w)
+	boot.FQDN = w.Node.FQDN
 	boot.Digest = strings.Join(p.digests(w.Node, boot.Allocation, boot.Salt), ".")
 	boot.Fields = p.fieldDigests(w.Node, boot.Allocation, boot.Salt)
 }
@@ -64,7 +65,8 @@ func (p *planner) recordSeed(w *backend.Work, boot *mark.Boot) {
 // apart from those that it ignores.
 func (p *planner) stale(w *backend.Work, boot mark.Boot, want spec.Allocation) []backend.Diff {
 	var diffs []backend.Diff
-	old, now := cmp.Or(boot.Ref(), boot.AdoptedAt), w.Source.Ref()
+	old := cmp.Or(boot.Ref(), boot.AdoptedAt)
+	now := w.Source.Ref()
 	if old != now && old != "" && now != "" {
 		diffs = append(diffs, backend.Diff{Field: "template", Old: old, New: now, Class: backend.Replace, Cause: spec.CauseTemplate})
 	}
@@ -74,7 +76,8 @@ func (p *planner) stale(w *backend.Work, boot mark.Boot, want spec.Allocation) [
 			continue
 		}
 		diff := backend.Diff{Field: partNames[part], Why: "changed", Class: backend.Replace, Cause: spec.CauseCloudInit}
-		before, after := addressList(boot.Allocation), addressList(want)
+		before := addressList(boot.Allocation)
+		after := addressList(want)
 		switch {
 		case part == cloudInitPart && boot.Fields != nil:
 			for _, field := range changedKeys(boot.Fields, p.fieldDigests(w.Node, want, boot.Salt)) {
@@ -83,7 +86,9 @@ func (p *planner) stale(w *backend.Work, boot mark.Boot, want spec.Allocation) [
 			}
 			continue
 		case part == networksPart && before != after:
-			diff.Old, diff.New, diff.Why = cmp.Or(before, "DHCP"), cmp.Or(after, "DHCP"), ""
+			diff.Old = cmp.Or(before, "DHCP")
+			diff.New = cmp.Or(after, "DHCP")
+			diff.Why = ""
 		}
 		diffs = append(diffs, diff)
 	}
@@ -128,7 +133,9 @@ func (p *planner) accept(w *backend.Work, stale []backend.Diff, want spec.Alloca
 		case "fqdn":
 			boot.FQDN = w.Node.FQDN
 		}
-		diff.Class, diff.Cause, diff.Why = backend.Live, "", "accepted as made"
+		diff.Class = backend.Live
+		diff.Cause = ""
+		diff.Why = "accepted as made"
 		accepted = append(accepted, diff)
 	}
 	return accepted, remaining

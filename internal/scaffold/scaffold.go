@@ -131,7 +131,8 @@ func (p *Project) fit(cluster *discovery.Site) error {
 	if slices.ContainsFunc(cluster.VMs, func(vm discovery.VM) bool { return vm.Owner == p.Name }) {
 		faults.Add("--name", "the cluster has a deployment "+p.Name+" already, and the new file would change it", "choose another name")
 	}
-	p.Storage, p.Bridge = bestStorage(cluster.Hosts), bestBridge(cluster.Hosts)
+	p.Storage = bestStorage(cluster.Hosts)
+	p.Bridge = bestBridge(cluster.Hosts)
 	const remedy = "`drover doctor` prints the commands that mend this"
 	if p.Storage == "" {
 		faults.Add("", "the token may put disks on no storage", remedy)

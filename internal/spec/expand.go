@@ -63,7 +63,9 @@ func (d *Deployment) newGroup(name string, set Set) *Group {
 // Unnamed stands in for a set that the input does not name. It has the defaults, and no node.
 func (d *Deployment) Unnamed(name string) *Group {
 	set := d.Defaults
-	set.Count, set.Nodes, set.DependsOn = nil, nil, nil
+	set.Count = nil
+	set.Nodes = nil
+	set.DependsOn = nil
 	return d.newGroup(name, set)
 }
 

@@ -83,7 +83,8 @@ func (fs Faults) Error() string {
 
 // Nearest is the known name that a typo would turn into name, or "" if none is that near.
 func Nearest(name string, known []string) string {
-	best, least := "", min(len(name)/2+1, 4)
+	best := ""
+	least := min(len(name)/2+1, 4)
 	for _, k := range slices.Sorted(slices.Values(known)) {
 		if len(name) > len(k)+least {
 			continue

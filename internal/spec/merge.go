@@ -55,7 +55,9 @@ func mergeNetworks(base, over []Network) []Network {
 			continue
 		}
 		if nic.DHCP != nil {
-			inherited.Subnet, inherited.Address, inherited.Gateway = netip.Prefix{}, Address{}, netip.Addr{}
+			inherited.Subnet = netip.Prefix{}
+			inherited.Address = Address{}
+			inherited.Gateway = netip.Addr{}
 			inherited.Offset, inherited.Limit = Position{}, Position{}
 		}
 		if nic.Subnet.IsValid() || nic.Address.Addr.IsValid() {

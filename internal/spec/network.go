@@ -221,7 +221,8 @@ func (p Pool) Usable() netipx.IPRange {
 
 // Span is the part of the pool between the network's offset and limit. It is invalid when empty.
 func (n Network) Span(p Pool) netipx.IPRange {
-	first, last := p.Usable().From(), p.Usable().To()
+	first := p.Usable().From()
+	last := p.Usable().To()
 	if a, ok := n.Offset.in(p.Subnet); ok && first.Less(a) {
 		first = a
 	}

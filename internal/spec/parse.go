@@ -138,7 +138,9 @@ func (b *budget) fromJSON(dec *json.Decoder, depth int) (any, error) {
 	if _, opens := token.(json.Delim); err != nil || !opens {
 		return token, err
 	}
-	list, object, isObject := []any{}, map[string]any{}, token == json.Delim('{')
+	list := []any{}
+	object := map[string]any{}
+	isObject := token == json.Delim('{')
 	for dec.More() {
 		var key any
 		if isObject {

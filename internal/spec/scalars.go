@@ -103,9 +103,12 @@ type Mode string
 func (m *Mode) decodeValue(v any) error {
 	text, _ := scalarText(v)
 	_, isText := v.(string)
-	base, most := 10, uint64(0o777)
+	base := 10
+	most := uint64(0o777)
 	if isText {
-		base, most, text = 8, 0o7777, strings.TrimPrefix(text, "0o")
+		base = 8
+		most = 0o7777
+		text = strings.TrimPrefix(text, "0o")
 	}
 	n, err := strconv.ParseUint(text, base, 32)
 	ambiguous := !isText && slices.Contains([]uint64{400, 440, 444, 500}, n)

@@ -68,7 +68,8 @@ var bareNodes = regexp.MustCompile(`(?m)^    nodes:\n(?:      [\w"-]+: \{\}\n)+(
 // wrapNodes puts as many of them on each line as fit. The encoder can only put all or one.
 func wrapNodes(block []byte) []byte {
 	lines := strings.Split(string(block), "\n")
-	nodes, next := lines[1:len(lines)-1], lines[len(lines)-1]
+	nodes := lines[1 : len(lines)-1]
+	next := lines[len(lines)-1]
 	const indent = "      "
 	text, line := "    nodes: {\n", ""
 	for _, node := range nodes {

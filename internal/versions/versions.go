@@ -30,7 +30,9 @@ func SetStanding(ctx context.Context, factory backend.Factory, build *backend.Bu
 		err := factory.Mark(context.WithoutCancel(ctx), instance)
 		switch {
 		case err == nil:
-			build.Template, build.Copies[i], decided = next, instance, true
+			build.Template = next
+			build.Copies[i] = instance
+			decided = true
 		case decided:
 			warnings = append(warnings, fmt.Sprintf("marking the copy on %s: %v", instance.Host, err))
 		default:

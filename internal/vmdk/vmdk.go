@@ -83,7 +83,9 @@ func Write(to io.Writer, raw io.Reader, size int64) error {
 	s.put(make([]byte, (format.GrainSize-s.sectors)*sector))
 
 	var packed bytes.Buffer
-	packer, data, zeros := zlib.NewWriter(&packed), make([]byte, grain), make([]byte, grain)
+	packer := zlib.NewWriter(&packed)
+	data := make([]byte, grain)
+	zeros := make([]byte, grain)
 	var directory []uint32
 	for at := int64(0); at < capacity; {
 		var table [tableGrains]uint32

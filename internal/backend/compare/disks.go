@@ -95,7 +95,9 @@ func Adopt(declared []spec.Disk, m *backend.Machine, serial func(backend.Disk) s
 				return have.Role == backend.ForeignDisk && have.Slot != "" && have.Volume != "" && fits(want, have)
 			})
 			if _, taken := m.Disk(backend.DataDisk, want.Name); !taken && i >= 0 {
-				m.Disks[i].Role, m.Disks[i].Name, m.Disks[i].Keep = backend.DataDisk, want.Name, spec.On(want.Keep)
+				m.Disks[i].Role = backend.DataDisk
+				m.Disks[i].Name = want.Name
+				m.Disks[i].Keep = spec.On(want.Keep)
 				matches[want.Name] = i
 			}
 		}

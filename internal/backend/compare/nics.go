@@ -22,7 +22,8 @@ type NICChanges[D any] interface {
 func (c *Comparison[D]) NICs(platform NICChanges[D]) {
 	c.compared = append(c.compared, "networks[].bridge", "networks[].mac")
 	for i, want := range c.Node.Networks {
-		field, mac := fmt.Sprintf("networks[%d]", i), ""
+		field := fmt.Sprintf("networks[%d]", i)
+		mac := ""
 		if i < len(c.Mark.NICs) {
 			mac = c.Mark.NICs[i].MAC
 		}

@@ -121,7 +121,8 @@ func faultPaths(s Site, _ Platform) {
 }
 
 func create(s Site, _ Platform) {
-	made, found := ByName(s.Expect("create lead-a, create work-0", both)), s.Nodes()
+	made := ByName(s.Expect("create lead-a, create work-0", both))
+	found := s.Nodes()
 	for name, n := range made {
 		if n.State != apply.Running || n.ID == "" || found[name].ID != n.ID || found[name].State != apply.Running {
 			s.T.Errorf("the result has %+v, and the platform %+v", n, found[name])

@@ -39,7 +39,8 @@ func (p Platform) has(volume string) bool {
 // harmless runs something that must neither stop a node nor delete anything.
 func (p Platform) harmless(s Site, run func()) {
 	s.T.Helper()
-	nodes, inventory := s.Nodes(), p.Inventory()
+	nodes := s.Nodes()
+	inventory := p.Inventory()
 	run()
 	p.NewIDs = false
 	p.same(s.T, nodes, s.Nodes())
@@ -95,7 +96,8 @@ func aim(s Site, p Platform) {
 func dataOutlivesReplacement(s Site, p Platform) {
 	p.AddNIC(s.Nodes()["db-0"], handMAC)
 	s.Expect("", db, oneDB, allow)
-	data, boot := s.volume("db-0", backend.DataDisk, "data"), s.volume("db-0", backend.BootDisk, "")
+	data := s.volume("db-0", backend.DataDisk, "data")
+	boot := s.volume("db-0", backend.BootDisk, "")
 	size := len(p.Inventory())
 
 	// The new disk is there before the node stops, and the old one is still there when it starts again.
@@ -119,7 +121,9 @@ func dataOutlivesReplacement(s Site, p Platform) {
 func rollBack(s Site, p Platform) {
 	healthy := filepath.Join(s.T.TempDir(), "healthy")
 	roll := fmt.Sprintf(`sets: {db: {timeout: 3s, cores: 2, update: {replace: true, on_failure: rollback, check: "test -e '%s'"}}}`, healthy)
-	boot, size, hardware := s.volume("db-0", backend.BootDisk, ""), len(p.Inventory()), s.Machine("db-0").Hardware
+	boot := s.volume("db-0", backend.BootDisk, "")
+	size := len(p.Inventory())
+	hardware := s.Machine("db-0").Hardware
 	heal := func(e apply.Event) {
 		if e.Stage == apply.StageRollingBack {
 			_ = os.WriteFile(healthy, nil, 0o600) // without it the check fails, and so does the test

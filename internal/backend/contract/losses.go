@@ -83,7 +83,8 @@ func Losses(s Site, ground Ground, seed uint64, runs int) (gone int) {
 		judge.learn(in, after, result)
 		nodes := slices.DeleteFunc(after, func(vm VM) bool { return !isNode(vm) })
 		if len(nodes) > 0 && random.IntN(2) == 0 {
-			action, vm := random.IntN(len(ground.ByHand)), oneOf(random, nodes...)
+			action := random.IntN(len(ground.ByHand))
+			vm := oneOf(random, nodes...)
 			s.T.Logf("change %d by hand to %s", action, vm.Name)
 			ground.ByHand[action](vm)
 		}
@@ -130,7 +131,11 @@ func (in *input) edit(random *rand.Rand) {
 			in.disks[name] = oneOf[any](random, nil, nil, nil, true, false, false, "")
 		}
 	}
-	in.absent, in.remove, in.replace, in.restart, in.force = chance(12), chance(60), chance(60), chance(60), chance(25)
+	in.absent = chance(12)
+	in.remove = chance(60)
+	in.replace = chance(60)
+	in.restart = chance(60)
+	in.force = chance(25)
 	in.only = oneOf[any](random, nil, nil, nil, nil, nil, nil, nil, nil, "db-0", "db-1", "bd-1", "")
 	in.protection = oneOf[any](random, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, false, true, "")
 	in.keepPrevious = oneOf[any](random, nil, nil, nil, true, false)

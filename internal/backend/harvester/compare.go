@@ -33,7 +33,8 @@ func (b *Backend) compare(t *backend.Target, vm kube.Object) comparison {
 	if t.Machine != nil {
 		around = readingOf(t.Machine).surroundings
 	}
-	n, m := t.Node, b.describe(vm, around, t.Node)
+	n := t.Node
+	m := b.describe(vm, around, t.Node)
 	c := comparison{compare.New[*nodeDraft](t, m), readingOf(m), b.wants[n.Name], b.inventory}
 	c.Text("harvester.namespace", vm.Namespace(), b.namespaceOf(n),
 		compare.Refusal[*nodeDraft]("a VM cannot change its namespace; set harvester.namespace to "+vm.Namespace()))
@@ -75,7 +76,8 @@ func (c comparison) processor() {
 			limitCPU(d.Object)
 		}))
 	}
-	have, model := c.VM.Hardware, cpuModel(c.Node.CPUType)
+	have := c.VM.Hardware
+	model := cpuModel(c.Node.CPUType)
 	count("sockets", have.Sockets, c.Node.Sockets)
 	count("cores", have.Cores, c.Node.Cores)
 	c.Text("cpu_type", have.CPUType, model, setField(domainPath+"cpu.model", model))

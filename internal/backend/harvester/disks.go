@@ -32,7 +32,8 @@ func (c comparison) attach(want spec.Disk, claim kube.Object, keep bool) change 
 		put(d.Object, disksPath, kube.Object{"name": want.Name, "serial": want.Name, "disk": kube.Object{"bus": cmp.Or(want.Bus, "virtio")}})
 		claim.Set(requestPath, kube.Quantity(max(int64(want.Size), claim.Bytes(requestPath))))
 		attachClaim(d.Object, want.Name, claim)
-		d.record.Disks[want.Name], d.record.Claims[want.Name] = keep, claim.Name()
+		d.record.Disks[want.Name] = keep
+		d.record.Claims[want.Name] = claim.Name()
 		delete(d.record.Detached, want.Name)
 	})
 }

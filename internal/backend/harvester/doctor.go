@@ -31,7 +31,8 @@ func (b *Backend) Diagnose(ctx context.Context, _ spec.Faults) (findings []backe
 		case len(bad) > 0:
 			finding.Text = "not ready: " + spec.Names(bad)
 		default:
-			finding.Verdict, finding.Text = backend.Fine, "ready: "+spec.Names(good)
+			finding.Verdict = backend.Fine
+			finding.Text = "ready: " + spec.Names(good)
 		}
 		findings = append(findings, finding)
 	}

@@ -91,7 +91,8 @@ func (f *Factory) Accept(ctx context.Context, order backend.Order) (accepted bac
 
 // profile is the hardware of the build, which its nodes inherit.
 func (f *Factory) profile() profile {
-	base, order := profileOf(f.base), f.order
+	base := profileOf(f.base)
+	order := f.order
 	return profile{cmp.Or(order.Cores, base.Cores), cmp.Or(order.Memory, base.Memory), cmp.Or(order.Firmware, base.Firmware), cmp.Or(order.CPU, base.CPU)}
 }
 

@@ -47,7 +47,9 @@ func (b *Backend) describe(vm kube.Object, around surroundings, n *spec.Node) *b
 	read.record.Root = cmp.Or(read.record.Root, firstToBoot(vm))
 	read.record.catchUp(vm)
 	maps.DeleteFunc(read.record.Detached, func(_ string, disk detachedDisk) bool { return around.isGone(disk.Claim) })
-	m.Data, m.Disks, m.NICs = read, read.disks(m.Mark), nicsOf(vm, around.instance, m.Mark == nil)
+	m.Data = read
+	m.Disks = read.disks(m.Mark)
+	m.NICs = nicsOf(vm, around.instance, m.Mark == nil)
 	m.Running = b.runs(m)
 
 	// Kubernetes counts the changes to a VM's spec, and a start is one.
@@ -70,7 +72,8 @@ func adoptedRecord(vm kube.Object, former record, n *spec.Node) record {
 }
 
 func hardwareOf(vm kube.Object) mark.Hardware {
-	cpu, isUEFI := vm.Part(domainPath+"cpu"), vm.Get(efiPath) != nil
+	cpu := vm.Part(domainPath + "cpu")
+	isUEFI := vm.Get(efiPath) != nil
 	hardware := mark.Hardware{
 		Firmware: compare.FirmwareName(isUEFI), SecureBoot: isUEFI && vm.Get(efiPath+".secureBoot") != false,
 		Machine: vm.Text(domainPath + "machine.type"), CPUType: cmp.Or(cpu.Text("model"), defaultCPU),
@@ -92,7 +95,8 @@ func (r reading) disks(m *mark.Node) []backend.Disk {
 	var disks []backend.Disk
 	add := func(disk backend.Disk) {
 		order := r.order(disk.Volume)
-		disk.Storage, disk.Size = order.Text(classPath), order.Bytes(requestPath)
+		disk.Storage = order.Text(classPath)
+		disk.Size = order.Bytes(requestPath)
 		disks = append(disks, disk)
 	}
 	if slot, doubtful := r.record.locate(r.vm, r.record.Root); slot != "" && !r.unseeded {
@@ -119,7 +123,8 @@ func (r reading) disks(m *mark.Node) []backend.Disk {
 
 // order is a claim as the VM would ask for it, at the size that it has or is about to get.
 func (r reading) order(claim string) kube.Object {
-	actual, order := r.volumes[claim], orderFor(r.vm, claim)
+	actual := r.volumes[claim]
+	order := orderFor(r.vm, claim)
 	if order == nil {
 		order = orderLike(claim, actual)
 	}
@@ -129,7 +134,8 @@ func (r reading) order(claim string) kube.Object {
 
 // runs does not count a VM that cannot start, so that every run reports why, unless the run is to stop it.
 func (b *Backend) runs(m *backend.Machine) bool {
-	vm, instance := vmOf(m), readingOf(m).instance
+	vm := vmOf(m)
+	instance := readingOf(m).instance
 	switch {
 	case b.toStop[m.ID]:
 		return !isHalted(vm) || instance != nil

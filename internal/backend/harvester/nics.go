@@ -104,7 +104,8 @@ func (c comparison) SetMAC(position int, mac string) func(*nodeDraft) {
 }
 
 func (c comparison) CompareNIC(field string, position int, want spec.Network) {
-	name, network := c.VM.NICs[position].Name, c.network(want)
+	name := c.VM.NICs[position].Name
+	network := c.network(want)
 	// No bridge leaves a NIC where it is, except in a rollback, where it is the one that the NIC had.
 	if network != "" || c.Undo {
 		have := c.VM.Hardware.Links[position].Bridge

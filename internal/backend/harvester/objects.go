@@ -145,7 +145,9 @@ func (b *Backend) route(m *siteObject, n spec.HarvesterNetwork) kube.Object {
 	case !n.Subnet.Contains(n.Gateway) || n.Subnet.Bits() == 0:
 		b.faults.Add(m.path+".gateway", "a manual route needs a subnet, and a gateway within it", "give both")
 	default:
-		route["mode"], route["cidr"], route["gateway"] = "manual", n.Subnet.Masked().String(), n.Gateway.String()
+		route["mode"] = "manual"
+		route["cidr"] = n.Subnet.Masked().String()
+		route["gateway"] = n.Gateway.String()
 	}
 	return route
 }
@@ -178,7 +180,8 @@ var sha512Hex = regexp.MustCompile(`^[0-9a-f]{128}$`)
 func (b *Backend) image(m *siteObject, i spec.HarvesterImage) {
 	m.place(cmp.Or(i.Namespace, b.Namespace), i.HarvesterObject)
 	m.define = func() (kube.Object, func(*objectComparison)) {
-		address, checksum := strings.TrimSpace(i.URL), strings.TrimPrefix(strings.ToLower(strings.TrimSpace(i.Checksum)), "sha512:")
+		address := strings.TrimSpace(i.URL)
+		checksum := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(i.Checksum)), "sha512:")
 		if u, err := url.Parse(address); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
 			b.faults.Add(m.path+".url", "it is not an http or https address", "give one, or upload the file with the drover-harvester builder")
 		}

@@ -12,8 +12,12 @@ import (
 
 // Observe reads the cluster, and resolves the input's names as if the site's objects existed already.
 func (b *Backend) Observe(ctx context.Context) (*backend.World, error) {
-	b.site, b.faults, b.warnings = nil, nil, nil
-	b.wants, b.holders, b.toStop = map[string]*want{}, map[string]kube.Object{}, map[string]bool{}
+	b.site = nil
+	b.faults = nil
+	b.warnings = nil
+	b.wants = map[string]*want{}
+	b.holders = map[string]kube.Object{}
+	b.toStop = map[string]bool{}
 	b.declareSite()
 	nodes := b.deployment.Wanted()
 	if err := b.readInventory(ctx, nodes); err != nil {

@@ -193,7 +193,8 @@ func (b *Backend) Probe(ctx context.Context, m *backend.Machine) (backend.Guest,
 	if err != nil || waiting != "" {
 		return backend.Guest{Waiting: waiting}, err
 	}
-	guest, known := backend.Guest{Unsure: true, NoAddresses: true, Addresses: allAddresses(instance)}, "runs"
+	guest := backend.Guest{Unsure: true, NoAddresses: true, Addresses: allAddresses(instance)}
+	known := "runs"
 	for _, nic := range templateList(vmOf(m), leasesKey) {
 		if instance.Find("spec.domain.devices.interfaces", "name", nic) == nil {
 			continue

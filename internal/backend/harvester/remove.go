@@ -46,7 +46,8 @@ func (b *Backend) remove(ctx context.Context, t *backend.Target, disks backend.H
 	if err := b.deleteBrokenSnapshots(ctx, read.snapshots); err != nil {
 		return err
 	}
-	claims, secrets := slices.Clone(read.record.OldRoots), slices.Clone(read.record.OldSeeds)
+	claims := slices.Clone(read.record.OldRoots)
+	secrets := slices.Clone(read.record.OldSeeds)
 	for _, disk := range disks.Doomed {
 		claims = append(claims, disk.Volume)
 	}

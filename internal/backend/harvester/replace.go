@@ -59,11 +59,13 @@ func (b *Backend) Swap(ctx context.Context, t *backend.Target, salt string, diff
 	if err := b.labelDropped(ctx, t, diffs); err != nil {
 		return err
 	}
-	read, outgoing := readingOf(t.Machine), t.Machine.Mark.Salt
+	read := readingOf(t.Machine)
+	outgoing := t.Machine.Mark.Salt
 	read.unseeded = false
 	t.Machine = b.describe(read.vm, read.surroundings, nil)
 	return b.write(ctx, t, t.Mark, func(d *nodeDraft) error {
-		next, stored := d.record.Spares[salt], d.Annotation(spareSeedPrefix+salt)
+		next := d.record.Spares[salt]
+		stored := d.Annotation(spareSeedPrefix + salt)
 		if read.isGone(next.Claim) || stored == "" {
 			return fmt.Errorf("its spare boot disk is gone: %w", backend.ErrRaced)
 		}

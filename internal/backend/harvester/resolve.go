@@ -49,7 +49,9 @@ func keptLabel(deployment, node, disk string) string { return deployment + "/" +
 
 // node fills in the node's want.
 func (r *resolver) node(n *spec.Node, source *backend.Source) {
-	inv, namespace, faults := r.inventory, r.namespaceOf(n), &r.faults
+	inv := r.inventory
+	namespace := r.namespaceOf(n)
+	faults := &r.faults
 	w := &want{strategy: strategyNamed(n.Harvester.RunStrategy), networks: map[string]string{}, classes: map[string]string{}, kept: map[string]kube.Object{}}
 	r.wants[n.Name] = w
 	r.checkMemory(n, source)
@@ -93,7 +95,8 @@ func (r *resolver) checkMemory(n *spec.Node, source *backend.Source) {
 }
 
 func (r *resolver) volumes(n *spec.Node, w *want) {
-	namespace, path := r.namespaceOf(n), n.Path("harvester.volumes")
+	namespace := r.namespaceOf(n)
+	path := n.Path("harvester.volumes")
 	for _, name := range n.Harvester.Volumes {
 		volume := r.inventory.find(kube.Volume, name, namespace, path, &r.faults)
 		id := volume.ID()
@@ -107,7 +110,8 @@ func (r *resolver) volumes(n *spec.Node, w *want) {
 		case holder != nil && holder.Name() != n.VMName:
 			r.faults.Add(path, fmt.Sprintf("volume %s is attached to VM %s", id, holder.ID()), "detach it there first")
 		}
-		w.volumes, r.takers[id] = append(w.volumes, volume.Name()), cmp.Or(r.takers[id], n.Name)
+		w.volumes = append(w.volumes, volume.Name())
+		r.takers[id] = cmp.Or(r.takers[id], n.Name)
 	}
 }
 

@@ -30,7 +30,8 @@ type siteObject struct {
 }
 
 func (m *siteObject) place(namespace string, common spec.HarvesterObject) {
-	m.id, m.HarvesterObject = kube.ID(namespace, m.id), common
+	m.id = kube.ID(namespace, m.id)
+	m.HarvesterObject = common
 }
 
 // owner is the ownerKey of an object of ours. It holds the object's id, so that a copy is not ours.

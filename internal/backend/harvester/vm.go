@@ -46,7 +46,8 @@ type profile struct {
 
 func profileOf(image kube.Object) profile {
 	p := kube.Parse[profile](image.Annotation(profileKey))
-	p.Cores, p.Memory = cmp.Or(p.Cores, 1), cmp.Or(p.Memory, units.GiB)
+	p.Cores = cmp.Or(p.Cores, 1)
+	p.Memory = cmp.Or(p.Memory, units.GiB)
 	return p
 }
 

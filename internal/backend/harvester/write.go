@@ -30,7 +30,8 @@ type nodeDraft struct {
 // stamp adds a mark to the draft, with the record as it now stands.
 func (d *nodeDraft) stamp(m mark.Node) {
 	d.record.catchUp(d.Object)
-	m.ID, m.Platform = d.ID(), []byte(kube.JSON(d.record))
+	m.ID = d.ID()
+	m.Platform = []byte(kube.JSON(d.record))
 	d.Annotate(markKey, m.Describe(""))
 	d.Annotate(removedClaimsKey, nil) // left by a removal that was cut off
 }

@@ -101,7 +101,8 @@ func (c *checker) options(want *comparison) {
 // raw refuses raw options and devices that would fight with a declared field.
 func (c *checker) raw(n *spec.Node) {
 	for _, key := range slices.Sorted(maps.Keys(n.LXD.Config)) {
-		at, field := n.Path("lxd.config."+key), fieldOfOption[key]
+		at := n.Path("lxd.config." + key)
+		field := fieldOfOption[key]
 		switch {
 		case spec.ManagedOnLXD(key):
 			c.faults.Add(at, "Drover or LXD manages this option", "drop it; cloud-init's files go into cloud_init")
@@ -112,7 +113,8 @@ func (c *checker) raw(n *spec.Node) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.LXD.Devices)) {
-		at, device := n.Path("lxd.devices."+name), n.LXD.Devices[name]
+		at := n.Path("lxd.devices." + name)
+		device := n.LXD.Devices[name]
 		isRoot := device["type"] == "disk" && device["path"] == "/"
 		switch {
 		case device["type"] == "":
@@ -145,7 +147,8 @@ func (c *checker) storage(want *comparison) {
 		pool("lxd.devices."+name, n.LXD.Devices[name]["pool"])
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.LXD.Mounts)) {
-		at, mount := n.Path("lxd.mounts."+name), n.LXD.Mounts[name]
+		at := n.Path("lxd.mounts." + name)
+		mount := n.LXD.Mounts[name]
 		switch {
 		case want.draft.Type != spec.LXDContainer:
 			c.faults.Add(at, "a VM gets its disks as block devices", "drop it, and mount the disk with cloud-init")
@@ -196,7 +199,8 @@ func (c *checker) networks(want *comparison) {
 
 // newRootDisk checks a node that gets a new root disk.
 func (c *checker) newRootDisk(ctx context.Context, want *comparison) {
-	n, from := want.Node, originOf(want.Target)
+	n := want.Node
+	from := originOf(want.Target)
 	if len(want.Source.Faults) > 0 {
 		return
 	}

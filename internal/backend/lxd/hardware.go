@@ -42,7 +42,8 @@ func (b *Backend) compare(t *backend.Target, from *draft) *comparison {
 	if t.Machine != nil {
 		vm = *t.Machine
 	}
-	n, have := t.Node, from.clone()
+	n := t.Node
+	have := from.clone()
 	c := &comparison{Comparison: compare.New[*draft](t, &vm), draft: have, api: b.api}
 	c.Found = func(diff backend.Diff, apply func(*draft)) {
 		if t.Machine == nil || !n.Ignores(diff.Field) {
@@ -108,7 +109,8 @@ func (c *comparison) firmware() {
 func (c *comparison) labels() {
 	n, config := c.Node, c.draft.Config
 	if n.OnBoot != nil {
-		have, want := config[autostartKey], strconv.FormatBool(*n.OnBoot)
+		have := config[autostartKey]
+		want := strconv.FormatBool(*n.OnBoot)
 		if have != "" { // unset is neither: the instance then comes back as it was
 			have = strconv.FormatBool(api.True(have))
 		}
@@ -127,7 +129,9 @@ func (c *comparison) labels() {
 func (c *comparison) rawConfig() {
 	declared, recorded := c.Node.LXD.Config, c.draft.record.Config
 	for _, key := range compare.Sorted(recorded, slices.Collect(maps.Keys(declared))) {
-		field, have, want := "lxd.config."+key, c.draft.Config[key], declared[key]
+		field := "lxd.config." + key
+		have := c.draft.Config[key]
+		want := declared[key]
 		apply := func(d *draft) {
 			put(d.Config, key, want)
 			d.record.Config = withName(d.record.Config, key, want != "")
@@ -152,7 +156,9 @@ func (c *comparison) rawConfig() {
 func (c *comparison) rawDevices() {
 	declared, recorded := c.Node.LXD.Devices, c.draft.record.Devices
 	for _, name := range compare.Sorted(recorded, slices.Collect(maps.Keys(declared))) {
-		field, have, want := "lxd.devices."+name, c.draft.Devices[name], maps.Clone(declared[name])
+		field := "lxd.devices." + name
+		have := c.draft.Devices[name]
+		want := maps.Clone(declared[name])
 		maps.DeleteFunc(want, func(_, value string) bool { return value == "" })
 		apply := func(d *draft) {
 			put(d.Devices, name, maps.Clone(want))

@@ -94,7 +94,9 @@ func outsider(m *backend.Machine, project string) *backend.Machine {
 	}
 	m.NICs[0].Addresses = m.Held()
 	m.ID = project + "/" + m.ID
-	m.Name, m.Mark, m.MarkErr = m.ID, nil, nil
+	m.Name = m.ID
+	m.Mark = nil
+	m.MarkErr = nil
 	return m
 }
 

@@ -151,7 +151,8 @@ func (b *Backend) get(ctx context.Context, name string) (*api.Instance, string, 
 
 // withDetails is the machine with its snapshots and volumes read.
 func (b *Backend) withDetails(ctx context.Context, m *backend.Machine) (*backend.Machine, error) {
-	inst, detailed := *instanceOf(m), *m
+	inst := *instanceOf(m)
+	detailed := *m
 	var err error
 	inst.snapshots, err = b.api.HasSnapshots(ctx, api.Path("instances", m.ID, "snapshots"))
 	if err != nil {
@@ -168,7 +169,8 @@ func (b *Backend) withDetails(ctx context.Context, m *backend.Machine) (*backend
 
 // readMemory counts each limit as promised. The server is slow to answer, so it is asked only if that matters.
 func (b *Backend) readMemory(ctx context.Context, host *backend.Host) error {
-	exists, promised := map[string]bool{}, int64(0)
+	exists := map[string]bool{}
+	promised := int64(0)
 	for _, m := range b.machines {
 		if b.owns(m) {
 			exists[m.Mark.Name] = true

@@ -98,7 +98,9 @@ func (b *Backend) configureSuccessor(ctx context.Context, t *backend.Target, sal
 	if err := b.provideVolumes(ctx, t, d); err != nil {
 		return nil, err
 	}
-	d.record.Succeeds, d.record.Next, d.record.Deleting = instanceOf(t.Machine).Config[uuidKey], d.Name, nil
+	d.record.Succeeds = instanceOf(t.Machine).Config[uuidKey]
+	d.record.Next = d.Name
+	d.record.Deleting = nil
 	d.stamp(&t.Mark, spare.Name)
 	err = b.replaceSettings(ctx, b.describe(spare, details{}), func(*backend.Machine) (api.Settings, error) { return d.parked(salt), nil })
 	if err != nil {
@@ -148,7 +150,8 @@ func (b *Backend) successorDraft(t *backend.Target, spare *api.Instance, diffs [
 
 // restore takes back the hardware, the NICs and the `lxd` options that a swap changed. A spare keeps them as they were.
 func (d *draft) restore(spare *api.Instance) {
-	before, recorded := withHandover(spare), handoverOf(spare).Record
+	before := withHandover(spare)
+	recorded := handoverOf(spare).Record
 	hardware := []string{"limits.cpu", "limits.memory", "boot.mode", "security.secureboot"}
 	for _, key := range slices.Concat(hardware, d.record.Config, recorded.Config) {
 		put(d.Config, key, before.Config[key])
@@ -157,7 +160,9 @@ func (d *draft) restore(spare *api.Instance) {
 		put(d.Devices, name, before.Devices[name])
 	}
 	d.Profiles = before.Profiles
-	d.record.NICs, d.record.Config, d.record.Devices = recorded.NICs, recorded.Config, recorded.Devices
+	d.record.NICs = recorded.NICs
+	d.record.Config = recorded.Config
+	d.record.Devices = recorded.Devices
 }
 
 // finishSwap gives the instance that has become the node its name and its handover.

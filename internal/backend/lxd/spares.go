@@ -52,7 +52,8 @@ func (d *draft) parked(salt string) api.Settings {
 		}
 	}
 	text, _ := json.Marshal(h) // it holds only text and flags
-	spare.Config[handoverKey], spare.Config[autostartKey] = string(text), "false"
+	spare.Config[handoverKey] = string(text)
+	spare.Config[autostartKey] = "false"
 	return spare.Settings
 }
 
@@ -74,7 +75,8 @@ func unpark(stored *api.Instance) *api.Instance {
 }
 
 func withHandover(stored *api.Instance) *api.Instance {
-	inst, h := stored.Clone(), handoverOf(stored)
+	inst := stored.Clone()
+	h := handoverOf(stored)
 	delete(inst.Config, handoverKey)
 	for key, value := range h.Config {
 		put(inst.Config, key, value)

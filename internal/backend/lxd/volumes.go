@@ -139,7 +139,8 @@ func (c *comparison) AttachDisk(_ backend.Disk, want spec.Disk) change {
 func (c *comparison) attach(d *draft, disk string, size int64) {
 	v := d.record.Volumes[disk]
 	v.InTransit = false
-	d.record.Volumes[disk], d.sizes[disk] = v, max(size, d.sizes[disk])
+	d.record.Volumes[disk] = v
+	d.sizes[disk] = max(size, d.sizes[disk])
 	name := v.deviceIn(d.Devices)
 	if name == "" {
 		name = devicePrefix + disk
@@ -232,7 +233,8 @@ func (b *Backend) provideVolumes(ctx context.Context, t *backend.Target, want *d
 }
 
 func (b *Backend) provideVolume(ctx context.Context, t *backend.Target, disk string, v volumeKey, size int64) error {
-	host, inst := t.Machine.Host, instanceOf(t.Machine)
+	host := t.Machine.Host
+	inst := instanceOf(t.Machine)
 	config := map[string]string{"size": api.Size(size)}
 	have, err := b.api.VolumeSize(ctx, b.api.On(host, v.path()))
 	switch {

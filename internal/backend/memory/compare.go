@@ -44,7 +44,8 @@ func (b *Backend) compare(t *backend.Target, m *backend.Machine) comparison {
 	c.Text("cpu_type", have.CPUType, n.CPUType, compare.Restart(func(d *draft) { d.Hardware.CPUType = n.CPUType }))
 	c.Text("machine", have.Machine, n.Machine, compare.Restart(func(d *draft) { d.Hardware.Machine = n.Machine }))
 	c.Firmware(func(d *draft, uefi, secureBoot bool) {
-		d.Hardware.Firmware, d.Hardware.SecureBoot = compare.FirmwareName(uefi), secureBoot
+		d.Hardware.Firmware = compare.FirmwareName(uefi)
+		d.Hardware.SecureBoot = secureBoot
 	})
 	c.Notes(notesOf(m), func(d *draft, notes string) { d.Notes = notes })
 	c.Protection(func(d *draft) { d.Protected = true })
@@ -58,14 +59,16 @@ func (c comparison) AddDisk(want spec.Disk) change {
 		volume := c.cloud.NewVolume(int64(want.Size))
 		volume.Attached = true
 		d.Volumes = append(d.Volumes, volume)
-		d.record.Disks[want.Name], d.record.Keep[want.Name] = volume.ID, spec.On(want.Keep)
+		d.record.Disks[want.Name] = volume.ID
+		d.record.Keep[want.Name] = spec.On(want.Keep)
 	})
 }
 
 func (c comparison) AttachDisk(have backend.Disk, want spec.Disk) change {
 	return compare.Live(func(d *draft) {
 		volume := d.volume(have.Volume)
-		volume.Attached, volume.Size = true, int64(want.Size)
+		volume.Attached = true
+		volume.Size = int64(want.Size)
 	})
 }
 

@@ -55,7 +55,9 @@ func describe(vm *VM) (*backend.Machine, record) {
 			disk.Slot = volume.ID
 		}
 		if name := keyOf(r.Disks, volume.ID); name != "" {
-			disk.Role, disk.Name, disk.Keep = backend.DataDisk, name, r.Keep[name]
+			disk.Role = backend.DataDisk
+			disk.Name = name
+			disk.Keep = r.Keep[name]
 		} else if salt := keyOf(r.Spares, volume.ID); salt != "" {
 			disk.Role, disk.Name = backend.SpareDisk, salt
 		} else if volume.ID == r.Boot {

@@ -76,7 +76,8 @@ func (c *checker) isFirstTime(key string) bool {
 }
 
 func (c *checker) node(ctx context.Context, w *backend.Work) {
-	n, o := w.Node, originOf(&w.Target)
+	n := w.Node
+	o := originOf(&w.Target)
 	c.pool(ctx, n)
 	if !w.Has(backend.Configure, backend.Prepare) {
 		if len(w.Diffs) > 0 {
@@ -119,7 +120,8 @@ func (c *checker) rehearseCreation(w *backend.Work, o origin) *draft {
 	if m == nil {
 
 		own := w.Mark
-		own.Stage, own.Platform = mark.Cloned, firstRecord(o.template.config).encode()
+		own.Stage = mark.Cloned
+		own.Platform = firstRecord(o.template.config).encode()
 		m = c.cluster.bareClone(o.template, api.Locate(w.Host, w.Mark.ID), own, w.Node.Proxmox.Pool)
 	}
 	d := c.cluster.newDraft(m, w.Mark)
@@ -161,7 +163,8 @@ func (c *checker) draft(w *backend.Work, d *draft) {
 	if removed := d.removedDrives(); d.machine.Protected && len(removed) > 0 && !w.Has(backend.Swap) {
 		c.faults.Add(n.Path("protection"), fmt.Sprintf("%s is protected, so Proxmox would not let %s be taken out", d.machine, spec.Names(removed)), "lift its protection by hand; Drover never does")
 	}
-	hardware, changes := hardwareOf(d.config), d.changes()
+	hardware := hardwareOf(d.config)
+	changes := d.changes()
 	changesCPUs := changes["vcpus"] != nil || changes["cores"] != nil || changes["sockets"] != nil
 	if total := hardware.Sockets * hardware.Cores; changesCPUs && d.config.Int("vcpus", 0) > total {
 		c.faults.Add(n.Path("proxmox.options.vcpus"), fmt.Sprintf("it is more than the VM's %d cores", total), "lower it, or raise cores")
@@ -188,7 +191,8 @@ func (c *checker) claimDevices(w *backend.Work, d *draft) {
 	if c.devices[w.Host] == nil {
 		c.devices[w.Host] = c.cluster.freeDevices(w.Host)
 	}
-	free, had := c.devices[w.Host], mappedDevices(d.base)
+	free := c.devices[w.Host]
+	had := mappedDevices(d.base)
 	for key, kind := range mappedDevices(d.config) {
 		if had[key] == kind && claimsResources(w.Machine) {
 			continue
@@ -260,7 +264,8 @@ func (c *checker) checkSpace(ctx context.Context) error {
 	// Whether ZFS is sparse shows only in a list of its own.
 	thickStorages := sync.OnceValues(func() (map[string]bool, error) { return c.api.ThickStorages(ctx) })
 	for _, place := range places {
-		s, need := c.cluster.storage(place.host, place.storage), int64(reserve)
+		s := c.cluster.storage(place.host, place.storage)
+		need := int64(reserve)
 		isThick := s.Type == "lvm"
 		if strings.HasPrefix(s.Type, "zfs") {
 			thick, err := thickStorages()

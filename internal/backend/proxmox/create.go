@@ -132,7 +132,8 @@ func (b *Backend) cloneParams(t *backend.Target, linked bool, storageName string
 func (b *Backend) clone(ctx context.Context, from *template, host string, own mark.Node, r record, pool string, params api.Params) (*backend.Machine, error) {
 	vm := api.Locate(host, own.ID)
 	own.Platform = r.encode()
-	params["newid"], params["description"] = vm.ID, own.Describe("")
+	params["newid"] = vm.ID
+	params["description"] = own.Describe("")
 	if host != from.Host {
 		params["target"] = host
 	}

@@ -156,7 +156,8 @@ func (c *comparison) devices() {
 	if len(declared)+len(c.record.Devices) == 0 {
 		return
 	}
-	present, taken := mappedDevices(c.config), map[string]bool{}
+	present := mappedDevices(c.config)
+	taken := map[string]bool{}
 	for _, want := range declared {
 		key := c.slotFor(want, present, taken)
 		taken[key] = true

@@ -190,7 +190,8 @@ func (c *comparison) CompareDrive(field string, have backend.Disk, want spec.Dri
 }
 
 func (d *draft) changeBus(disk backend.Disk, bus string) {
-	slot, props := d.freeSlot(bus), d.config.Props(disk.Slot)
+	slot := d.freeSlot(bus)
+	props := d.config.Props(disk.Slot)
 	if bus == "virtio" {
 		props = props.With("ssd", "")
 	} else if bus != "scsi" {

@@ -155,7 +155,8 @@ func (d *diagnosis) diskStorages(n *spec.Node) []string {
 }
 
 func (d *diagnosis) seedStorage(n *spec.Node) {
-	mode, name := cmp.Or(n.Proxmox.Seed, spec.SeedDisk), cmp.Or(n.Proxmox.SeedStorage, "local")
+	mode := cmp.Or(n.Proxmox.Seed, spec.SeedDisk)
+	name := cmp.Or(n.Proxmox.SeedStorage, "local")
 	for _, h := range d.cluster.hosts {
 		if found, storage := d.cluster.seedRoute(n, h); found != "" {
 			mode, name = found, storage

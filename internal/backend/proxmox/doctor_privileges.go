@@ -92,7 +92,8 @@ func (d *diagnosis) needFromFaults(faults spec.Faults, vmPaths []string) {
 		if found == nil {
 			continue
 		}
-		privileges, at := strings.Split(found[1], ", "), found[2]
+		privileges := strings.Split(found[1], ", ")
+		at := found[2]
 		checkedAlready := slices.Contains(d.bridgeNames(), strings.TrimPrefix(at, "/sdn/zones/localnetwork/"))
 		switch {
 		case checkedAlready:
@@ -107,7 +108,8 @@ func (d *diagnosis) needFromFaults(faults spec.Faults, vmPaths []string) {
 }
 
 func (d *diagnosis) privileges(faults spec.Faults) {
-	vmPaths, version := d.vmPaths(), d.api.Version()
+	vmPaths := d.vmPaths()
+	version := d.api.Version()
 	for _, at := range vmPaths {
 		d.need(at, "VM.Allocate", "VM.Audit", "VM.Clone", "VM.PowerMgmt", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.HWType",
 			"VM.Config.Memory", "VM.Config.Network", "VM.Config.Options", version.AgentPrivilege("Audit"), version.AgentPrivilege("FileRead"))

@@ -139,7 +139,8 @@ func (d *draft) isFree(slot string) bool { return d.config[slot] == "" && d.base
 
 // bootFrom makes a slot the boot disk.
 func (d *draft) bootFrom(slot string) {
-	d.record.Boot, d.record.BootDisk = slot, seenAt(d.config, slot)
+	d.record.Boot = slot
+	d.record.BootDisk = seenAt(d.config, slot)
 	if !slices.Contains(bootOrder(d.config), slot) {
 		d.config["boot"] = "order=" + slot
 	}
@@ -197,7 +198,8 @@ func (d *draft) seal() string {
 		return ""
 	}
 	m := *d.mark
-	m.ID, m.Platform = d.machine.ID, d.record.encode()
+	m.ID = d.machine.ID
+	m.Platform = d.record.encode()
 	d.config["description"] = m.Describe(d.notes)
 	if len(d.config["description"]) > maxDescription {
 		d.fail(fmt.Errorf("its notes and its mark together are over the %d characters that Proxmox stores; shorten the notes", maxDescription))

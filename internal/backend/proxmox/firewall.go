@@ -121,7 +121,8 @@ func (c *comparison) firewallSettings() {
 		c.Value("proxmox.firewall.ip_filter", describeFilters(have.filters, c.firewall == nil), describeFilters(filters, false),
 			before(func(ctx context.Context, vm api.VM) error { return c.backend.setFilters(ctx, vm, filters) }))
 	}
-	rules, options := wantedRules(want), api.Params{"enable": "1"}
+	rules := wantedRules(want)
+	options := api.Params{"enable": "1"}
 	for key, policy := range map[string]string{"policy_in": want.PolicyIn, "policy_out": want.PolicyOut} {
 		if policy != "" {
 			options[key] = strings.ToUpper(policy)

@@ -135,7 +135,8 @@ func (b *Backend) setRule(ctx context.Context, set string, members []string) err
 	if err != nil {
 		return err
 	}
-	had, params := b.ruleOf(rules, set), api.Params{"type": "resource-affinity", "resources": strings.Join(members, ",")}
+	had := b.ruleOf(rules, set)
+	params := api.Params{"type": "resource-affinity", "resources": strings.Join(members, ",")}
 	path := api.Path("cluster", "ha", "rules", had.Rule)
 	switch {
 	case had.Rule != "" && members == nil:
@@ -145,7 +146,8 @@ func (b *Backend) setRule(ctx context.Context, set string, members []string) err
 	case members != nil:
 		// Names may hold '-' and '.', so a hash keeps the ids of two sets apart.
 		params["rule"] = fmt.Sprintf("drover-%s-%08x", strings.ReplaceAll(set, ".", "-"), crc32.ChecksumIEEE([]byte(b.ruleOwner()+set)))
-		params["affinity"], params["comment"] = "negative", b.ruleOwner()+set
+		params["affinity"] = "negative"
+		params["comment"] = b.ruleOwner() + set
 		err = b.call(ctx, b.api.Post, "/cluster/ha/rules", params, "already defined")
 	}
 	if err != nil {

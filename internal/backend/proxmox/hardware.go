@@ -98,7 +98,8 @@ func (c *comparison) memory() {
 	}
 	memory := cmp.Or(int64(n.Memory), have)
 	// Unset, the balloon follows the memory.
-	old, want := int64(c.config.Int("balloon", int(memory/units.MiB)))*units.MiB, int64(*n.Balloon)
+	old := int64(c.config.Int("balloon", int(memory/units.MiB))) * units.MiB
+	want := int64(*n.Balloon)
 	balloon := compare.Live(setting("balloon", strconv.FormatInt(want/units.MiB, 10)))
 	switch {
 	case want > memory:

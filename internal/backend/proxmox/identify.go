@@ -204,7 +204,8 @@ func (id *identification) bootDisk(own *mark.Node) {
 	}
 	id.claim(slot, backend.BootDisk, "", how)
 	if how == certain {
-		id.record.Boot, id.record.BootDisk = slot, seenAt(id.config, slot)
+		id.record.Boot = slot
+		id.record.BootDisk = seenAt(id.config, slot)
 	}
 }
 

@@ -56,7 +56,8 @@ func (c *cluster) describeAs(earlier *backend.Machine, vm api.VM, config api.Con
 	var own *mark.Node
 	var template api.Config
 	if m.Marked() {
-		own, template = m.Mark, c.templateConfigs[m.Mark.Ref()]
+		own = m.Mark
+		template = c.templateConfigs[m.Mark.Ref()]
 	}
 	s.config = config
 	m.Disks, s.record = identify(config, r, own, template)
@@ -101,7 +102,8 @@ func asNode(m *backend.Machine, n *spec.Node) *backend.Machine {
 	if m.Marked() {
 		return m
 	}
-	view, s := *m, *stateOf(m)
+	view := *m
+	s := *stateOf(m)
 	s.record = s.record.clone()
 	view.Data = &s
 	for name, i := range compare.Adopt(n.Disks, &view, func(disk backend.Disk) string { return s.config.Serial(disk.Slot) }) {

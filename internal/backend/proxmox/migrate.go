@@ -15,7 +15,8 @@ import (
 
 // Mobility looks at what Proxmox's own check of a migration leaves out, as it fails only inside the task.
 func (b *Backend) Mobility(t *backend.Target) backend.Mobility {
-	m, config := t.Machine, stateOf(t.Machine).config
+	m := t.Machine
+	config := stateOf(t.Machine).config
 	mobility := backend.Mobility{Live: len(mappedDevices(config)) == 0}
 	blocked := func(format string, args ...any) backend.Mobility {
 		return backend.Mobility{Obstacle: fmt.Sprintf(format, args...)}

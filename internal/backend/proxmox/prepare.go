@@ -76,11 +76,13 @@ func arrivals(t *backend.Target, config api.Config) spareRecord {
 func (s spareRecord) arrivedIn(config api.Config) spareRecord {
 	name := func(v spareVolume) spareVolume {
 		if api.Family(v.Slot) == "unused" {
-			v.Volume, v.Slot = config.Volume(v.Slot), ""
+			v.Volume = config.Volume(v.Slot)
+			v.Slot = ""
 		}
 		return v
 	}
-	s.Boot, s.Seed.spareVolume = name(s.Boot), name(s.Seed.spareVolume)
+	s.Boot = name(s.Boot)
+	s.Seed.spareVolume = name(s.Seed.spareVolume)
 	if s.EFI != nil {
 		s.EFI = new(name(*s.EFI))
 	}
@@ -102,7 +104,9 @@ func (b *Backend) cloneDonor(ctx context.Context, t *backend.Target, salt string
 	r := firstRecord(from.config)
 	r.DonorFor = t.Machine.ID
 	own := mark.Node{Deployment: t.Mark.Deployment, Set: t.Mark.Set, Name: t.Mark.Name, Stage: mark.Cloned}
-	own.Template, own.Build, own.Salt = t.Source.Template, t.Source.Build, salt
+	own.Template = t.Source.Template
+	own.Build = t.Source.Build
+	own.Salt = salt
 	for try := 1; ; try++ {
 		id, err := b.spareID(ctx, locate(t.Machine).ID)
 		if err != nil {
@@ -124,12 +128,14 @@ func (b *Backend) handOver(ctx context.Context, t, donor *backend.Target, spare 
 	if err := b.clearInheritedProtection(ctx, donor); err != nil {
 		return spare, err
 	}
-	storage, bootSlot := storageOfSpare(t), originOf(t).template.config.BootDisk()
+	storage := storageOfSpare(t)
+	bootSlot := originOf(t).template.config.BootDisk()
 	lent := []string{bootSlot}
 	if spare.EFI != nil {
 		lent = append(lent, efiSlot)
 	}
-	seed, seedSlot := newSeed(t, files), ""
+	seed := newSeed(t, files)
+	seedSlot := ""
 	err := b.write(ctx, donor, func(d *draft) {
 		d.set("onboot", "0")
 		for _, slot := range lent {

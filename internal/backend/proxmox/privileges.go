@@ -69,7 +69,9 @@ var stepPrivileges = map[backend.Step][]string{
 
 // access checks the privileges of the steps themselves: only those of this run, by this release's names.
 func (c *checker) access(w *backend.Work) {
-	id, pool, version := w.Mark.ID, poolOf(w), c.api.Version()
+	id := w.Mark.ID
+	pool := poolOf(w)
+	version := c.api.Version()
 	for _, step := range w.Steps {
 		for _, privilege := range stepPrivileges[step] {
 			c.need(id, pool, privilege)

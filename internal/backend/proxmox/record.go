@@ -107,7 +107,9 @@ func (r record) clone() record {
 	maps.Copy(disks, r.Disks)
 	maps.Copy(spares, r.Spares)
 	r.Disks, r.Spares = disks, spares
-	r.Drop, r.Devices, r.InheritedDisks = slices.Clone(r.Drop), slices.Clone(r.Devices), slices.Clone(r.InheritedDisks)
+	r.Drop = slices.Clone(r.Drop)
+	r.Devices = slices.Clone(r.Devices)
+	r.InheritedDisks = slices.Clone(r.InheritedDisks)
 	return r
 }
 

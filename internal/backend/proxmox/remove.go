@@ -19,7 +19,8 @@ func (b *Backend) Delete(ctx context.Context, t *backend.Target) error {
 		return err
 	}
 	m := t.Machine
-	vm, config := locate(m), stateOf(m).config
+	vm := locate(m)
+	config := stateOf(m).config
 	gone := func() (bool, error) {
 		now, err := b.readConfig(ctx, m)
 		if err == nil && now.MarkLine() != m.MarkLine() {

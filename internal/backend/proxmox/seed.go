@@ -139,7 +139,8 @@ func (d *draft) takeSeed() seedRecord {
 		if seed.Mode == spec.SeedDisk {
 			d.record.Drop = append(d.record.Drop, seed.Volume) // a VM has no use for two
 		}
-		seed.Mode, seed.spareVolume = mode, spareVolume{Slot: slot, Volume: d.config.Volume(slot)}
+		seed.Mode = mode
+		seed.spareVolume = spareVolume{Slot: slot, Volume: d.config.Volume(slot)}
 		d.detach(slot)
 	}
 	for key, value := range d.config {

@@ -90,10 +90,12 @@ func (c *cluster) missing(n *spec.Node) (faults spec.Faults) {
 		return mode != ""
 	}
 	if !slices.ContainsFunc(c.hosts, takesSeed) {
-		content, field := seedContent[cmp.Or(n.Proxmox.Seed, spec.SeedDisk)], "proxmox.seed"
+		content := seedContent[cmp.Or(n.Proxmox.Seed, spec.SeedDisk)]
+		field := "proxmox.seed"
 		problem := fmt.Sprintf("no storage that the token may use accepts %s content", content)
 		if name := n.Proxmox.SeedStorage; name != "" {
-			field, problem = "proxmox.seed_storage", fmt.Sprintf("no host has a storage %q that accepts %s content", name, content)
+			field = "proxmox.seed_storage"
+			problem = fmt.Sprintf("no host has a storage %q that accepts %s content", name, content)
 		}
 		faults.Add(n.Path(field), problem, fmt.Sprintf("add %s to a storage's content types with `pvesm set`, or choose another seed", content))
 	}

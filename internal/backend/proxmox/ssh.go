@@ -149,7 +149,8 @@ func trustHost(config *ssh.ClientConfig, address string, login *spec.SSH) error 
 		if err != nil {
 			return fmt.Errorf("host keys cannot be verified; give known_hosts or host_keys: %w", err)
 		}
-		config.HostKeyCallback, config.HostKeyAlgorithms = known.HostKeyCallback(), known.HostKeyAlgorithms(address)
+		config.HostKeyCallback = known.HostKeyCallback()
+		config.HostKeyAlgorithms = known.HostKeyAlgorithms(address)
 		return nil
 	}
 	var keys []ssh.PublicKey

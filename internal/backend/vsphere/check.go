@@ -111,7 +111,8 @@ func (c *checker) name(n *spec.Node, folder *vcenter.Object, own vcenter.Ref) {
 }
 
 func (c *checker) creation(w *backend.Work) {
-	n, o := w.Node, originOf(&w.Target)
+	n := w.Node
+	o := originOf(&w.Target)
 	template := o.template.VM()
 	c.name(n, o.Folder, vcenter.Ref{})
 	c.needs.Add(o.template, n.Path("template"), "VirtualMachine.Provisioning.DeployTemplate")
@@ -155,8 +156,11 @@ func (c *checker) existing(w *backend.Work) {
 
 // preparation checks what a further boot disk in the VM's own folder takes. A copy is thick.
 func (c *checker) preparation(w *backend.Work) {
-	n, o, vm := w.Node, originOf(&w.Target), vmOf(w.Machine)
-	home, object := c.inv.StoreOfFile(vm, vm.Config.Files.VmPathName), c.inv.Object(&vm.Self)
+	n := w.Node
+	o := originOf(&w.Target)
+	vm := vmOf(w.Machine)
+	home := c.inv.StoreOfFile(vm, vm.Config.Files.VmPathName)
+	object := c.inv.Object(&vm.Self)
 	c.needs.Add(home, n.Path("storage"), allocateSpace, manageFiles)
 	if n.VSphere.Clone == linked {
 		c.needs.Add(object, userField, configure+"AddNewDisk")
@@ -188,7 +192,9 @@ func (c *checker) seed(w *backend.Work) {
 
 // misplaced reports whether a node's VM stands elsewhere than its own options say.
 func (c *checker) misplaced(w *backend.Work) bool {
-	n, o, read := w.Node, originOf(&w.Target), readingOf(w.Machine)
+	n := w.Node
+	o := originOf(&w.Target)
+	read := readingOf(w.Machine)
 	differs := func(field, given string, want, is *vcenter.Object) bool {
 		return given != "" && want != nil && is != nil && want != is && !n.Ignores(field)
 	}

@@ -32,7 +32,8 @@ func (b *Backend) Diff(t *backend.Target) []backend.Diff {
 }
 
 func (b *Backend) compare(t *backend.Target, m *backend.Machine) comparison {
-	c, n := comparison{compare.New[*draft](t, m), readingOf(m), b}, t.Node
+	c := comparison{compare.New[*draft](t, m), readingOf(m), b}
+	n := t.Node
 	c.Text("vm_name", m.Name, n.VMName, compare.Live(func(d *draft) { d.Spec.Name = n.VMName }))
 	c.Notes(c.vm.Config.Annotation, func(d *draft, notes string) { d.Spec.Annotation = notes })
 	c.processors()
@@ -62,7 +63,8 @@ func seedWays(n *spec.Node) []string {
 // processors takes `cores` alone for the number of CPUs: a template's two sockets of one core would otherwise double it.
 func (c comparison) processors() {
 	n, have := c.Node, c.VM.Hardware
-	sockets, cores := cmp.Or(n.Sockets, 1), cmp.Or(n.Cores, have.Cores)
+	sockets := cmp.Or(n.Sockets, 1)
+	cores := cmp.Or(n.Cores, have.Cores)
 	resize := compare.Restart(func(d *draft) {
 		d.Spec.NumCPUs = int32(sockets * cores)
 		d.Spec.NumCoresPerSocket = new(int32(cores))

@@ -42,7 +42,8 @@ func (b *Backend) describe(vm vcenter.VM, missing ...string) *backend.Machine {
 		read.record = stored.located(vm, m.Mark)
 	}
 	maps.DeleteFunc(read.record.Detached, func(_ string, disk detachedDisk) bool { return slices.Contains(missing, disk.File) })
-	m.Data, m.Disks = read, b.disksOf(read)
+	m.Data = read
+	m.Disks = b.disksOf(read)
 	for i, nic := range vm.NICs() {
 		card := nic.GetVirtualEthernetCard()
 		m.NICs = append(m.NICs, backend.NIC{
@@ -78,7 +79,9 @@ func (b *Backend) disksOf(read reading) []backend.Disk {
 		case slot == r.Boot:
 			disk.Role = backend.BootDisk
 		case name != "":
-			disk.Role, disk.Name, disk.Keep = backend.DataDisk, name, r.Disks[name].Keep
+			disk.Role = backend.DataDisk
+			disk.Name = name
+			disk.Keep = r.Disks[name].Keep
 		case slices.Contains(r.Inherited, slot):
 			disk.Role = backend.InheritedDisk
 		}

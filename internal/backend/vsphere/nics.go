@@ -52,18 +52,23 @@ func (c comparison) SetMAC(position int, mac string) func(*draft) {
 	return func(d *draft) {
 		nic := c.vm.NICs()[position]
 		card := nic.GetVirtualEthernetCard()
-		card.AddressType, card.MacAddress = string(types.VirtualEthernetCardMacTypeManual), mac
+		card.AddressType = string(types.VirtualEthernetCardMacTypeManual)
+		card.MacAddress = mac
 		d.Edit(nic)
 	}
 }
 
 func (c comparison) CompareNIC(field string, position int, want spec.Network) {
-	nic, inv := c.vm.NICs()[position], c.backend.inv
-	have, backing := nic.GetVirtualDevice().Backing, c.backing(position, want)
+	nic := c.vm.NICs()[position]
+	inv := c.backend.inv
+	have := nic.GetVirtualDevice().Backing
+	backing := c.backing(position, want)
 	if backing != nil && vcenter.NetworkID(backing) != vcenter.NetworkID(have) {
-		from, to := inv.NetworkName(have), inv.NetworkName(backing)
+		from := inv.NetworkName(have)
+		to := inv.NetworkName(backing)
 		if from == to {
-			from, to = vcenter.NetworkID(have), vcenter.NetworkID(backing)
+			from = vcenter.NetworkID(have)
+			to = vcenter.NetworkID(backing)
 		}
 		c.Value(field+".bridge", from, to, compare.Live(func(d *draft) { d.Join(nic, backing) }))
 	}

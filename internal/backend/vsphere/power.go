@@ -58,7 +58,8 @@ func (b *Backend) Stop(ctx context.Context, t *backend.Target) error {
 
 // Mobility lets a VM go to any host that has its datastores, as Drover moves no disk.
 func (b *Backend) Mobility(t *backend.Target) backend.Mobility {
-	vm, host := vmOf(t.Machine), b.hostFor(t)
+	vm := vmOf(t.Machine)
+	host := b.hostFor(t)
 	for _, disk := range vm.Disks() {
 		if store := b.inv.StoreOf(disk); host != nil && !host.Reaches(store) {
 			return backend.Mobility{Obstacle: fmt.Sprintf("%s lacks its datastore %s; move its disks to a shared one first", host.Name, store.Name)}

@@ -70,7 +70,8 @@ func (c *checker) needForSteps(w *backend.Work, on *vcenter.Object, vm vcenter.V
 
 // needForDisks notes what it takes to order, take out and delete the disks of an existing VM.
 func (c *checker) needForDisks(w *backend.Work, on *vcenter.Object) {
-	m, read := w.Machine, readingOf(w.Machine)
+	m := w.Machine
+	read := readingOf(w.Machine)
 	takesOutBootDisk := read.record.Boot != "" && w.Has(backend.Swap, backend.Hold)
 	if w.Has(backend.Delete) && linkedBySwap(m) {
 		takesOutBootDisk = true
@@ -100,7 +101,8 @@ func (c *checker) needForDisks(w *backend.Work, on *vcenter.Object) {
 
 // needForDiff notes what one difference takes.
 func (c *checker) needForDiff(w *backend.Work, on *vcenter.Object, diff backend.Diff) {
-	n, o := w.Node, originOf(&w.Target)
+	n := w.Node
+	o := originOf(&w.Target)
 	field := spec.AnyPosition(diff.Field)
 	if privilege := fieldPrivileges[field]; privilege != "" {
 		c.needs.Add(on, userField, configure+privilege)

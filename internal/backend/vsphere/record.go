@@ -125,7 +125,9 @@ func unmarkedRecord(vm vcenter.VM) record {
 // located is the record with each disk in the slot that it has now, and without those that are gone.
 func (r record) located(vm vcenter.VM, m *mark.Node) record {
 	now := r
-	now.Inherited, now.Disks, now.Known = nil, map[string]dataDisk{}, map[string]identity{}
+	now.Inherited = nil
+	now.Disks = map[string]dataDisk{}
+	now.Known = map[string]identity{}
 	var bySlotAlone []string
 	locate := func(id identity, slot string) string {
 		disk := id.find(vm, slot)

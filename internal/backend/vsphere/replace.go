@@ -26,10 +26,12 @@ func (b *Backend) Prepare(ctx context.Context, t *backend.Target, salt string) e
 	if err := b.deleteUnfinishedCopy(ctx, t.Machine); err != nil {
 		return err
 	}
-	o, vm := originOf(t), vmOf(t.Machine)
+	o := originOf(t)
+	vm := vmOf(t.Machine)
 	base := vcenter.FileOf(o.base).FileName
 	next := spare{Seed: strings.Join(seedWays(t.Node), ",")}
-	next.File, next.Size = vm.File(t.Node.Name+"-"+salt+".vmdk"), vcenter.Size(o.base)
+	next.File = vm.File(t.Node.Name + "-" + salt + ".vmdk")
+	next.Size = vcenter.Size(o.base)
 	if t.Node.VSphere.Clone == linked {
 		next.Parent = base
 	}
@@ -92,7 +94,9 @@ func (d *draft) putInBootDisk(salt string, next spare) {
 		slot = d.SeatOnSCSI(disk)
 	}
 	d.Add(disk, next.Parent != "")
-	d.record.Boot, d.record.Vacated, d.record.Seed = slot, "", next.Seed
+	d.record.Boot = slot
+	d.record.Vacated = ""
+	d.record.Seed = next.Seed
 	d.record.Known[slot] = identity{File: next.File, Size: next.Size}
 	d.Seed(d.VM.StoredSeed(salt))
 	d.forgetSpare(salt)
@@ -122,7 +126,8 @@ func (b *Backend) deleteFile(ctx context.Context, m *backend.Machine, file strin
 
 // deleteUnfinishedCopy deletes the disk that a killed run of Drover 0.1 left.
 func (b *Backend) deleteUnfinishedCopy(ctx context.Context, m *backend.Machine) error {
-	vm, file := vmOf(m), readingOf(m).record.Fresh
+	vm := vmOf(m)
+	file := readingOf(m).record.Fresh
 	// The mark of a copy that was adopted may name its original's file.
 	if file == "" || file != vm.File(path.Base(file)) || vm.Uses(file) {
 		return nil

@@ -107,8 +107,10 @@ func (b *Backend) resolve(ctx context.Context, n *spec.Node) (*backend.Source, e
 	// What would default to the template's is not asked for while the template is the trouble.
 	faults := new(spec.Faults)
 	if o.template != nil {
-		template, source = o.template.VM(), sourceOf(o.template)
-		source.Hardware, faults = b.hardwareOf(template), &source.Faults
+		template = o.template.VM()
+		source = sourceOf(o.template)
+		source.Hardware = b.hardwareOf(template)
+		faults = &source.Faults
 		if err := b.findBase(ctx, n, o, source); err != nil {
 			return nil, err
 		}
@@ -146,7 +148,9 @@ func (b *Backend) resolve(ctx context.Context, n *spec.Node) (*backend.Source, e
 const linked = "linked"
 
 func (b *Backend) findBase(ctx context.Context, n *spec.Node, o *origin, source *backend.Source) error {
-	template, name, faults := o.template.VM(), o.template.Name, &source.Faults
+	template := o.template.VM()
+	name := o.template.Name
+	faults := &source.Faults
 	o.base = template.BootDisk()
 	if o.base == nil {
 		faults.Add(n.Path("template"), name+" has no disk", "choose another template")

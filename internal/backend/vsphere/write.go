@@ -59,7 +59,8 @@ func (b *Backend) reconfigure(ctx context.Context, t *backend.Target, operation 
 // stamp adds a mark to the draft, with the record as it now stands.
 func (d *draft) stamp(m mark.Node) {
 	d.keepBootDiskFirst()
-	m.ID, m.Platform = d.VM.ID(), d.record.encode()
+	m.ID = d.VM.ID()
+	m.Platform = d.record.encode()
 	d.Set(vcenter.MarkKey, m.Describe(""))
 }
 
@@ -103,7 +104,8 @@ func (b *Backend) write(ctx context.Context, t *backend.Target, m mark.Node, ope
 
 // Create clones the template, with the mark.
 func (b *Backend) Create(ctx context.Context, t *backend.Target) error {
-	o, m := originOf(t), t.Mark
+	o := originOf(t)
+	m := t.Mark
 	m.Platform = cloneRecord(o.template.VM()).encode()
 	vm, err := b.vc.Clone(ctx, o.template.VM(), o.Folder, t.Node.VMName, b.cloneSpec(t, m))
 	switch {

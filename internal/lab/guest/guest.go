@@ -116,8 +116,10 @@ func (l *Leases) For(mac string) netip.Addr {
 		l.byMAC = map[string]netip.Addr{}
 	}
 	if _, ok := l.byMAC[mac]; !ok {
-		n, addr := len(l.byMAC), DHCPRouter.Addr().As4()
-		addr[2], addr[3] = byte(n/200), byte(10+n%200)
+		n := len(l.byMAC)
+		addr := DHCPRouter.Addr().As4()
+		addr[2] = byte(n / 200)
+		addr[3] = byte(10 + n%200)
 		l.byMAC[mac] = netip.AddrFrom4(addr)
 	}
 	return l.byMAC[mac]

@@ -77,7 +77,10 @@ func Start(t testing.TB, o lab.Options) *Lab {
 		l.schemas = nil // a late request must not fail a test that has ended
 	})
 	t.Cleanup(l.showConsoles)
-	l.Info, l.Cluster, l.Dir, l.instant = running.Info, running.Cluster, running.Dir, running.Instant
+	l.Info = running.Info
+	l.Cluster = running.Cluster
+	l.Dir = running.Dir
+	l.instant = running.Instant
 	l.hangUp = running.HangUp
 	return l
 }
@@ -149,7 +152,8 @@ type Template struct {
 // cloud-init drive on ide2, a NIC, the agent and a serial port. It returns the id.
 func (l *Lab) AddTemplate(t Template) int {
 	l.t.Helper()
-	host, storage := cmp.Or(t.Host, "pve1"), cmp.Or(t.Storage, l.DiskStorage)
+	host := cmp.Or(t.Host, "pve1")
+	storage := cmp.Or(t.Storage, l.DiskStorage)
 	if t.Image == "" {
 		t.Image = TinyImage(l.t)
 	}
@@ -164,7 +168,8 @@ func (l *Lab) AddTemplate(t Template) int {
 	image, err := os.Open(t.Image)
 	l.must(err)
 	defer func() { _ = image.Close() }()
-	node, file := "/nodes/"+host, fmt.Sprintf("template-%d.qcow2", t.ID)
+	node := "/nodes/" + host
+	file := fmt.Sprintf("template-%d.qcow2", t.ID)
 	_, err = l.Call("POST", node+"/storage/local/upload", Params{"content": "import", "filename": file}, image)
 	l.must(err)
 	config := Params{

@@ -15,7 +15,8 @@ type Privileges = map[string][]string
 func (l *Lab) NewToken(privileges Privileges) string {
 	l.mu.Lock()
 	l.tokens++
-	id, secret := fmt.Sprint("test@pve!t", l.tokens), pve.NewUUID()
+	id := fmt.Sprint("test@pve!t", l.tokens)
+	secret := pve.NewUUID()
 	l.mu.Unlock()
 	l.AddAccount(id, secret, privileges)
 	return id + "=" + secret
@@ -36,7 +37,8 @@ func (l *Lab) SeparatedToken(user string, ofUser, ofToken Privileges) string {
 
 func (l *Lab) userToken(user string, separated bool, ofUser, ofToken Privileges) string {
 	l.t.Helper()
-	id, secret := user+"!main", pve.NewUUID()
+	id := user + "!main"
+	secret := pve.NewUUID()
 	l.AddAccount(user, pve.NewUUID(), ofUser)
 	l.must(l.AddToken(id, secret, separated, ofToken))
 	return id + "=" + secret

@@ -23,7 +23,8 @@ func (k *call) agent(command string, run func(guest.Agent) error) error {
 	case !v.running():
 		return fail("VM %d is not running", v.id)
 	}
-	machine, asked := v.machine, time.Now()
+	machine := v.machine
+	asked := time.Now()
 	k.unlocked(func() { _, err = machine.Query("ping") })
 	if err != nil {
 		k.pause(agentTimeout - time.Since(asked))
@@ -72,7 +73,8 @@ func (k *call) agentFileRead() (any, error) {
 	if limit := k.number("count", maxFileRead); len(content) > limit {
 		content, o["truncated"] = content[:limit], 1
 	}
-	o["bytes-read"], o["content"] = len(content), latin1(content)
+	o["bytes-read"] = len(content)
+	o["content"] = latin1(content)
 	if k.p["decode"] == "0" {
 		o["content"] = base64.StdEncoding.EncodeToString(content)
 	}
@@ -100,7 +102,8 @@ func (k *call) agentExecStatus() (any, error) {
 	o := object{"exited": 1, "exitcode": status.Code}
 	for stream, output := range map[string][]byte{"out": status.Out, "err": status.Err} {
 		if len(output) > 0 {
-			o[stream+"-data"], o[stream+"-truncated"] = latin1(output), 0
+			o[stream+"-data"] = latin1(output)
+			o[stream+"-truncated"] = 0
 		}
 	}
 	return o, err

@@ -61,7 +61,8 @@ func (k *call) cleanUp(v *vm) bool {
 		return true
 	}
 	k.earlyStarts++
-	exited, timeout := v.machine.Done(), time.After(k.cleanupHold)
+	exited := v.machine.Done()
+	timeout := time.After(k.cleanupHold)
 	k.unlocked(func() {
 		select {
 		case <-exited:

@@ -19,7 +19,8 @@ type cloneJob struct {
 
 func (k *call) checkClone() (job cloneJob, err error) {
 	id := k.number("vmid", 0)
-	job.source, job.target = k.vms[id], k.findHost(cmp.Or(k.p["target"], k.host.name))
+	job.source = k.vms[id]
+	job.target = k.findHost(cmp.Or(k.p["target"], k.host.name))
 	switch {
 	case job.target == nil:
 		return job, fail("no such cluster node '%s'", k.p["target"])
@@ -90,7 +91,8 @@ func (k *call) checkClonedDrive(job cloneJob, slot string) error {
 }
 
 func (k *call) clone() (any, error) {
-	id, newID := k.number("vmid", 0), k.number("newid", 0)
+	id := k.number("vmid", 0)
+	newID := k.number("newid", 0)
 	if err := k.checkNewVM(newID); err != nil {
 		return nil, err
 	}
@@ -121,7 +123,9 @@ func (k *call) clone() (any, error) {
 		if err != nil {
 			return fail("clone failed: %v", err)
 		}
-		v.config, v.host, v.pool = config, job.target, k.p["pool"]
+		v.config = config
+		v.host = job.target
+		v.pool = k.p["pool"]
 		v.firewall = job.source.firewall.clone()
 		k.deactivate(job.source)
 		return nil
@@ -134,7 +138,8 @@ func (k *call) cloneConfig(job cloneJob, id int) (map[string]string, error) {
 		return name == "template" || name == "parent" || rules.Family(name) == "unused"
 	})
 	config["name"] = cmp.Or(k.p["name"], "Copy-of-VM-"+cmp.Or(config["name"], k.p["vmid"]))
-	config["smbios1"], config["vmgenid"] = "uuid="+NewUUID(), NewUUID()
+	config["smbios1"] = "uuid=" + NewUUID()
+	config["vmgenid"] = NewUUID()
 	if description := strings.TrimRight(k.p["description"], " \t\r\n"); description != "" {
 		config["description"] = description
 	}

@@ -121,7 +121,8 @@ func (k *call) dumpCloudInit() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	user, network := v.userData(), v.networkData()
+	user := v.userData()
+	network := v.networkData()
 	return map[string]string{"user": user, "network": network, "meta": metaData(user, network)}[k.p["type"]], nil
 }
 

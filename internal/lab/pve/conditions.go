@@ -107,7 +107,8 @@ func (c *Cluster) AddToken(id, secret string, separated bool, privileges map[str
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	token := c.accounts[id]
-	token.user, token.separated = c.accounts[token.userID()], separated
+	token.user = c.accounts[token.userID()]
+	token.separated = separated
 	if token.user == nil {
 		return fmt.Errorf("the lab has no user %q", token.userID())
 	}

@@ -24,7 +24,8 @@ func (k *call) options() (map[string]string, error) {
 		case "cdrom":
 			d := parseDrive(name, value)
 			d["media"] = "cdrom"
-			name, value = "ide2", d.String()
+			name = "ide2"
+			value = d.String()
 		case "net":
 			value = formatNIC(rules.Split(name, value))
 		case "description":
@@ -135,7 +136,9 @@ func (k *call) unlink() (any, error) {
 }
 
 func (k *call) prepareUpdate() (func(*vm) error, error) {
-	id, deletes, reverts := k.number("vmid", 0), rules.List(k.p["delete"]), rules.List(k.p["revert"])
+	id := k.number("vmid", 0)
+	deletes := rules.List(k.p["delete"])
+	reverts := rules.List(k.p["revert"])
 	set, err := k.options()
 	if err != nil {
 		return nil, err

@@ -25,7 +25,8 @@ func (c *Cluster) AddAccount(id, secret string, privileges map[string][]string) 
 	if c.accounts[id] == nil {
 		c.accounts[id] = &account{id: id}
 	}
-	c.accounts[id].secret, c.accounts[id].acl = secret, maps.Clone(privileges)
+	c.accounts[id].secret = secret
+	c.accounts[id].acl = maps.Clone(privileges)
 }
 
 // ExpireTickets ends every password login.

@@ -90,7 +90,8 @@ func (k *call) checkDeviceChange(id int, slot, value string) error {
 func (k *call) reserveDevices(v *vm) error {
 	v.devices = nil
 	for _, slot := range v.mappedDevices() {
-		option, m := v.option(slot), k.mappingOf(v, slot)
+		option := v.option(slot)
+		m := k.mappingOf(v, slot)
 		label := strings.ToUpper(bus(slot))
 		if m == nil || len(m.devicesOn(v.host)) == 0 {
 			return fail("%s device mapping not found for '%s'", label, option["mapping"])
@@ -191,7 +192,8 @@ func (k *call) readMapping() (any, error) {
 }
 
 func (k *call) writeMapping() (any, error) {
-	id, all := k.p["id"], k.mappings[k.mappingBus()]
+	id := k.p["id"]
+	all := k.mappings[k.mappingBus()]
 	var m mapping
 	switch creating := k.route.Method == http.MethodPost; {
 	case creating && all[id] != nil:

@@ -35,7 +35,8 @@ func (d drive) attach(v *volume) string { return d.attachSized(v, v.size) }
 
 // attachSized records the size that was asked for, which the storage may have rounded up.
 func (d drive) attachSized(v *volume, size int64) string {
-	d["file"], d["size"] = v.id(), rules.Size(size)
+	d["file"] = v.id()
+	d["size"] = rules.Size(size)
 	delete(d, "format")
 	delete(d, "import-from")
 	return d.String()
@@ -169,7 +170,8 @@ func (k *call) makeDrive(v *vm, slot string, d drive) (string, *volume, error) {
 		case "efidisk0":
 			blank.size = 528 << 10
 		case "tpmstate0":
-			blank.size, blank.format = 4<<20, cmp.Or(blank.format, "raw")
+			blank.size = 4 << 20
+			blank.format = cmp.Or(blank.format, "raw")
 		default:
 			asked = int64(gib * (1 << 30))
 			blank.size = asked

@@ -97,7 +97,8 @@ func (k *call) destination() (*storage, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	content, name := k.p["content"], unsafeInName.ReplaceAllString(filepath.Base(k.p["filename"]), "_")
+	content := k.p["content"]
+	name := unsafeInName.ReplaceAllString(filepath.Base(k.p["filename"]), "_")
 	known := slices.Contains(extensions[content], extension(name))
 	switch {
 	case s.path == "":

@@ -183,7 +183,8 @@ func (k *call) checkFirewallRule(f *firewall, rule object) error {
 		text, _ := rule[name].(string)
 		return text
 	}
-	action, protocol := field("action"), field("proto")
+	action := field("action")
+	protocol := field("proto")
 	switch {
 	case field("type") == "forward" && k.has("vmid"):
 		return badParam("type", "invalid rule type 'forward' for rule_env 'vm'")

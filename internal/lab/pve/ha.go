@@ -34,7 +34,8 @@ func (k *call) requestHAState(v *vm, kind, state string) (any, error) {
 // haEntry names what the route is about: resources, rules or groups.
 func (k *call) haEntry() (kind, noun, id string, err error) {
 	kind = k.route.parts[2]
-	noun, id = strings.TrimSuffix(kind, "s"), k.p[strings.TrimSuffix(kind, "s")]
+	noun = strings.TrimSuffix(kind, "s")
+	id = k.p[strings.TrimSuffix(kind, "s")]
 	if kind == "resources" {
 		id = "vm:" + strings.TrimPrefix(k.p["sid"], "vm:")
 	}
@@ -118,7 +119,9 @@ func (k *call) manage(sid string, resource object) error {
 	}
 	state, _ := resource["state"].(string)
 	state = strings.Replace(cmp.Or(state, "started"), "enabled", "started", 1)
-	resource["sid"], resource["type"], resource["state"] = sid, "vm", state
+	resource["sid"] = sid
+	resource["type"] = "vm"
+	resource["state"] = state
 	k.addHAResource(sid, resource)
 	if state == "ignored" {
 		return nil

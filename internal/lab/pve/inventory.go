@@ -121,7 +121,10 @@ func (c *Cluster) Refresh() {
 	c.stats = map[int]object{}
 	for id, v := range c.vms {
 		o := v.figures()
-		o["template"], o["maxcpu"], o["diskread"], o["diskwrite"] = flag(v.template()), v.cpus(), 0, 0
+		o["template"] = flag(v.template())
+		o["maxcpu"] = v.cpus()
+		o["diskread"] = 0
+		o["diskwrite"] = 0
 		c.stats[id] = o
 	}
 }
@@ -138,7 +141,9 @@ func (v *vm) figures() object {
 		}
 	}
 	if v.running() {
-		o["status"], o["uptime"], o["mem"] = "running", int(time.Since(v.since).Seconds()), v.memory()/2
+		o["status"] = "running"
+		o["uptime"] = int(time.Since(v.since).Seconds())
+		o["mem"] = v.memory() / 2
 	} else if v.inBackup {
 		o["status"] = "running"
 	}
@@ -208,7 +213,8 @@ func (v *vm) addSet(o object, options ...string) {
 
 func (v *vm) live() object {
 	o := v.figures()
-	o["vmid"], o["cpus"] = v.id, v.cpus()
+	o["vmid"] = v.id
+	o["cpus"] = v.cpus()
 	v.addSet(o, "tags", "lock")
 	if v.template() {
 		o["template"] = 1
@@ -238,7 +244,9 @@ func (k *call) currentStatus() (any, error) {
 		return nil, err
 	}
 	o := v.live()
-	o["qmpstatus"], o["clipboard"], o["ha"] = o["status"], nil, object{"managed": 0}
+	o["qmpstatus"] = o["status"]
+	o["clipboard"] = nil
+	o["ha"] = object{"managed": 0}
 	if v.inBackup && !v.running() {
 		o["qmpstatus"] = "prelaunch"
 	}

@@ -34,7 +34,8 @@ func (k *call) acquire(name string, shared bool, timeout time.Duration) func() {
 	if k.locks[name] == nil {
 		k.locks[name] = &lock{}
 	}
-	l, me := k.locks[name], &waiter{shared, make(chan struct{})}
+	l := k.locks[name]
+	me := &waiter{shared, make(chan struct{})}
 	l.queue = append(l.queue, me)
 	l.admit()
 	if len(l.queue) > 0 {

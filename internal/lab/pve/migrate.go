@@ -43,7 +43,8 @@ func (k *call) migrationFacts() (any, error) {
 	}
 	disks := []object{}
 	for _, slot := range k.localDisks(v) {
-		d, attached := v.drive(slot), rules.IsDrive(slot)
+		d := v.drive(slot)
+		attached := rules.IsDrive(slot)
 		disks = append(disks, object{
 			"drivename": slot, "volid": d["file"], "size": rules.Bytes(d["size"]), "cdrom": flag(d.cdrom()), "shared": 0, "replicate": 1,
 			"is_attached": flag(attached), "is_unused": flag(!attached), "is_cloudinit": flag(d.cloudInit()),
@@ -212,7 +213,8 @@ func (v *vm) relocate(move diskMove, target *host) {
 		move.to.volumes[key] = vol
 		return
 	}
-	wasBase, before := vol.isBase(), vol.id()
+	wasBase := vol.isBase()
+	before := vol.id()
 	vol.format = move.to.copyFormat("", vol.format)
 	vol.size = move.to.rounded(vol.size, vol.format)
 	vol.place(move.to, target, vol.isCloudInit())
@@ -232,7 +234,8 @@ func (v *vm) relocate(move diskMove, target *host) {
 // scanLocalDisks returns the disks to copy. It logs each one that cannot go.
 func (k *call) scanLocalDisks(v *vm) ([]diskMove, error) {
 	var moves []diskMove
-	mapping, blocked := k.storageMap(), false
+	mapping := k.storageMap()
+	blocked := false
 	for _, config := range v.sections() {
 		section := &vm{config: config}
 		for _, slot := range k.localDisks(section) {
@@ -293,7 +296,9 @@ func (k *call) migrationBlocker(v *vm, slot string, vol *volume) string {
 func mirrored(slot string) bool { return rules.IsDrive(slot) && slot != "tpmstate0" }
 
 func checkDiskMove(move diskMove, target *host, live bool) error {
-	vol, from, to := move.volume, move.volume.storage, move.to
+	vol := move.volume
+	from := move.volume.storage
+	to := move.to
 	if err := cmp.Or(to.activate(target), to.checkRoom(target, vol.taken())); err != nil {
 		return err
 	}

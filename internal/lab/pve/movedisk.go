@@ -103,7 +103,8 @@ type reassignment struct {
 
 // reassignDisk renames a volume; nothing is copied. Protection is not checked.
 func (k *call) reassignDisk() (any, error) {
-	sourceID, targetID := k.number("vmid", 0), k.number("target-vmid", 0)
+	sourceID := k.number("vmid", 0)
+	targetID := k.number("target-vmid", 0)
 	if err := k.need(vmPath(targetID), "VM.Config.Disk"); err != nil {
 		return nil, err
 	}
@@ -185,7 +186,8 @@ func (k *call) checkReassignment() (reassignment, error) {
 
 func (k *call) reassign(job reassignment) error {
 	k.logf("reassign disk '%s' from VM '%d' as '%s' to VM '%d'", job.from, job.source.id, job.to, job.target.id)
-	vol, d := job.volume, job.source.drive(job.from)
+	vol := job.volume
+	d := job.source.drive(job.from)
 	err := k.lockStorage(vol.storage, func() error {
 		vol.unplace()
 		vol.owner = job.target.id

@@ -86,7 +86,8 @@ func (v *vm) dropFromBootOrder(device string) {
 
 func (k *call) stageDelete(v *vm, name string) error {
 	value := cmp.Or(v.config[name], v.pending[name])
-	unused, d := rules.Family(name) == "unused", parseDrive(name, value)
+	unused := rules.Family(name) == "unused"
+	d := parseDrive(name, value)
 	switch protected := v.config["protection"] == "1"; {
 	case value == "":
 		k.logf("cannot delete '%s' - not set in current configuration!", name)
@@ -113,7 +114,8 @@ func (k *call) stageDelete(v *vm, name string) error {
 	if v.config[name] == "" {
 		k.revert(v, name)
 	}
-	v.pending[name], v.forced[name] = "", k.on("force")
+	v.pending[name] = ""
+	v.forced[name] = k.on("force")
 	v.dropFromBootOrder(name)
 	return nil
 }
@@ -201,7 +203,8 @@ func (v *vm) hotPluggable(name, value string) bool {
 	if !rules.IsDrive(name) {
 		return slices.Contains(alwaysLive, family)
 	}
-	old, next := v.drive(name), parseDrive(name, value)
+	old := v.drive(name)
+	next := parseDrive(name, value)
 	switch {
 	case old.cdrom() && next.cdrom():
 		return true

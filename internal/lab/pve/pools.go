@@ -36,7 +36,8 @@ func (k *call) readPool() (any, error) {
 	if _, ok := k.pools[id]; !ok {
 		return nil, fail("pool '%s' does not exist", id)
 	}
-	o, members := k.describePool(id), []object{}
+	o := k.describePool(id)
+	members := []object{}
 	for _, v := range k.sortedVMs() {
 		if v.pool == id && (!k.has("type") || k.p["type"] == "qemu") {
 			members = append(members, k.listed(v))

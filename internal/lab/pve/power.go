@@ -49,7 +49,8 @@ func (k *call) boot(v *vm) error {
 		k.logf("kvm: %v", err)
 		return fail("start failed: QEMU exited with code 1")
 	}
-	v.machine, v.since = machine, time.Now()
+	v.machine = machine
+	v.since = time.Now()
 	return nil
 }
 
@@ -148,7 +149,8 @@ func (k *call) powerDown(v *vm) error {
 	}
 	k.spend(costPower)
 	k.pause(waitStop)
-	machine, interrupted := v.machine, k.task.ctx.Done()
+	machine := v.machine
+	interrupted := k.task.ctx.Done()
 	k.unlocked(func() {
 		machine.PowerDown()
 		select {

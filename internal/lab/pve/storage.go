@@ -83,7 +83,8 @@ func (s *storage) checkRoom(h *host, bytes int64) error {
 
 // status reports a storage that is offline as inactive, with no size.
 func (s *storage) status(h *host) object {
-	total, used := s.size, s.used(h)
+	total := s.size
+	used := s.used(h)
 	if s.down[h] {
 		total, used = 0, 0
 	}
@@ -99,7 +100,9 @@ func (s *storage) listed(h *host) object {
 		"content": strings.Join(s.content, ","), "shared": flag(s.shared), "status": "unknown",
 	}
 	if !h.offline && !s.down[h] {
-		o["status"], o["disk"], o["maxdisk"] = "available", s.used(h), s.size
+		o["status"] = "available"
+		o["disk"] = s.used(h)
+		o["maxdisk"] = s.size
 	}
 	return o
 }

@@ -204,7 +204,9 @@ func (k *call) wantsTask(t *task) bool {
 	if !k.has("node") {
 		return true
 	}
-	source, running, started := cmp.Or(k.p["source"], "archive"), t.exit == "", int(t.start.Unix())
+	source := cmp.Or(k.p["source"], "archive")
+	running := t.exit == ""
+	started := int(t.start.Unix())
 	switch {
 	case t.host != k.host:
 		return false

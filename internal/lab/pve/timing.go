@@ -96,7 +96,8 @@ func (k *call) takeWorker() (release func(), late func() bool) {
 	if !k.cfg.Measured || !k.route.protected {
 		return func() {}, func() bool { return false }
 	}
-	queued, workers := time.Now(), k.server().workers
+	queued := time.Now()
+	workers := k.server().workers
 	k.unlocked(func() { workers <- struct{}{} })
 	return func() { <-workers }, func() bool { return time.Since(queued) > proxyTimeout }
 }

@@ -94,7 +94,8 @@ func (v *volume) place(s *storage, h *host, cloudInit bool) {
 	} else if v.format != "raw" {
 		name += "." + v.format
 	}
-	v.storage, v.volumeKey = s, s.key(h, name)
+	v.storage = s
+	v.volumeKey = s.key(h, name)
 	s.volumes[v.volumeKey] = v
 }
 

@@ -16,9 +16,12 @@ func drive(slots int, own Set) Rule {
 		"cyls": Int.On(8), "heads": Int.On(8), "secs": Int.On(8), "trans": Enum("none lba auto").On(8),
 	})
 	for _, way := range []string{"", "_rd", "_wr"} {
-		keys["bps"+way], keys["iops"+way], keys["iops"+way+"_max"] = Int, Int, Int
+		keys["bps"+way] = Int
+		keys["iops"+way] = Int
+		keys["iops"+way+"_max"] = Int
 		keys["mbps"+way], keys["mbps"+way+"_max"] = Num, Num
-		keys["bps"+way+"_max_length"], keys["iops"+way+"_max_length"] = Int.From(1), Int.From(1)
+		keys["bps"+way+"_max_length"] = Int.From(1)
+		keys["iops"+way+"_max_length"] = Int.From(1)
 	}
 	return props("file", keys).times(slots)
 }

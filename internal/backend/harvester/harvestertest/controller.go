@@ -192,7 +192,8 @@ func orders(vm kube.Object) []kube.Object {
 }
 
 func (p *pass) vm(vm kube.Object) {
-	instance, finalizers := p.all[kube.Instance][vm.ID()], vm.Texts("metadata.finalizers")
+	instance := p.all[kube.Instance][vm.ID()]
+	finalizers := vm.Texts("metadata.finalizers")
 	if vm.Leaving() {
 		if !p.removeSnapshots(vm) {
 			return

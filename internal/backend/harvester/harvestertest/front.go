@@ -48,7 +48,8 @@ func (c *Cluster) Upload(id string) []byte {
 // front stands where Harvester's own server does: before the API server, with the upload action.
 func (c *Cluster) front(config *rest.Config) http.Handler {
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(config.Host)))
-	proxy.Transport, proxy.ErrorLog = must(rest.TransportFor(rest.AnonymousClientConfig(config))), log.New(io.Discard, "", 0)
+	proxy.Transport = must(rest.TransportFor(rest.AnonymousClientConfig(config)))
+	proxy.ErrorLog = log.New(io.Discard, "", 0)
 	api := http.NewServeMux()
 	api.Handle("/", proxy)
 	api.HandleFunc("POST /v1/harvester/harvesterhci.io.virtualmachineimages/{namespace}/{name}", c.upload)

@@ -48,7 +48,9 @@ func (c *Cluster) launch(program string, args ...string) {
 	log := must(os.Create(filepath.Join(c.dir, program+".log")))
 	defer log.Close()
 	cmd := exec.Command(program, args...)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Stdout = log
+	cmd.Stderr = log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	check(cmd.Start())
 	c.stops = append(c.stops, func() {
 		_ = cmd.Process.Kill()
@@ -59,7 +61,8 @@ func (c *Cluster) launch(program string, args ...string) {
 // launchAPI starts etcd and the API server, and returns the latter's address and authority.
 func (c *Cluster) launchAPI() (url, caFile string) {
 	addresses := freeAddresses(3)
-	etcd, peer := "http://"+addresses[0].String(), "http://"+addresses[1].String()
+	etcd := "http://" + addresses[0].String()
+	peer := "http://" + addresses[1].String()
 	c.launch("etcd", "--data-dir", filepath.Join(c.dir, "etcd"), "--unsafe-no-fsync", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
 	der := must(x509.MarshalECPrivateKey(must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))))

@@ -61,7 +61,8 @@ func (c *Cluster) admit(w http.ResponseWriter, r *http.Request) {
 	if len(a.errs) > 0 {
 		response["status"] = kube.Object{"code": http.StatusUnprocessableEntity, "message": errors.Join(a.errs...).Error()}
 	} else if a.new.Get("spec") != nil {
-		response["patchType"], response["patch"] = "JSONPatch", []byte(kube.JSON([]kube.Object{
+		response["patchType"] = "JSONPatch"
+		response["patch"] = []byte(kube.JSON([]kube.Object{
 			{"op": "add", "path": "/metadata", "value": a.new["metadata"]}, {"op": "add", "path": "/spec", "value": a.new["spec"]},
 		}))
 	}
@@ -158,7 +159,8 @@ func (a *admission) image() {
 	if a.old != nil {
 		return
 	}
-	name, source := a.new.Text("spec.displayName"), a.new.Text("spec.sourceType")
+	name := a.new.Text("spec.displayName")
+	source := a.new.Text("spec.sourceType")
 	a.demand(name != "" && len(validation.IsValidLabelValue(name)) == 0, "displayName is not a valid Kubernetes label value")
 	others, _ := a.client.List(a.ctx, kube.Image, a.new.Namespace())
 	a.demand(!slices.ContainsFunc(others, func(o kube.Object) bool { return o.Text("spec.displayName") == name && o.Name() != a.new.Name() }), "A resource with the same name exists")

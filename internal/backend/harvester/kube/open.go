@@ -91,7 +91,9 @@ func load(c spec.Harvester) (field string, file *clientcmdapi.Config, err error)
 		return "kubeconfig_data", file, err
 	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.MigrationRules, rules.WarnIfAllMissing, rules.ExplicitPath = nil, false, strings.TrimSpace(c.Kubeconfig)
+	rules.MigrationRules = nil
+	rules.WarnIfAllMissing = false
+	rules.ExplicitPath = strings.TrimSpace(c.Kubeconfig)
 	if below, found := strings.CutPrefix(rules.ExplicitPath, "~/"); found {
 		home, _ := os.UserHomeDir()
 		rules.ExplicitPath = filepath.Join(home, below)

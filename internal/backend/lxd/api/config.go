@@ -45,7 +45,8 @@ func readConfig(dir, wanted string) (*userConfig, error) {
 	}
 	var first *userConfig
 	for _, dir := range dirs {
-		c, file := &userConfig{dir: dir}, filepath.Join(dir, "config.yml")
+		c := &userConfig{dir: dir}
+		file := filepath.Join(dir, "config.yml")
 		text, err := spec.ReadFile(file)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue

@@ -31,7 +31,8 @@ func Open(ctx context.Context, o spec.LXD) (*Client, error) {
 	}
 	field := "lxd.socket"
 	if o.URL != "" {
-		field, err = "lxd.url", c.overTLS(o)
+		field = "lxd.url"
+		err = c.overTLS(o)
 	} else {
 		err = c.overSocket(o)
 	}

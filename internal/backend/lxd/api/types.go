@@ -125,7 +125,8 @@ func (i *Instance) Clone() *Instance {
 	copied.Config, copied.ExpandedConfig = map[string]string{}, map[string]string{}
 	maps.Copy(copied.Config, i.Config)
 	maps.Copy(copied.ExpandedConfig, i.ExpandedConfig)
-	copied.Devices, copied.ExpandedDevices = i.Devices.clone(), i.ExpandedDevices.clone()
+	copied.Devices = i.Devices.clone()
+	copied.ExpandedDevices = i.ExpandedDevices.clone()
 	return &copied
 }
 

@@ -67,16 +67,21 @@ func (f *Factory) Accept(ctx context.Context, order backend.Order) (accepted bac
 }
 
 func (f *Factory) findSource(ctx context.Context, catalog *api.Catalog) spec.Faults {
-	field, ref, find := "source_template", f.order.Template, catalog.Image
+	field := "source_template"
+	ref := f.order.Template
+	find := catalog.Image
 	if ref == "" {
-		field, ref, find = "image", f.order.Volume, catalog.Plain
+		field = "image"
+		ref = f.order.Volume
+		find = catalog.Plain
 	}
 	if ref == "" {
 		return nil // a file, whose type shows once it is imported
 	}
 	name, remote, err := f.api.Remote(ref)
 	if remote != nil {
-		f.source, f.options.Type = *remote, cmp.Or(f.options.Type, spec.LXDContainer)
+		f.source = *remote
+		f.options.Type = cmp.Or(f.options.Type, spec.LXDContainer)
 		// If this machine cannot see the remote, the server still may.
 		if fault, missing := errors.AsType[spec.Fault](f.api.CheckRemoteImage(ctx, remote, f.options.Type)); missing {
 			return api.FaultAt(field, fault)

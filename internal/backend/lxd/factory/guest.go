@@ -44,7 +44,8 @@ func (f *Factory) launch(ctx context.Context, m mark.Template, name string, sour
 	m.ID = name
 	request := api.Creation{Settings: f.settings, Name: name, Type: f.options.Type, Source: source}
 	request.Config = maps.Clone(request.Config)
-	request.Config[api.MarkKey], request.Config["volatile."+f.nic+".hwaddr"] = m.Describe(""), mac
+	request.Config[api.MarkKey] = m.Describe("")
+	request.Config["volatile."+f.nic+".hwaddr"] = mac
 	if request.Type == "" {
 		var image api.Image
 		if err := f.api.Get(ctx, api.Path("images", source.Fingerprint), &image); err != nil {
@@ -101,7 +102,8 @@ func (f *Factory) Freeze(ctx context.Context, vm backend.Instance) error {
 		return api.Failed("read", vm.ID, err)
 	}
 	all := properties(inst)
-	all["description"], all[api.MarkProperty] = cmp.Or(f.order.Notes, vm.Mark.Ref()), vm.Mark.Describe("")
+	all["description"] = cmp.Or(f.order.Notes, vm.Mark.Ref())
+	all[api.MarkProperty] = vm.Mark.Describe("")
 	if len(f.order.Tags) > 0 {
 		all["tags"] = strings.Join(f.order.Tags, ",")
 	}

@@ -27,10 +27,13 @@ func StartCluster(t testing.TB) *Server {
 			t.Fatal(err)
 		}
 		address := fmt.Sprint("127.0.0.1:", port)
-		cluster["enabled"], cluster["server_name"], cluster["server_address"] = true, name, address
+		cluster["enabled"] = true
+		cluster["server_name"] = name
+		cluster["server_address"] = address
 		preseed, _ := json.Marshal(map[string]any{"config": map[string]string{"core.https_address": address}, "cluster": cluster})
 		setup := exec.Command(s.daemon(), "init", "--preseed")
-		setup.Env, setup.Stdin = append(os.Environ(), s.Env...), strings.NewReader(string(preseed))
+		setup.Env = append(os.Environ(), s.Env...)
+		setup.Stdin = strings.NewReader(string(preseed))
 		if out, err := setup.CombinedOutput(); err != nil {
 			t.Fatalf("joining %s: %v\n%s", name, err, out)
 		}

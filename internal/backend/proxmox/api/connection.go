@@ -95,7 +95,8 @@ func withEnvironment(p spec.Proxmox) spec.Proxmox {
 	p.User = cmp.Or(p.User, env("USERNAME"), env("USER"))
 	token := string(p.Token)
 	if token == "" && p.Password == "" {
-		token, p.Password = cmp.Or(env("TOKEN"), env("TOKEN_SECRET")), spec.Secret(os.Getenv("PROXMOX_PASSWORD"))
+		token = cmp.Or(env("TOKEN"), env("TOKEN_SECRET"))
+		p.Password = spec.Secret(os.Getenv("PROXMOX_PASSWORD"))
 	}
 	token = strings.TrimPrefix(strings.TrimSpace(token), "PVEAPIToken=")
 	if token != "" && !strings.Contains(token, "!") {

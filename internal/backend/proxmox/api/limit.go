@@ -68,7 +68,9 @@ func (l *limit) acquire(ctx context.Context) (release func(outcome error), err e
 		defer l.mu.Unlock()
 		switch {
 		case says(outcome, lockTimeout) && era == l.era:
-			l.size, l.streak, l.era = max(1, l.size/2), 0, l.era+1
+			l.size = max(1, l.size/2)
+			l.streak = 0
+			l.era = l.era + 1
 		case outcome == nil && l.size < l.most:
 			l.streak++
 			if l.streak >= 4*l.size {

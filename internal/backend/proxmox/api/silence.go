@@ -46,7 +46,8 @@ func (s *silences) record(host string, address int64, began time.Time, err error
 		run = &silence{began: began, first: time.Now(), addresses: map[int64]bool{}}
 		s.byHost[host] = run
 	}
-	run.latest, run.addresses[address] = time.Now(), true
+	run.latest = time.Now()
+	run.addresses[address] = true
 	run.confirmed = run.confirmed || began.After(run.first)
 }
 

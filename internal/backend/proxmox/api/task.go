@@ -145,7 +145,8 @@ func (c *Client) Await(ctx context.Context, id string, deadline time.Duration) (
 			failure.Message = fmt.Sprintf("lost sight of %s on %s: %v", upid.Type, upid.Host, err)
 			return TaskResult{}, failure
 		}
-		ranFor, pause = asked, c.nextPoll(upid, time.Since(began), time.Since(turnBegan))
+		ranFor = asked
+		pause = c.nextPoll(upid, time.Since(began), time.Since(turnBegan))
 	}
 }
 
@@ -161,7 +162,8 @@ func (c *Client) outcome(ctx context.Context, upid UPID, exit string, failure *E
 		}
 		return result, nil
 	}
-	failure.Message, failure.mayHaveRun = exit, taskKilled.MatchString(exit)
+	failure.Message = exit
+	failure.mayHaveRun = taskKilled.MatchString(exit)
 	saysItAll := lockTimeout.MatchString(exit) || locked.MatchString(exit) || idTaken.MatchString(exit)
 	if !saysItAll {
 		failure.Log = tellingLines(c.taskLog(ctx, upid), exit)

@@ -270,7 +270,8 @@ func (f *Factory) checkPrivileges(ctx context.Context, hosts []string, faults *s
 	}
 	vms, orPool := []string{"/vms"}, ", or set pool to one on which it is granted"
 	if f.options.Pool != "" {
-		vms, orPool = append(vms, "/pool/"+f.options.Pool), ""
+		vms = append(vms, "/pool/"+f.options.Pool)
+		orPool = ""
 	}
 	need("proxmox.token", orPool, vms, "VM.Allocate", "VM.Audit", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.HWType", "VM.Config.Memory", "VM.Config.Network", "VM.Config.Options")
 	need("proxmox.token", "", []string{"/storage/" + f.order.Storage}, "Datastore.AllocateSpace")

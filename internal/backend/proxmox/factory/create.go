@@ -171,7 +171,8 @@ func (f *Factory) claim(ctx context.Context, host string, m mark.Template, path,
 		}
 		m.ID = strconv.Itoa(id)
 		instance := backend.Instance{ID: m.ID, Host: host, Mark: m}
-		params[idParam], params["description"] = id, m.Describe(f.order.Notes)
+		params[idParam] = id
+		params["description"] = m.Describe(f.order.Notes)
 		err = f.write(ctx, http.MethodPost, path, params, func(ctx context.Context) (bool, error) {
 			config, err := f.unlocked(ctx, locate(instance))
 			if api.IsVMMissing(err) || api.IsForbidden(err) {

@@ -87,7 +87,8 @@ func (d *description) dataDisks(slots []string, bootStorage string) []any {
 			serials = append(serials, name)
 		}
 		disk := d.drive(slot)
-		disk["name"], disk["size"] = name, d.size(slot)
+		disk["name"] = name
+		disk["size"] = d.size(slot)
 		if storage := d.config.Storage(slot); storage != bootStorage {
 			disk["storage"] = storage
 		}
@@ -97,7 +98,8 @@ func (d *description) dataDisks(slots []string, bootStorage string) []any {
 }
 
 func (d *description) drive(slot string) tree {
-	props, options := d.config.Props(slot), tree{}
+	props := d.config.Props(slot)
+	options := tree{}
 	unless := func(name, value, usual string) {
 		if value != usual {
 			put(options, name, value)
@@ -130,7 +132,8 @@ func (d *description) networks() []any {
 }
 
 func (d *description) nic(key string) tree {
-	props, nic := api.ParseProps(d.take(key)), tree{}
+	props := api.ParseProps(d.take(key))
+	nic := tree{}
 	model, mac := props.Card()
 	d.vm.MACs = append(d.vm.MACs, mac)
 	put(nic, "bridge", props.Get("bridge"))

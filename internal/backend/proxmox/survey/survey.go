@@ -146,7 +146,9 @@ func readVM(ctx context.Context, client *api.Client, resource api.Resource, live
 		return vm
 	}
 
-	vm.Name, vm.Tags, vm.IsTemplate = config["name"], api.SplitList(config["tags"]), config.Bool("template")
+	vm.Name = config["name"]
+	vm.Tags = api.SplitList(config["tags"])
+	vm.IsTemplate = config.Bool("template")
 	readMarks(&vm, config["description"])
 	describe(&vm, config, state.Status == "running", resource.HAState != "")
 	return vm

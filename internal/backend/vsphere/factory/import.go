@@ -71,7 +71,9 @@ func wrapDisk(disk *io.SectionReader) (*appliance, error) {
 	if info == nil {
 		return nil, err
 	}
-	info.Name, info.ImportName, info.Size = "disk.vmdk", "disk", disk.Size()
+	info.Name = "disk.vmdk"
+	info.ImportName = "disk"
+	info.Size = disk.Size()
 	descriptor, err := info.OVF()
 	return &appliance{descriptor: descriptor, files: map[string]*io.SectionReader{info.Name: disk}, bare: true}, err
 }
@@ -146,7 +148,8 @@ func (f *Factory) deploy(ctx context.Context, m mark.Template, a *appliance, pro
 	config := &plan.ImportSpec.(*types.VirtualMachineImportSpec).ConfigSpec // the descriptor holds one VM
 	config.InstanceUuid, config.Annotation = identity.InstanceUuid, identity.Annotation
 	if a.bare {
-		config.Version, config.GuestId = fmt.Sprintf("vmx-%d", cmp.Or(f.options.Hardware, 15)), cmp.Or(f.options.GuestID, "other4xLinux64Guest")
+		config.Version = fmt.Sprintf("vmx-%d", cmp.Or(f.options.Hardware, 15))
+		config.GuestId = cmp.Or(f.options.GuestID, "other4xLinux64Guest")
 		config.Firmware = firmwareOf(f.order.Firmware)
 	}
 	uncancelled := context.WithoutCancel(ctx)

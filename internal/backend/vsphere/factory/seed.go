@@ -74,7 +74,8 @@ func (f *Factory) uploadSeed(ctx context.Context, vm vcenter.VM, seed spec.Seed)
 	var file object.DatastorePath
 	file.FromString(vm.File(seedFile))
 	store := object.NewDatastore(f.vc.Client, f.place.Datastore.Ref)
-	store.InventoryPath, store.DatacenterPath = f.place.Datastore.Path(), strings.TrimPrefix(f.place.Datacenter.Path(), "/")
+	store.InventoryPath = f.place.Datastore.Path()
+	store.DatacenterPath = strings.TrimPrefix(f.place.Datacenter.Path(), "/")
 	upload := soap.DefaultUpload
 	upload.ContentLength = image.Size()
 	if err := store.Upload(ctx, image, file.Path, &upload); err != nil {

@@ -95,7 +95,9 @@ func (f *Factory) setHardware(draft *vcenter.Draft) error {
 		return faults
 	}
 	draft.Grow(disk, size)
-	draft.Spec.MemoryMB, draft.Spec.Firmware, draft.Spec.GuestId = f.order.Memory>>20, firmwareOf(f.options.Firmware), f.options.GuestID
+	draft.Spec.MemoryMB = f.order.Memory >> 20
+	draft.Spec.Firmware = firmwareOf(f.options.Firmware)
+	draft.Spec.GuestId = f.options.GuestID
 	if cores := int32(f.order.Cores); cores != 0 {
 		draft.Spec.NumCPUs, draft.Spec.NumCoresPerSocket = cores, &cores
 	}

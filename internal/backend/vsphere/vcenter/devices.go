@@ -42,7 +42,8 @@ func devicesOf[T types.BaseVirtualDevice](devices object.VirtualDeviceList) (fou
 		}
 	}
 	slices.SortStableFunc(found, func(x, y T) int {
-		a, b := x.GetVirtualDevice(), y.GetVirtualDevice()
+		a := x.GetVirtualDevice()
+		b := y.GetVirtualDevice()
 		return cmp.Or(cmp.Compare(a.ControllerKey, b.ControllerKey), cmp.Compare(*cmp.Or(a.UnitNumber, &a.Key), *cmp.Or(b.UnitNumber, &b.Key)))
 	})
 	return found

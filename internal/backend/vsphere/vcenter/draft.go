@@ -111,7 +111,8 @@ func (d *Draft) Seat(device types.BaseVirtualDevice, slot string) bool {
 		var unit int32
 		if c, ok := other.(types.BaseVirtualController); ok && storageController(c) {
 			if _, err := fmt.Sscanf(slot, busOf(c)+":%d", &unit); err == nil {
-				device.GetVirtualDevice().ControllerKey, device.GetVirtualDevice().UnitNumber = other.GetVirtualDevice().Key, &unit
+				device.GetVirtualDevice().ControllerKey = other.GetVirtualDevice().Key
+				device.GetVirtualDevice().UnitNumber = &unit
 				return true
 			}
 		}
@@ -140,7 +141,9 @@ func (d *Draft) SeatOnSCSI(disk *types.VirtualDisk, reserved ...string) (slot st
 		}
 		if !d.Seat(disk, slot) {
 			c := &types.ParaVirtualSCSIController{}
-			c.BusNumber, c.ScsiCtlrUnitNumber, c.SharedBus = int32(bus), 7, types.VirtualSCSISharingNoSharing
+			c.BusNumber = int32(bus)
+			c.ScsiCtlrUnitNumber = 7
+			c.SharedBus = types.VirtualSCSISharingNoSharing
 			d.Add(c, false)
 			d.Seat(disk, slot)
 		}
@@ -169,7 +172,8 @@ func NewNIC(model, mac string, backing types.BaseVirtualDeviceBackingInfo) NIC {
 	card.Backing, card.Connectable = backing, &types.VirtualDeviceConnectInfo{StartConnected: true, Connected: true, AllowGuestControl: true}
 	card.AddressType = string(types.VirtualEthernetCardMacTypeGenerated)
 	if mac != "" {
-		card.AddressType, card.MacAddress = string(types.VirtualEthernetCardMacTypeManual), mac
+		card.AddressType = string(types.VirtualEthernetCardMacTypeManual)
+		card.MacAddress = mac
 	}
 	return nic
 }

@@ -230,7 +230,8 @@ func Pick(among []*Object, kind, name, field string, faults *spec.Faults) *Objec
 
 // Choice is the remedy for an unknown name: the candidates, after the nearest if one is near.
 func Choice(name string, known []string) string {
-	nearest, all := spec.Suggest(name, known), spec.Suggest("", known)
+	nearest := spec.Suggest(name, known)
+	all := spec.Suggest("", known)
 	if nearest == all {
 		return all
 	}

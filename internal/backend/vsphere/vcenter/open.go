@@ -90,7 +90,10 @@ func endpoint(v spec.VSphere) (*soap.Client, *url.Userinfo, error) {
 		u = &url.URL{}
 	}
 	if strings.HasPrefix(u.Path+"/", "/ui/") { // copied from a browser
-		u.Path, u.RawPath, u.RawQuery, u.Fragment = "/sdk", "", "", ""
+		u.Path = "/sdk"
+		u.RawPath = ""
+		u.RawQuery = ""
+		u.Fragment = ""
 	}
 	passwordInURL, _ := u.User.Password()
 	user := cmp.Or(v.User, u.User.Username())

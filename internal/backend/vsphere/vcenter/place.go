@@ -68,7 +68,8 @@ func (inv *Inventory) Place(names PlaceNames, datacenter *Object, template VM, f
 	}
 	var ownStore *Object
 	if template.VirtualMachine != nil {
-		near, ownStore = append(near, inv.ClusterOf(template)), inv.StoreOf(template.BootDisk())
+		near = append(near, inv.ClusterOf(template))
+		ownStore = inv.StoreOf(template.BootDisk())
 	}
 	p.Cluster = choose(Within(inv.Clusters, datacenter), "cluster", names.Cluster, names.Field("cluster"), faults, near...)
 	if p.Cluster != nil && p.Pool == nil {

@@ -34,7 +34,8 @@ func (n *Needs) Add(o *Object, field string, privileges ...string) {
 		n.byRef = map[Ref]*need{}
 	}
 	if n.byRef[o.Ref] == nil {
-		n.objects, n.byRef[o.Ref] = append(n.objects, o), &need{field: field}
+		n.objects = append(n.objects, o)
+		n.byRef[o.Ref] = &need{field: field}
 	}
 	own := n.byRef[o.Ref]
 	own.privileges = compare.Sorted(own.privileges, privileges)
@@ -47,7 +48,8 @@ func (c *Client) MissingPrivileges(ctx context.Context, n Needs) (faults spec.Fa
 	}
 	request := types.HasPrivilegeOnEntities{This: *c.ServiceContent.AuthorizationManager, SessionId: c.session}
 	for _, o := range n.objects {
-		request.Entity, request.PrivId = append(request.Entity, o.Ref), append(request.PrivId, n.byRef[o.Ref].privileges...)
+		request.Entity = append(request.Entity, o.Ref)
+		request.PrivId = append(request.PrivId, n.byRef[o.Ref].privileges...)
 	}
 	request.PrivId = compare.Sorted(request.PrivId)
 	var reply *types.HasPrivilegeOnEntitiesResponse

@@ -65,9 +65,11 @@ func packGuestInfo(seed spec.Seed, network []byte) (map[string]string, error) {
 	metadata := slices.Concat(seed.MetaData, network) // the renderer writes it as a block mapping
 	values := map[string]string{}
 	for i, text := range [][]byte{metadata, seed.UserData, seed.VendorData} {
-		value, encoding := base64.StdEncoding.EncodeToString(text), "base64"
+		value := base64.StdEncoding.EncodeToString(text)
+		encoding := "base64"
 		if len(value) > maxValue {
-			value, encoding = base64.StdEncoding.EncodeToString(gzipped(text)), "gzip+base64"
+			value = base64.StdEncoding.EncodeToString(gzipped(text))
+			encoding = "gzip+base64"
 		}
 		if len(value) > maxValue {
 			return nil, tooLarge("guestinfo."+guestInfoKeys[i], value)
@@ -151,7 +153,8 @@ func (d *Draft) Seed(p Payload) {
 		}
 		return
 	}
-	vApp, nextKey := &types.VmConfigSpec{OvfEnvironmentTransport: had.OvfEnvironmentTransport}, int32(0)
+	vApp := &types.VmConfigSpec{OvfEnvironmentTransport: had.OvfEnvironmentTransport}
+	nextKey := int32(0)
 	// Only through guestinfo does an environment need no CD drive.
 	if !slices.Contains(vApp.OvfEnvironmentTransport, viaTools) {
 		vApp.OvfEnvironmentTransport = append(slices.Clone(had.OvfEnvironmentTransport), viaTools)
@@ -172,7 +175,9 @@ func (d *Draft) Seed(p Payload) {
 			change.Operation, info.Key = types.ArrayUpdateOperationEdit, had.Property[i].Key
 		case id == "local-hostname" || cmp.Or(had.Property[i].Value, had.Property[i].DefaultValue) != "":
 			// An edit cannot empty a value, and even an empty local-hostname would hide the hostname.
-			change.Operation, change.RemoveKey, info.Key = types.ArrayUpdateOperationRemove, had.Property[i].Key, had.Property[i].Key
+			change.Operation = types.ArrayUpdateOperationRemove
+			change.RemoveKey = had.Property[i].Key
+			info.Key = had.Property[i].Key
 		default:
 			continue
 		}
@@ -187,7 +192,8 @@ const viaTools = "com.vmware.guestInfo"
 func (vm VM) Seed() Payload {
 	p := Payload{GuestInfo: map[string]string{}}
 	for _, key := range guestInfoKeys {
-		p.GuestInfo[key], p.GuestInfo[key+".encoding"] = vm.Extra("guestinfo."+key), vm.Extra("guestinfo."+key+".encoding")
+		p.GuestInfo[key] = vm.Extra("guestinfo." + key)
+		p.GuestInfo[key+".encoding"] = vm.Extra("guestinfo." + key + ".encoding")
 	}
 	if !vm.HasVApp() {
 		return p

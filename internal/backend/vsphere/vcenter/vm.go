@@ -110,7 +110,8 @@ func (c *Client) ReadAll(ctx context.Context, inv *Inventory, objects []*Object)
 	refs, seen := []Ref{}, map[*Object]bool{nil: true}
 	for _, o := range objects {
 		if !seen[o] {
-			refs, seen[o] = append(refs, o.Ref), true
+			refs = append(refs, o.Ref)
+			seen[o] = true
 		}
 	}
 	for batch := range slices.Chunk(refs, batchSize) {

@@ -33,7 +33,8 @@ type authority struct {
 
 // HasPrivilegeOnEntities knows only the privileges that a real vCenter lists.
 func (a *authority) HasPrivilegeOnEntities(request *types.HasPrivilegeOnEntities) soap.HasFault {
-	known, reply := a.server.Privileges(), &types.HasPrivilegeOnEntitiesResponse{}
+	known := a.server.Privileges()
+	reply := &types.HasPrivilegeOnEntitiesResponse{}
 	for _, entity := range request.Entity {
 		own := types.EntityPrivilege{Entity: entity}
 		for _, id := range request.PrivId {

@@ -84,10 +84,16 @@ func start(t testing.TB, datacenters int, security *tls.Config) *Server {
 	t.Helper()
 	s := &Server{t: t, model: simulator.VPX(), guests: map[string]Guest{}, descriptors: map[string]descriptor{}, fleeting: map[vcenter.Ref][]string{}}
 	m := s.model
-	m.Datacenter, m.Cluster, m.ClusterHost, m.Host, m.Datastore, m.Machine = datacenters, 2, 2, 0, 2, 0
+	m.Datacenter = datacenters
+	m.Cluster = 2
+	m.ClusterHost = 2
+	m.Host = 0
+	m.Datastore = 2
+	m.Machine = 0
 	s.Must(m.Create())
 	t.Cleanup(m.Remove)
-	m.Service.TLS, m.Service.Listen = security, &url.URL{Host: "127.0.0.1:0", User: url.UserPassword(User, Password)}
+	m.Service.TLS = security
+	m.Service.Listen = &url.URL{Host: "127.0.0.1:0", User: url.UserPassword(User, Password)}
 	m.Service.ServeMux = http.NewServeMux()
 	m.Service.ServeMux.HandleFunc("POST /sdk", s.serve)
 	m.Service.ServeMux.HandleFunc("POST /nfc/", s.receive)
@@ -105,7 +111,8 @@ func start(t testing.TB, datacenters int, security *tls.Config) *Server {
 	}
 	s.Client, err = govmomi.NewClient(context.Background(), server.URL, true)
 	s.Must(err)
-	s.Client.UserAgent, s.Finder = "person", find.NewFinder(s.Client.Client)
+	s.Client.UserAgent = "person"
+	s.Finder = find.NewFinder(s.Client.Client)
 	return s
 }
 

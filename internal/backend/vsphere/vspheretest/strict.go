@@ -230,7 +230,8 @@ func completeClone(clone, source *simulator.VirtualMachine, spec types.VirtualMa
 	}
 	if source.Config.VAppConfig != nil {
 		own := *source.Config.VAppConfig.GetVmConfigInfo()
-		own.Property, clone.Config.VAppConfig = slices.Clone(own.Property), &own
+		own.Property = slices.Clone(own.Property)
+		clone.Config.VAppConfig = &own
 	}
 	if spec.Snapshot != nil {
 		parents := vcenter.VM{VirtualMachine: &source.VirtualMachine}.Disks()

@@ -23,7 +23,8 @@ func newSystem() *system {
 func (m *machine) boot(sys *system, from seed) {
 	var meta map[string]string
 	_ = yaml.Unmarshal([]byte(from.files["meta-data"]), &meta)
-	user, vendor := parseUserData(from.files["user-data"]), parseUserData(from.files["vendor-data"])
+	user := parseUserData(from.files["user-data"])
+	vendor := parseUserData(from.files["vendor-data"])
 	config := vendor.config
 	maps.Copy(config, user.config)
 	m.warnings = append(vendor.warnings, user.warnings...)
@@ -52,7 +53,8 @@ func (m *machine) boot(sys *system, from seed) {
 		m.runScripts("scripts_vendor", vendor.scripts, nil)
 		m.runScripts("scripts_user", user.scripts, config["runcmd"])
 	}
-	sys.files, m.keySeed = maps.Clone(m.files), sys.keySeed
+	sys.files = maps.Clone(m.files)
+	m.keySeed = sys.keySeed
 	m.addresses = readNetworkConfig(sys.network, m.spec.NICs)
 }
 
@@ -65,7 +67,8 @@ func (m *machine) writeFiles(list any) {
 	entries, _ := list.([]any)
 	for _, entry := range entries {
 		file, _ := entry.(map[string]any)
-		path, content := text(file["path"]), decode(text(file["content"]), text(file["encoding"]))
+		path := text(file["path"])
+		content := decode(text(file["content"]), text(file["encoding"]))
 		if file["append"] == true {
 			content = m.files[path] + content
 		}

@@ -24,7 +24,8 @@ func (m *machine) report(b Behaviour) (status, result string) {
 		v1["stage"], stage["finished"] = "modules-final", nil
 		return versioned(v1), ""
 	}
-	stage["errors"], stage["recoverable_errors"] = errs, m.recoverableErrors(b)
+	stage["errors"] = errs
+	stage["recoverable_errors"] = m.recoverableErrors(b)
 	return versioned(v1), versioned(map[string]any{"datasource": m.datasource, "errors": errs})
 }
 
@@ -75,12 +76,17 @@ func (m *machine) cloudInitStatus(args []string) guest.ExecStatus {
 	b := m.behaviour()
 	status := guest.ExecStatus{Exited: true}
 	state, extended := "done", "done"
-	errs, recoverable := m.allErrors(b), m.recoverableErrors(b)
+	errs := m.allErrors(b)
+	recoverable := m.recoverableErrors(b)
 	switch {
 	case b.NeverFinishes:
-		state, extended, status.Exited = "running", "running", !slices.Contains(args, "--wait")
+		state = "running"
+		extended = "running"
+		status.Exited = !slices.Contains(args, "--wait")
 	case len(errs) > 0:
-		state, extended, status.Code = "error", "error - done", 1
+		state = "error"
+		extended = "error - done"
+		status.Code = 1
 	case len(recoverable) > 0:
 		extended, status.Code = "degraded done", 2
 	}

@@ -37,7 +37,8 @@ func (m *machine) run(argv []string, input string, booting bool) (status guest.E
 			content, ok := m.file(name)
 			status.Out = append(status.Out, content...)
 			if !ok && !booting {
-				status.Code, status.Err = 1, fmt.Appendf(status.Err, "cat: %s: No such file or directory\n", name)
+				status.Code = 1
+				status.Err = fmt.Appendf(status.Err, "cat: %s: No such file or directory\n", name)
 			}
 		}
 	case "sh", "bash":
@@ -82,13 +83,16 @@ func (m *machine) shell(script string, booting bool) guest.ExecStatus {
 		}
 		status, known := m.run(c.words, "", booting)
 		if !known {
-			status.Code, status.Err = 127, []byte("sh: 1: "+c.words[0]+": not found\n")
+			status.Code = 127
+			status.Err = []byte("sh: 1: " + c.words[0] + ": not found\n")
 		}
 		if c.toStderr {
 			status.Out, status.Err = nil, append(status.Err, status.Out...)
 		}
 		total.Exited = total.Exited && status.Exited
-		total.Code, total.Out, total.Err = status.Code, append(total.Out, status.Out...), append(total.Err, status.Err...)
+		total.Code = status.Code
+		total.Out = append(total.Out, status.Out...)
+		total.Err = append(total.Err, status.Err...)
 	}
 	return total
 }

@@ -53,7 +53,8 @@ func (n *Network) lease(message []byte) []byte {
 	if err != nil {
 		return nil
 	}
-	router, address := net.IP(guest.DHCPRouter.Addr().AsSlice()), net.IP(n.leases.For(request.ClientHWAddr.String()).AsSlice())
+	router := net.IP(guest.DHCPRouter.Addr().AsSlice())
+	address := net.IP(n.leases.For(request.ClientHWAddr.String()).AsSlice())
 	kind := dhcpv4.MessageTypeAck
 	switch wanted := request.RequestedIPAddress(); {
 	case request.MessageType() == dhcpv4.MessageTypeDiscover:
@@ -78,7 +79,10 @@ func (n *Network) resolve(query []byte) []byte {
 	if m.Unpack(query) != nil || len(m.Questions) != 1 {
 		return nil
 	}
-	m.Response, m.RecursionAvailable, m.RCode, m.Additionals = true, true, dnsmessage.RCodeNameError, nil
+	m.Response = true
+	m.RecursionAvailable = true
+	m.RCode = dnsmessage.RCodeNameError
+	m.Additionals = nil
 	if n.options.Internet {
 		question := m.Questions[0]
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)

@@ -49,7 +49,8 @@ func newChannel(conn net.Conn) *channel {
 }
 
 func (c *channel) call(command string, args arguments, result any, timeout time.Duration) error {
-	id, answer := c.lastID.Add(1), make(chan reply, 1)
+	id := c.lastID.Add(1)
+	answer := make(chan reply, 1)
 	c.waiting.Store(id, answer)
 	defer c.waiting.Delete(id)
 	request := arguments{"execute": command, "id": id}

@@ -42,7 +42,8 @@ func (c *command) socket() (net.Conn, int) {
 	ours := os.NewFile(uintptr(pair[0]), "lab")
 	defer ours.Close()
 	conn, err := net.FileConn(ours)
-	c.err, c.inherited = errors.Join(c.err, err), append(c.inherited, os.NewFile(uintptr(pair[1]), "qemu"))
+	c.err = errors.Join(c.err, err)
+	c.inherited = append(c.inherited, os.NewFile(uintptr(pair[1]), "qemu"))
 	return conn, 2 + len(c.inherited)
 }
 

@@ -30,7 +30,9 @@ func (d *Driver) Start(spec guest.Spec) (guest.Machine, error) {
 	c := d.command(spec)
 	var complaints bytes.Buffer
 	cmd := exec.Command(emulator, c.args...)
-	cmd.ExtraFiles, cmd.Stderr, cmd.SysProcAttr = c.inherited, &complaints, tiedToLab()
+	cmd.ExtraFiles = c.inherited
+	cmd.Stderr = &complaints
+	cmd.SysProcAttr = tiedToLab()
 	if c.err == nil {
 		c.err = cmd.Start()
 	}
