@@ -81,3 +81,19 @@ func TestANullReplyIsNoProofOfAbsence(t *testing.T) {
 		}
 	}
 }
+
+// An instance shows as stopped a moment before LXD lets go of it.
+func TestAChangeWaitsForAnInstanceThatIsBusy(t *testing.T) {
+	var refusals atomic.Int32
+	client, calls := open(t, func(w http.ResponseWriter, _ *http.Request) {
+		if refusals.Add(1) > 2 {
+			fmt.Fprint(w, `{"type": "sync"}`)
+			return
+		}
+		w.WriteHeader(http.StatusInternalServerError)
+		fmt.Fprint(w, `{"type": "error", "error": "Failed to create instance delete operation: Instance is busy running a \"stop\" operation"}`)
+	})
+	if err := client.Delete(t.Context(), api.Path("instances", "web-0")); err != nil || calls.Load() != 3 {
+		t.Fatalf("after %d calls: %v", calls.Load(), err)
+	}
+}
