@@ -217,8 +217,9 @@ func (c *Client) DoIf(ctx context.Context, etag, method, path string, body any) 
 // busyRetries outlast the clean-up after a stop, which goes on once the instance shows as stopped.
 var busyRetries = wait.Retries{Tries: 10, First: 50 * time.Millisecond, Growth: 2}
 
-// isBusy reports that a change was refused, with nothing done, as another one holds the instance.
-func isBusy(err error) bool { return Says(err, "instance is busy running") }
+// isBusy reports that a change was refused, with nothing done, as a stop still holds the instance. Other operations
+// are not waited for: they may be a person's, and change what was last looked at.
+func isBusy(err error) bool { return Says(err, `instance is busy running a "stop"`) }
 
 // begin sees a request through even if ctx ends, so that its operation is there for the next run to find.
 func (c *Client) begin(ctx context.Context, etag, method, path string, body any) (op Operation, err error) {
