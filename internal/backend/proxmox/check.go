@@ -53,6 +53,7 @@ func (b *Backend) Check(ctx context.Context, work []*backend.Work) ([]string, sp
 		if pool != "" && w.Machine != nil && b.cluster.hidesPool(stateOf(w.Machine), pool) {
 			c.warnings.Add("proxmox.pool is not compared, as the token lacks Pool.Audit on /pool/%s", pool)
 		}
+		c.options(w)
 		c.firewall(ctx, w.Node)
 		if w.Writes() {
 			c.node(ctx, w)

@@ -2,6 +2,7 @@ package proxmox_test
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab"
 	"github.com/drover-infra/packer-plugin-drover/internal/lab/labtest"
+	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
 
 func TestBadInputFailsBeforeAnyWrite(t *testing.T) {
@@ -118,4 +120,30 @@ func TestTokenScopedToAPool(t *testing.T) {
 	privileges["/pool/shop"] = leastPrivileges(9)["/vms"]
 	contract.Warns(t, s.Expect("", oneNode, scoped, fmt.Sprintf("proxmox: {token: %q}", s.lab.NewToken(privileges))), "Pool.Audit")
 	s.Expect("remove web-0", scoped, absent)
+}
+
+// Proxmox is the platform that takes every shared option. One that is added to the model must be added here.
+func TestEverySharedOptionIsSupported(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, lab.Options{})
+	const drive = `bus: scsi, iothread: true, discard: true, ssd: true, cache: none, aio: native, backup: false, replicate: false, options: {mbps: 9}`
+	const all = `sets: {web: {count: 1, hosts: [pve1], sockets: 1, cores: 2, cpu_type: host, memory: 512, balloon: 256, disk: 9, storage: local-lvm,
+  firmware: uefi, secure_boot: true, tpm: true, machine: q35, agent: true, tags: [a], notes: Hello, on_boot: true, protection: true,
+  distro: alpine, vm_name: "x-{node}", fqdn: a.example.com, cloud_init: {user: ops}, reboot_window: {hours: [3]}, ignore_changes: [notes],
+  proxmox: {vmid_start: 300}, boot_disk: {` + drive + `},
+  disks: [{name: data, size: 1, storage: local-lvm, keep: true, mount: /srv, filesystem: ext4, ` + drive + `}],
+  networks: [{bridge: vmbr0, model: virtio, vlan: 5, mtu: 1400, firewall: true, queues: 2, rate: 5, trunks: [6], options: {link_down: 0}, mac: "02:00:00:00:00:01"}]}}`
+	s.Plan(all)
+
+	d, err := s.Decode(all)
+	if err != nil {
+		t.Fatal(err)
+	}
+	declared := d.Nodes()[0].Declared()
+	for _, option := range spec.Options(reflect.TypeFor[spec.Settings]()) {
+		isDeclared := slices.ContainsFunc(declared, func(field string) bool { return spec.Within(field, option.Name) })
+		if !isDeclared && option.Field.Tag.Get("platform") == "" {
+			t.Errorf("the input lacks %s", option.Name)
+		}
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-infra/packer-plugin-drover/internal/backend"
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/proxmox/api"
 	"github.com/drover-infra/packer-plugin-drover/internal/spec"
 )
@@ -146,4 +147,25 @@ func firewallRefusals(n *spec.Node) spec.Faults {
 		faults.Add(n.Path("proxmox.firewall.ip_filter"), "a NIC gets its address from the network, so Drover cannot pin it", "give every NIC a static address, or drop ip_filter")
 	}
 	return faults
+}
+
+// alsoSupported are the options that a comparison with a blank VM does not look at.
+var alsoSupported = func() []string {
+	fields := []string{"hosts", "balloon", "proxmox", "disks[].mount", "disks[].filesystem"}
+	for option := range strings.FieldsSeq("bus iothread discard ssd cache aio backup replicate options") {
+		fields = append(fields, "boot_disk."+option, "disks[]."+option)
+	}
+	for option := range strings.FieldsSeq("model vlan mtu firewall queues rate trunks options") {
+		fields = append(fields, "networks[]."+option)
+	}
+	return fields
+}()
+
+// options refuses the shared options that this back end does not compare. Nodes that declare the same ones are checked once.
+func (c *checker) options(w *backend.Work) {
+	if !c.isFirstTime("options of " + w.Node.Set + ": " + strings.Join(w.Node.Declared(), " ")) {
+		return
+	}
+	blank := c.cluster.describe(&backend.Machine{Data: &state{}}, api.VM{}, api.Config{})
+	c.faults.Join(c.compare(&w.Target, blank).Unsupported("proxmox", alsoSupported...)...)
 }
