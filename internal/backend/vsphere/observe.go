@@ -120,11 +120,11 @@ func (b *Backend) ofInterest(wanted names) (whole []*vcenter.Object, origins map
 			continue
 		}
 		m, _ := mark.ReadNode(o.VM().Extra(vcenter.MarkKey)) // a damaged mark still gives its names
-		isOurs := m != nil && m.Deployment == b.deployment.Name
-		if isOurs || wanted.has(o) {
+		mayBeOurs := m != nil && m.Deployment == b.deployment.Name
+		if mayBeOurs || wanted.has(o) {
 			whole = append(whole, o)
 		}
-		if isOurs && m.Inherited == nil {
+		if mayBeOurs && m.Inherited == nil {
 			unrecorded[m.Ref()] = true
 		}
 	}
