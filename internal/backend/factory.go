@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"io"
@@ -111,11 +110,6 @@ type Order struct {
 	VLAN  int
 	Notes string
 	Tags  []string
-}
-
-// DiskSize is the size that the boot disk gets, given that of its source. It is a fault to ask for less.
-func (o Order) DiskSize(source int64) (int64, spec.Faults) {
-	return max(source, cmp.Or(o.Disk, o.LeastDisk)), CheckSize("disk", o.Disk, "the source", source)
 }
 
 // Accepted is what a platform made of an order.

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/docker/go-units"
@@ -23,6 +24,23 @@ func CheckSize(path string, want int64, source string, sourceSize int64) spec.Fa
 	if !Shrinks(sourceSize, want) {
 		return nil
 	}
+	return tooSmall(path, want, source, sourceSize)
+}
+
+// DiskSize is the size that a build's boot disk gets, given the exact size of its source. It is a fault to ask for less.
+func (o Order) DiskSize(source int64) (int64, spec.Faults) {
+	if o.Disk != 0 && o.Disk < source {
+		return source, tooSmall("disk", o.Disk, "the source", source)
+	}
+	return max(source, cmp.Or(o.Disk, o.LeastDisk)), nil
+}
+
+// StoredDiskSize is DiskSize, for a source that its storage may have rounded up past the size asked for.
+func (o Order) StoredDiskSize(source int64) (int64, spec.Faults) {
+	return max(source, cmp.Or(o.Disk, o.LeastDisk)), CheckSize("disk", o.Disk, "the source", source)
+}
+
+func tooSmall(path string, want int64, source string, sourceSize int64) spec.Faults {
 	problem := fmt.Sprintf("%s is less than %s's %s", spec.Size(want), source, spec.Size(sourceSize))
 	return spec.Faults{{Path: path, Problem: problem, Remedy: CannotShrink}}
 }

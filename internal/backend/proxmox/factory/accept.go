@@ -187,7 +187,7 @@ func (f *Factory) findSource(ctx context.Context, hosts []string, faults *spec.F
 	if source.config.BootDisk() == "" {
 		faults.Add("source_template", f.order.Template+" has no disk", "choose another template")
 	} else if size, err := bootDiskSize(source.config); err == nil {
-		_, tooSmall := f.order.DiskSize(size)
+		_, tooSmall := f.order.StoredDiskSize(size)
 		faults.Join(tooSmall...)
 	}
 	if source.config["net0"] == "" {

@@ -41,7 +41,7 @@ func (f *Factory) Create(ctx context.Context, m mark.Template) (backend.Instance
 			return instance, err
 		}
 	}
-	return f.finish(ctx, instance, f.order.DiskSize)
+	return f.finish(ctx, instance, f.order.StoredDiskSize)
 }
 
 func bootDiskSize(config api.Config) (int64, error) {
