@@ -66,6 +66,22 @@ func open(t *testing.T, h http.HandlerFunc) *Client {
 	return c
 }
 
+// A server that passes the handshake is at the right address, so its dropped calls get all their tries.
+func TestOpenOutlastsDroppedConnections(t *testing.T) {
+	var calls atomic.Int32
+	s := listen(t, func(w http.ResponseWriter, r *http.Request) {
+		if calls.Add(1) <= 3 {
+			panic(http.ErrAbortHandler)
+		}
+		version(w, r)
+	})
+	c, err := Open(t.Context(), spec.Proxmox{URL: []string{s.URL}, Token: testToken, Insecure: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.Close()
+}
+
 func TestOpen(t *testing.T) {
 	s, dead := listen(t, version), listen(t, version)
 	dead.Close()

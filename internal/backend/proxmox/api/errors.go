@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"net/url"
@@ -37,6 +38,8 @@ type Error struct {
 	cause         error
 	mayHaveRun    bool
 	ticketRefused bool
+	// dropped is set if the server took the connection, and closed it without a reply.
+	dropped bool
 }
 
 func newError(method, path string, err error, connected bool) *Error {
@@ -53,6 +56,7 @@ func newError(method, path string, err error, connected bool) *Error {
 		}
 	} else {
 		e.cause, e.mayHaveRun = err, connected
+		e.dropped = connected && errors.Is(err, io.EOF)
 		if wrapped, ok := errors.AsType[*url.Error](err); ok {
 			e.cause = wrapped.Err // its text repeats the URL, query included
 		}
@@ -177,6 +181,11 @@ func IsUnreachable(err error) bool {
 		return false
 	}
 	return e.Status == 0 || e.Status >= proxmox.StatusNodeConnectFailed
+}
+
+func wasDropped(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.dropped
 }
 
 // worthRetrying accepts failures that may pass, of calls that are safe to send again.

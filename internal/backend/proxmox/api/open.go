@@ -41,7 +41,7 @@ func Open(ctx context.Context, p spec.Proxmox) (*Client, error) {
 	var reply proxmox.Version
 	refused := 0
 	err = c.retry(ctx, func() error { return c.once(ctx, http.MethodGet, "/version", nil, &reply) }, func(err error) bool {
-		if status(err) == 0 {
+		if status(err) == 0 && !wasDropped(err) {
 			refused++ // a wrong address should fail fast, so each gets only a few tries
 		}
 		if untrusted(err) { // another address may have a certificate that we trust
