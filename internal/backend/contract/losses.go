@@ -71,7 +71,7 @@ func Losses(s Site, ground Ground, seed uint64, runs int) (gone int) {
 					continue
 				}
 				gone++
-				if why := judge.objection(in, vm, volume); why != "" {
+				if why := judge.objection(in.asItStands(before), vm, volume); why != "" {
 					s.T.Fatalf("%+v of %s is gone, though %s", volume, vm.Name, why)
 				}
 			}
@@ -145,6 +145,9 @@ func (in *input) edit(random *rand.Rand) {
 	}
 }
 
+// movedVM is the VM of the node that has the misspelt `moved_from`.
+const movedVM = "not-a-node"
+
 var diskSizes = map[string]int64{"data": DataSize, "logs": LogsSize}
 
 func (in input) String() string {
@@ -174,11 +177,23 @@ func (in input) String() string {
 	case "misspelt set":
 		tree["sets"], tree["state"] = map[string]any{"bd": set}, "absent"
 	case "misspelt moved_from":
-		set["count"], set["nodes"] = nil, map[string]any{"main": map[string]any{"moved_from": "bd-0", "vm_name": "not-a-node"}}
+		set["count"], set["nodes"] = nil, map[string]any{"main": map[string]any{"moved_from": "bd-0", "vm_name": movedVM}}
 		delete(tree, "state")
 	}
 	text, _ := json.Marshal(tree) // it holds only plain values
 	return string(text)
+}
+
+// asItStands is what the input says of the VMs that exist. Once its node exists, a `moved_from` looks like
+// one whose move has been made. The input is then no slip, but a set that lists none of the numbered nodes.
+func (in input) asItStands(vms []VM) input {
+	isMoved := slices.ContainsFunc(vms, func(vm VM) bool { return vm.Name == movedVM })
+	if in.slip == "misspelt moved_from" && isMoved {
+		in.slip = ""
+		in.count = 0
+		in.absent = false
+	}
+	return in
 }
 
 // oracle remembers what earlier inputs have said.
