@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"crypto/x509"
@@ -16,37 +17,60 @@ import (
 
 // ReadPEM gives the PEM that a connection block has as text, or else names as a file. With neither, it is empty.
 func ReadPEM(text, file string) ([]byte, error) {
-	switch {
-	case text != "" || file == "":
-		return []byte(strings.TrimLeft(text, "\ufeff \t")), nil
-	case strings.Contains(file, "-----"):
-		// The message of a failed read would repeat it, and it may be a private key.
+	if text != "" || file == "" {
+		return cleanPEM(text), nil
+	}
+	content, err := spec.ReadFile(file)
+	if err != nil && strings.Contains(file, "-----") {
+		// The message of the failed read would repeat it, and it may be a private key.
 		return nil, errors.New("it is PEM text, and not the path of a file")
 	}
-	return spec.ReadFile(file)
+	return cleanPEM(string(content)), err
+}
+
+// cleanPEM drops what would hide a block's first line. A bundle has a byte order mark for each file that went into it.
+func cleanPEM(text string) []byte {
+	text = strings.ReplaceAll(text, "\ufeff", "")
+	return []byte(strings.TrimLeft(text, " \t"))
+}
+
+// Authorities are the certificates that a connection block trusts.
+type Authorities struct {
+	// Pool is nil if the block gives none, which stands for the system's.
+	Pool *x509.CertPool
+	// PEM is the text that they came from.
+	PEM []byte
 }
 
 // Roots reads the authorities of a connection block, such as "proxmox": the text of its ca_cert, and the files of
-// its ca_file. Without either it is nil, which stands for the system's. remedy says where to get the certificate.
-func Roots(block, remedy, text string, files ...string) (*x509.CertPool, spec.Faults) {
-	var roots *x509.CertPool
+// its ca_file. remedy says where to get the certificate.
+func Roots(block, remedy, text string, files ...string) (Authorities, spec.Faults) {
+	var roots Authorities
 	var faults spec.Faults
-	add := func(field, text, file string) {
-		if text == "" && file == "" {
-			return
-		}
-		roots = cmp.Or(roots, x509.NewCertPool())
-		pem, err := ReadPEM(text, file)
-		if err != nil {
-			faults.Add(block+"."+field, err.Error(), remedy)
-		} else if added := roots.AppendCertsFromPEM(pem); !added {
+	add := func(field string, pem []byte) {
+		roots.Pool = cmp.Or(roots.Pool, x509.NewCertPool())
+		roots.PEM = append(roots.PEM, pem...)
+		if added := roots.Pool.AppendCertsFromPEM(pem); !added {
 			faults.Add(block+"."+field, "it holds no PEM certificate", remedy)
 		}
 	}
-	add("ca_cert", text, "")
-	for _, file := range files {
-		add("ca_file", "", file)
+	if text != "" {
+		add("ca_cert", cleanPEM(text))
 	}
+	if cmp.Or(files...) == "" {
+		return roots, faults
+	}
+	// The files count as one, since vCenter's download has lists of revocations beside its certificates.
+	var contents [][]byte
+	for _, file := range files {
+		content, err := ReadPEM("", file)
+		if err != nil {
+			faults.Add(block+".ca_file", err.Error(), remedy)
+			return roots, faults
+		}
+		contents = append(contents, content)
+	}
+	add("ca_file", bytes.Join(contents, []byte("\n")))
 	return roots, faults
 }
 
@@ -71,7 +95,7 @@ type Pins [][sha256.Size]byte
 
 // ParsePins reads the `fingerprint` of a connection block, which may list several. remedy says where to get one.
 func ParsePins(block, remedy, text string) (Pins, spec.Faults) {
-	if strings.TrimSpace(text) == "" {
+	if text == "" {
 		return nil, nil
 	}
 	sums := FingerprintBytes(text)

@@ -35,7 +35,7 @@ func TestAFingerprintCountsHoweverItIsWritten(t *testing.T) {
 	if pins, _ := transport.ParsePins("lxd", "", other); pins.Match(own) {
 		t.Error("another fingerprint matches")
 	}
-	for _, text := range []string{":", other[:40], other + "ab", "sha256=" + other} {
+	for _, text := range []string{":", " \n", other[:40], other + "ab", "sha256=" + other} {
 		if _, faults := transport.ParsePins("lxd", "", text); len(faults) != 1 || faults[0].Path != "lxd.fingerprint" {
 			t.Errorf("%q gives %v", text, faults)
 		}
@@ -63,11 +63,34 @@ func TestRootsComeFromTextAndFiles(t *testing.T) {
 			}
 			continue
 		}
-		if _, err := own.Verify(x509.VerifyOptions{Roots: roots}); err != nil || len(faults) > 0 {
+		if _, err := own.Verify(x509.VerifyOptions{Roots: roots.Pool}); err != nil || len(faults) > 0 {
 			t.Errorf("%s: %v, %v", name, err, faults)
 		}
 	}
-	if roots, faults := transport.Roots("lxd", "", "", ""); roots != nil || len(faults) > 0 {
+	if roots, faults := transport.Roots("lxd", "", "", ""); roots.Pool != nil || len(faults) > 0 {
 		t.Errorf("with nothing given: %v, %v", roots, faults)
+	}
+}
+
+func TestRootsComeFromFilesAsPeopleKeepThem(t *testing.T) {
+	own, text := certificate(t)
+	const revocations = "-----BEGIN X509 CRL-----\nAAAA\n-----END X509 CRL-----\n"
+	for name, contents := range map[string]map[string]string{
+		"two files joined, each with its BOM": {"ca.pem": "\ufeff" + revocations + "\ufeff" + text},
+		"dashes in the name":                  {"-----ca.pem": text},
+		"all the files of vCenter's download": {"ca.0": text, "ca.r0": revocations},
+	} {
+		var files []string
+		for base, content := range contents {
+			file := filepath.Join(t.TempDir(), base)
+			if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			files = append(files, file)
+		}
+		roots, faults := transport.Roots("vsphere", "", "", files...)
+		if _, err := own.Verify(x509.VerifyOptions{Roots: roots.Pool}); err != nil || len(faults) > 0 {
+			t.Errorf("%s: %v, %v", name, err, faults)
+		}
 	}
 }

@@ -79,10 +79,9 @@ func readTrust(o spec.LXD) (trust, spec.Faults) {
 		o.CAFile = "" // the text takes the file's place
 	}
 	roots, rootFaults := transport.Roots("lxd", remedy, o.CACert, o.CAFile)
-	pins, pinFaults := transport.ParsePins("lxd", "give all 64 digits of certificate_fingerprint in `lxc info`", o.Fingerprint)
-	text, _ := transport.ReadPEM(o.CACert, o.CAFile) // Roots has reported a failure
-	given, _ := pem.Decode(text)
-	return trust{pins: pins, roots: roots, insecure: o.Insecure, given: given}, slices.Concat(rootFaults, pinFaults)
+	pins, pinFaults := transport.ParsePins("lxd", "give all 64 digits of certificate_fingerprint in `lxc info`", strings.TrimSpace(o.Fingerprint))
+	given, _ := pem.Decode(roots.PEM)
+	return trust{pins: pins, roots: roots.Pool, insecure: o.Insecure, given: given}, slices.Concat(rootFaults, pinFaults)
 }
 
 // config verifies as lxc does. A server's own certificate seldom names the address that it is

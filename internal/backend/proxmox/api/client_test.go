@@ -105,6 +105,7 @@ func TestOpen(t *testing.T) {
 		"Ansible's variables":       {env: map[string]string{"HOST": host, "PORT": port, "USER": "ops@pve", "TOKEN_ID": "ci", "TOKEN_SECRET": "s3cret-value", "VALIDATE_CERTS": "False"}},
 		"untrusted":                 {block: spec.Proxmox{URL: at, Token: testToken}, fault: "proxmox.ca_file"},
 		"wrong pin":                 {block: spec.Proxmox{URL: at, Token: testToken, Fingerprint: strings.Repeat("ab", 32)}, fault: "proxmox.fingerprint"},
+		"blank pin":                 {block: spec.Proxmox{URL: at, Token: testToken, CAFile: ca, Fingerprint: " "}, fault: "proxmox.fingerprint"},
 		"wrong token":               {block: spec.Proxmox{URL: at, Token: "ops@pve!ci=s3cret-wrong", CAFile: ca}, fault: "proxmox.token"},
 		"half a token":              {block: spec.Proxmox{URL: at, Token: "s3cret-value", CAFile: ca}, fault: "proxmox.token"},
 		"wrong password":            {block: spec.Proxmox{URL: at, User: "ops@pve", Password: "s3cret", CAFile: ca}, fault: "proxmox.password"},

@@ -128,11 +128,11 @@ func tlsConfig(p spec.Proxmox, faults *spec.Faults) *tls.Config {
 	// Each host has its own certificate, so a list of addresses needs a list of fingerprints.
 	pins, pinFaults := transport.ParsePins("proxmox", "copy its 32 pairs of hex digits from the host's System > Certificates", p.Fingerprint)
 	faults.Join(slices.Concat(rootFaults, pinFaults)...)
-	config := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots, InsecureSkipVerify: p.Insecure, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots.Pool, InsecureSkipVerify: p.Insecure, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 	if len(pins) == 0 {
 		return config
 	}
-	config.InsecureSkipVerify = roots == nil // the pin takes the place of the chain
+	config.InsecureSkipVerify = roots.Pool == nil // the pin takes the place of the chain
 	config.VerifyConnection = func(s tls.ConnectionState) error {
 		if pins.Match(s.PeerCertificates[0]) {
 			return nil

@@ -130,8 +130,8 @@ func trust(c *soap.Client, v spec.VSphere, faults *spec.Faults) {
 		// govmomi turns to a fingerprint only for a certificate that it cannot verify, so it gets no authority.
 		c.DefaultTransport().TLSClientConfig.RootCAs = x509.NewCertPool()
 		c.SetThumbprint(c.URL().Host, transport.FormatFingerprint(sum))
-	case roots != nil:
-		c.DefaultTransport().TLSClientConfig.RootCAs = roots
+	case roots.Pool != nil:
+		c.DefaultTransport().TLSClientConfig.RootCAs = roots.Pool
 	case knownHosts != "":
 		if err := c.LoadThumbprints(knownHosts); err != nil {
 			faults.Add("vsphere.fingerprint", "reading GOVC_TLS_KNOWN_HOSTS: "+err.Error(), "")
