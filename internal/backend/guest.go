@@ -56,10 +56,12 @@ func (g Guest) Bounded() Guest {
 // ParseAddresses reads the addresses that a guest reports, each once. It leaves out those that others cannot reach.
 func ParseAddresses(texts ...string) []netip.Addr {
 	var addresses []netip.Addr
+	seen := map[netip.Addr]bool{} // a guest may report any number
 	for _, text := range texts {
 		bare, _, _ := strings.Cut(strings.TrimSpace(text), "/")
 		addr, err := netip.ParseAddr(bare)
-		if err == nil && isReachable(addr) && !slices.Contains(addresses, addr) {
+		if err == nil && isReachable(addr) && !seen[addr] {
+			seen[addr] = true
 			addresses = append(addresses, addr)
 		}
 	}
