@@ -70,7 +70,8 @@ func (b *Backend) write(ctx context.Context, t *backend.Target, edit func(*draft
 		w.mayHavePending = true
 		return failed("configure", d.vm, b.send(ctx, d))
 	}
-	retries := wait.Retries{Tries: maxWrites, First: b.api.FirstRetry, Growth: 2}
+	// The pauses add up to some 100 s, for whoever holds the VM to finish.
+	retries := wait.Retries{Tries: maxWrites, First: 2 * b.api.FirstRetry, Growth: 2}
 	if err := retries.Do(ctx, attempt, func(err error) bool { return d != nil && worthRereading(err) }); err != nil {
 		return err
 	}
