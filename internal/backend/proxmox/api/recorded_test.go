@@ -83,8 +83,17 @@ func TestReadsEveryRecordedReply(t *testing.T) {
 			folder, err := c.SnippetFolder(ctx, "local")
 			return folder == "/var/lib/vz/snippets", err
 		},
-		`/cluster/status`:     func(c *Client) (bool, error) { all, err := c.HostAddresses(ctx); return all["pve1"] != "", err },
-		`/cluster/nextid`:     func(c *Client) (bool, error) { return c.IDFree(ctx, 100) },
+		`/cluster/status`: func(c *Client) (bool, error) { all, err := c.HostAddresses(ctx); return all["pve1"] != "", err },
+		`/cluster/nextid`: func(c *Client) (bool, error) {
+			var id json.Number
+			err := c.Get(ctx, "/cluster/nextid", nil, &id)
+			number, _ := id.Int64()
+			free, freeErr := c.IDFree(ctx, 100)
+			if IsIDTaken(err) && (free || freeErr != nil) {
+				t.Errorf("an id that is taken gives %v, %v", free, freeErr)
+			}
+			return free && number >= 100, err
+		},
 		`/access/permissions`: func(c *Client) (bool, error) { p, err := c.Permissions(ctx); return p != nil, err },
 		`.*/status/current`:   func(c *Client) (bool, error) { r, err := c.Status(ctx, vm); return r.Status != "", err },
 		`.*/config`: func(c *Client) (bool, error) {
@@ -118,7 +127,7 @@ func TestReadsEveryRecordedReply(t *testing.T) {
 			sound, err := read(x.client())
 			right := err == nil && sound
 			if x.Status != http.StatusOK {
-				right = Says(err, x.Reason) || (x.Path == "/cluster/nextid" && !sound && err == nil) // the id is taken
+				right = Says(err, x.Reason)
 			}
 			if !right {
 				t.Errorf("%s (%s): sound %v, %v", x.Path, x.Note, sound, err)
