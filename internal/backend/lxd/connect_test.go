@@ -76,7 +76,7 @@ func TestEachSideMustTrustTheOther(t *testing.T) {
 
 func TestAClientThatIsConfinedToARestrictedProject(t *testing.T) {
 	site, s := site(t, "confined", 14, "features.profiles=true", "features.images=true", "restricted=true")
-	s.LXC("image", "import", filepath.Join(s.Files, "tiny.tar"), "--alias", lxdtest.Tiny)
+	s.Import("tiny.tar", lxdtest.Tiny)
 	s.LXC("network", "create", "confined", "ipv4.address=none", "ipv6.address=none")
 	u := e2e.NewUser(t)
 	client := newClient(t, u)
@@ -117,7 +117,7 @@ func TestImagesByFingerprintAndFromARemote(t *testing.T) {
 	site.Expect("", one, from("local:mine"))
 
 	s.LXC("image", "alias", "delete", "mine")
-	s.LXC("image", "import", filepath.Join(s.Files, "tiny.tar"), "--alias", "mine")
+	s.Import("tiny.tar", "mine")
 	site.Expect("pending replace web-0", one, from("mine"))
 }
 

@@ -173,7 +173,7 @@ func TestABuildInstallsProvisionsAndSealsWithoutSSH(t *testing.T) {
 
 func TestBuildsAreVersionedPrunedAndClearedAway(t *testing.T) {
 	site, s := site(t, "versions", 18, "features.images=true")
-	s.LXC("image", "import", filepath.Join(s.Files, "tiny.tar"), "--alias", lxdtest.Tiny)
+	s.Import("tiny.tar", lxdtest.Tiny)
 	u, write := builder(t, s, "versions")
 	const plain = "image = \"tiny\"\n  communicator = \"none\"\n  keep = 1"
 	images := func() int { return len(strings.Fields(s.LXC("image", "list", "-f", "csv", "-c", "f"))) }

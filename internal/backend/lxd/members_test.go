@@ -4,7 +4,6 @@ package lxd_test
 
 import (
 	"fmt"
-	"path/filepath"
 	"testing"
 
 	"github.com/drover-infra/packer-plugin-drover/internal/backend/contract"
@@ -39,7 +38,7 @@ func TestOnARealCluster(t *testing.T) {
 
 	t.Run("a restricted project lets the cluster place its nodes", func(t *testing.T) {
 		s.Project("confined", "features.profiles=true", "features.images=true", "features.storage.volumes=true", "restricted=true")
-		s.LXC("image", "import", filepath.Join(s.Files, "tiny.tar"), "--alias", lxdtest.Tiny)
+		s.Import("tiny.tar", lxdtest.Tiny)
 		client := newClient(t, e2e.NewUser(t))
 		s.LXC("config", "trust", "add", client+"/client.crt", "--restricted", "--projects", "confined")
 		site := contract.Site{T: t, Open: lxd.Open, Base: base}

@@ -4,7 +4,6 @@ package lxd_test
 
 import (
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -15,7 +14,7 @@ import (
 
 func TestANameAndItsAliasFollowRetireAndPromote(t *testing.T) {
 	site, s := site(t, "withheld", 39, "features.images=true")
-	s.LXC("image", "import", filepath.Join(s.Files, "tiny.tar"), "--alias", lxdtest.Tiny)
+	s.Import("tiny.tar", lxdtest.Tiny)
 	u, write := builder(t, s, "withheld")
 	build := func(more string) string {
 		out := u.Run("packer", "build", write("image = \"tiny\"\n  communicator = \"none\"\n  keep = 1\n  "+more, ""))

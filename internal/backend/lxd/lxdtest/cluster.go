@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -49,6 +48,6 @@ func StartCluster(t testing.TB) *Server {
 	})
 	one.LXC("config", "unset", "core.trust_password")
 	one.LXC("profile", "device", "add", "default", "root", "disk", "path=/", "pool="+Pool)
-	one.LXC("image", "import", filepath.Join(one.Files, "tiny.tar"), "--alias", Tiny)
+	one.Import("tiny.tar", Tiny)
 	return one
 }

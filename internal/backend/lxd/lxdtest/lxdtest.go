@@ -152,12 +152,14 @@ var start = sync.OnceValues(func() (*Server, error) {
 		{"lxc", "storage", "create", Pool, "dir"},
 		{"lxc", "profile", "device", "add", "default", "root", "disk", "path=/", "pool=" + Pool},
 		{"lxc", "profile", "device", "add", "default", "eth0", "nic", "nictype=bridged", "parent=br0", "name=eth0"},
-		{"lxc", "image", "import", filepath.Join(s.Files, "debian.tar"), "--alias", Image},
-		{"lxc", "image", "import", filepath.Join(s.Files, "seeded.tar"), "--alias", Seeded},
-		{"lxc", "image", "import", filepath.Join(s.Files, "tiny.tar"), "--alias", Tiny},
 	} {
 		if out, err := s.run(command[0], command[1:]...); err != nil {
 			return nil, fmt.Errorf("%s: %w\n%s", command, err, out)
+		}
+	}
+	for alias, file := range map[string]string{Image: "debian.tar", Seeded: "seeded.tar", Tiny: "tiny.tar"} {
+		if err := s.importImage(file, alias); err != nil {
+			return nil, fmt.Errorf("importing %s: %w", file, err)
 		}
 	}
 	return s, nil
@@ -195,8 +197,11 @@ func (s *Server) launch() error {
 	return err
 }
 
+// commandTime bounds one command to the daemon.
+const commandTime = 5 * time.Minute
+
 func (s *Server) run(program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), commandTime)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = append(os.Environ(), s.Env...)
