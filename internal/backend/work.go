@@ -29,11 +29,11 @@ type Target struct {
 	Warnings []string
 }
 
-// ShutdownTime is how long the guest has to shut down, given the `shutdown_timeout` of the platform's block.
-func ShutdownTime(declared spec.Duration) time.Duration { return declared.Or(2 * time.Minute) }
-
 // Leaving reports whether the node is on its way out.
 func (t *Target) Leaving() bool { return t.Source == nil }
+
+// ShutdownTime is how long the guest has to shut down, given the `shutdown_timeout` of the platform's block.
+func ShutdownTime(declared spec.Duration) time.Duration { return declared.Or(2 * time.Minute) }
 
 // Step is one thing that a run does to a node. Most are named for the operation that they call.
 type Step string

@@ -209,10 +209,10 @@ func (p *planner) remove(w *backend.Work, why string) {
 // checkKeeps looks at what the input says of `keep` in the very run that removes the node.
 func (p *planner) checkKeeps(w *backend.Work) {
 	var unnamed []string
-	for _, disk := range HoldingOf(w.Node, w.Machine).Doomed {
-		listed := slices.ContainsFunc(w.Node.Disks, func(d spec.Disk) bool { return d.Name == disk.Name })
-		if disk.Role == backend.DataDisk && !listed {
-			unnamed = append(unnamed, disk.Name)
+	for _, name := range HoldingOf(w.Node, w.Machine).DoomedData() {
+		listed := slices.ContainsFunc(w.Node.Disks, func(d spec.Disk) bool { return d.Name == name })
+		if !listed {
+			unnamed = append(unnamed, name)
 		}
 	}
 	for i, want := range w.Node.Disks {

@@ -71,7 +71,7 @@ func (c *cluster) describeAs(earlier *backend.Machine, vm api.VM, config api.Con
 
 func describeNICs(m *backend.Machine, config api.Config) {
 	for _, key := range config.Keys("net") {
-		i, _ := strconv.Atoi(strings.TrimPrefix(key, "net")) // one past the range of an int is past maxNICs too
+		i, _ := strconv.Atoi(strings.TrimPrefix(key, "net")) // a number too large for an int comes back as the largest, which is skipped below
 		if i >= maxNICs {
 			continue
 		}

@@ -35,7 +35,7 @@ func (k *call) requestHAState(v *vm, kind, state string) (any, error) {
 func (k *call) haEntry() (kind, noun, id string, err error) {
 	kind = k.route.parts[2]
 	noun = strings.TrimSuffix(kind, "s")
-	id = k.p[strings.TrimSuffix(kind, "s")]
+	id = k.p[noun]
 	if kind == "resources" {
 		id = "vm:" + strings.TrimPrefix(k.p["sid"], "vm:")
 	}

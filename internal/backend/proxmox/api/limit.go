@@ -70,7 +70,7 @@ func (l *limit) acquire(ctx context.Context) (release func(outcome error), err e
 		case says(outcome, lockTimeout) && era == l.era:
 			l.size = max(1, l.size/2)
 			l.streak = 0
-			l.era = l.era + 1
+			l.era++
 		case outcome == nil && l.size < l.most:
 			l.streak++
 			if l.streak >= 4*l.size {

@@ -41,7 +41,7 @@ func choose(among []*Object, kind, name, field string, faults *spec.Faults, defa
 	return nil
 }
 
-// Datacenter resolves that one of the names. The template may be nil.
+// Datacenter is the one that is named, or else that of the cluster or of the template, which may be nil.
 func (inv *Inventory) Datacenter(names PlaceNames, template *Object, faults *spec.Faults) *Object {
 	var defaults []*Object
 	if named := Matches(inv.Clusters, names.Cluster); len(named) == 1 {
